@@ -1,0 +1,1 @@
+"""Calibration routines and their file."""

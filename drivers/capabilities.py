@@ -1,0 +1,109 @@
+"""Capabilities. The loop knows these and never a product's name.
+
+A driver is a class with a `Settings` model and a constructor that takes one instance of it and touches
+no hardware. It is a `Device`, plus whichever other protocols it fits.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from hil.drivers.arms import Arm, ArmSet, Floats
+
+
+@dataclass(frozen=True)
+class Metric:
+    """What a reward is, such as `tone_power` in `dBFS`."""
+
+    name: str
+    unit: str
+
+
+@dataclass(slots=True)
+class Reading:
+    """One measurement. With any `status` but `ok` there is no reward, yet the device is still sound."""
+
+    reward_db: float | None
+    status: str = "ok"
+    loss_db: float | None = None  # Only simulation and replay know it.
+    details: Mapping[str, Any] | None = None  # Further JSON fields of the step, such as `snr_db`.
+
+
+@dataclass(slots=True)
+class PendingReading:
+    """A measurement that is made but not yet reported. Its step stays open for `wait_s`."""
+
+    reading: asyncio.Future[Reading]
+    wait_s: float
+
+
+@runtime_checkable
+class Device(Protocol):
+    """Every call keeps its own deadline, and raises `DeviceFault` or `DeviceUnusable` when it fails."""
+
+    async def connect(self) -> Mapping[str, Any]:
+        """Reach a safe, known state and return the device's identity.
+
+        Called again after a fault, with no `close` between: drop the old link and all cached state.
+        """
+
+    async def close(self) -> None:
+        """Make the device safe and release it, whatever state it is in."""
+
+
+@runtime_checkable
+class Controllable(Protocol):
+    settle_s: float  # From `apply` returning until a measurement can be trusted.
+
+    def control(self, mode: str) -> ArmSet:
+        """Choose what an arm means, such as `steering`. Called once, before `connect`."""
+
+    async def apply(self, arm: Arm) -> None:
+        """Return once the arm is in force."""
+
+
+@runtime_checkable
+class Verifiable(Protocol):
+    async def verify(self) -> None:
+        """Raise `DeviceFault` unless the last arm is still in force. Runs alongside the measurement."""
+
+
+@runtime_checkable
+class Meter(Protocol):
+    @property
+    def metric(self) -> Metric: ...
+
+    async def measure(self) -> Reading | PendingReading:
+        """Measure only what arrives after this call, and return once the arm may change."""
+
+
+@runtime_checkable
+class ContextSource(Protocol):
+    def context(self) -> Floats | None:
+        """Side information that a policy may see before it chooses, such as the UE's position."""
+
+
+@runtime_checkable
+class Tuned(Protocol):
+    """A radio-frequency device. A bench whose bands do not meet is refused."""
+
+    @property
+    def frequency_hz(self) -> float: ...
+
+    @property
+    def band_hz(self) -> tuple[float, float]: ...
+
+
+@runtime_checkable
+class Simulated(Protocol):
+    """A meter on a virtual clock: what it reads depends only on seed, trial, TTI and the arms in force."""
+
+    def begin_trial(self, seed: int, trial: int, tti_s: float) -> None: ...
+
+    def seek(self, tti: int) -> None:
+        """Go to a TTI of the trial, forwards or backwards."""
+
+    @property
+    def available_ttis(self) -> int | None:
+        """How long a trial can be; None if there is no end."""

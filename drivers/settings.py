@@ -1,0 +1,82 @@
+"""The base of every block of settings that users type."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+
+from hil.drivers.errors import SettingError
+
+
+def nearest(word: object, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown word: its nearest valid spelling, or else all of them."""
+    spellings = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(str(word).lower(), spellings, n=1, cutoff=0.55)
+    if close:
+        return f"did you mean '{spellings[close[0]]}'?"
+    return f"choose from {', '.join(spellings.values())}" if spellings else "there is none to choose from"
+
+
+def choose(word: str, choices: Iterable[str], what: str) -> str:
+    """The choice that `word` spells in any letter case."""
+    choices = list(choices)
+    for choice in choices:
+        if choice.lower() == word.lower():
+            return choice
+    raise SettingError(f"unknown {what} '{word}'; {nearest(word, choices)}")
+
+
+def _literal_words(annotation: Any) -> list[str]:
+    """The words that a field takes, if text can be nothing else in it."""
+    if get_origin(annotation) is Literal:
+        return [word for word in get_args(annotation) if isinstance(word, str)]
+    options = [option for option in get_args(annotation) if option is not type(None)]
+    return _literal_words(options[0]) if len(options) == 1 and get_origin(options[0]) is Literal else []
+
+
+class Settings(BaseModel):
+    """Keys and fixed words match in any letter case. An unknown one is refused with its nearest spelling."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _match_spellings(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        matched: dict[str, Any] = {}
+        for key, value in given.items():
+            try:
+                name = choose(str(key), cls.model_fields, "key")
+                if name in matched:
+                    raise SettingError(f"'{name}' is given twice")
+                annotation = cls.model_fields[name].annotation
+                if isinstance(value, bool) and annotation in (int, float, int | None, float | None):
+                    raise SettingError("a number is needed here, not true or false")
+                words = _literal_words(annotation) if isinstance(value, str) else []
+                matched[name] = choose(value, words, name) if words else value
+            except SettingError as error:
+                raise SettingError(str(error), key) from None
+        return matched
+
+
+def _from_its_file(path: Any) -> Any:
+    if not isinstance(path, str | Path):
+        return path
+    # Text read from a YAML file knows that file's folder.
+    return Path(getattr(path, "folder", "."), Path(path).expanduser()).absolute()
+
+
+def _in_hertz(frequency_hz: float) -> float:
+    if frequency_hz < 1e6:
+        meant = f"{frequency_hz:g}e9" if frequency_hz < 400 else f"{frequency_hz:g}e6"
+        raise ValueError(f"{frequency_hz:g} Hz is no radio carrier; write hertz, such as {meant}")
+    return frequency_hz
+
+
+UserPath = Annotated[Path, BeforeValidator(_from_its_file)]
+FrequencyHz = Annotated[float, AfterValidator(_in_hertz)]

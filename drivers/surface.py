@@ -1,0 +1,72 @@
+"""What an arm means on a reflecting surface, real or simulated."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from hil.drivers.arms import Arm, Cells, Complexes, Directions, Floats, Integers
+from hil.drivers.array import BeamGrid
+from hil.drivers.errors import SettingError
+from hil.drivers.geometry import direction, plane_wave
+from hil.drivers.settings import choose
+
+MAX_STEERING_ENTRIES = 2**24
+_COMMON_PHASES = 16
+
+
+class SurfaceArms(BeamGrid):
+    """`cells` sets each cell, tile, column or row. `steering` reflects the source into each beam."""
+
+    group: Literal["none", "columns", "rows"] = "none"
+    tile: tuple[PositiveInt, PositiveInt] | None = None  # Rows and columns of cells that move as one.
+    source_azimuth_deg: float = Field(0.0, ge=-90, le=90)
+    source_elevation_deg: float = Field(0.0, ge=-90, le=90)
+
+
+class SurfaceControl:
+    """Turns an arm into a level for each cell, in row order from the top left."""
+
+    def __init__(
+        self, mode: str, settings: SurfaceArms, shape: tuple[int, int], positions: Floats, states: Complexes
+    ) -> None:
+        self.arms: Cells | Directions
+        self.patterns: Integers | None = None  # (K, cells) levels, when steering.
+        self.group_of_cell = _group_of_cell(settings, *shape)
+        if choose(mode, ("cells", "steering"), "control") == "cells":
+            sizes = np.bincount(self.group_of_cell)
+            centres = np.stack([np.bincount(self.group_of_cell, axis) / sizes for axis in positions.T], -1)
+            self.arms = Cells(len(sizes), len(states), centres, states)
+            return
+        if settings.tile or settings.group != "none":
+            key = "tile" if settings.tile else "group"
+            raise SettingError("cells are grouped only under the control 'cells'", key)
+        directions = settings.directions()
+        if len(directions) * len(positions) > MAX_STEERING_ENTRIES:
+            raise SettingError(f"beams times cells may be at most {MAX_STEERING_ENTRIES:,}", "beams")
+        source = direction(settings.source_azimuth_deg, settings.source_elevation_deg)
+        cascades = plane_wave(positions, directions + source)
+        self.patterns = np.array([align_cells(cascade, states) for cascade in cascades])
+        self.arms = Directions(directions, states[self.patterns])
+
+    def cell_levels(self, arm: Arm) -> Integers:
+        levels = np.asarray(arm)[self.group_of_cell] if self.patterns is None else self.patterns[arm]
+        return np.asarray(levels, dtype=np.int64)
+
+
+def align_cells(cascade: Complexes, states: Complexes) -> Integers:
+    """The levels that add the cells' paths most strongly, over a few common phases."""
+    turns = np.exp(-2j * np.pi * np.arange(_COMMON_PHASES) / _COMMON_PHASES)
+    candidates = (turns[:, None, None] * cascade[:, None] * states).real.argmax(axis=-1)
+    return np.asarray(candidates[np.abs(states[candidates] @ cascade).argmax()])
+
+
+def _group_of_cell(settings: SurfaceArms, rows: int, columns: int) -> Integers:
+    if settings.tile and settings.group != "none":
+        raise SettingError("give either tile or group", "tile")
+    shapes = {"none": (1, 1), "columns": (rows, 1), "rows": (1, columns)}
+    tile_rows, tile_columns = settings.tile or shapes[settings.group]
+    if rows % tile_rows or columns % tile_columns:
+        raise SettingError(f"{tile_rows} x {tile_columns} tiles do not fill {rows} x {columns} cells", "tile")
+    row, column = np.divmod(np.arange(rows * columns), columns)
+    return row // tile_rows * (columns // tile_columns) + column // tile_columns

@@ -1,0 +1,59 @@
+"""Runs a blocking library off the event loop, under a deadline that the library cannot miss."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from hil.drivers.errors import DeviceFault
+
+Result = TypeVar("Result")
+
+
+class Worker:
+    """One daemon thread, so that calls stay in order and a hung one cannot block exit.
+
+    After a timeout the thread may be stuck for good: `stop` this worker and make another.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
+        self._jobs = queue.SimpleQueue()
+        threading.Thread(target=self._serve, name=name, daemon=True).start()
+
+    async def call(self, job: Callable[[], Result], timeout_s: float) -> Result:
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._jobs.put((job, future))
+        try:
+            async with asyncio.timeout(timeout_s):
+                return await future
+        except TimeoutError:
+            raise DeviceFault("timeout", f"{self._name} gave no answer within {timeout_s:g} s") from None
+
+    def stop(self) -> None:
+        """Let the thread end once its present call does."""
+        self._jobs.put(None)
+
+    def _serve(self) -> None:
+        for job, future in iter(self._jobs.get, None):
+            if future.cancelled():  # A write that was given up must not land later.
+                continue
+            result, error = None, None
+            try:
+                result = job()
+            except Exception as raised:
+                error = raised
+            with contextlib.suppress(RuntimeError):  # The event loop has closed.
+                future.get_loop().call_soon_threadsafe(_settle, future, result, error)
+
+
+def _settle(future: asyncio.Future[Any], result: Any, error: Exception | None) -> None:
+    if future.done():
+        return
+    if error is None:
+        future.set_result(result)
+    else:
+        future.set_exception(error)

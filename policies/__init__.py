@@ -1,0 +1,1 @@
+"""Spaces, kernels and bandit policies."""

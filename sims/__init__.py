@@ -1,0 +1,1 @@
+"""Simulated channels and devices, replay of measured sweeps, and wire-level twins."""

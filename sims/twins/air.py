@@ -1,0 +1,44 @@
+"""What the twins of one bench share: the world, the state latched into each device, and a log of both."""
+
+import collections
+import threading
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from hil.drivers.arms import Complexes, Floats
+
+if TYPE_CHECKING:
+    from hil.sims.world import World
+
+LOG_ENTRIES = 200_000
+
+
+@dataclass(frozen=True)
+class Capture:
+    """What was really in force, by device, when a receiver took its samples."""
+
+    time: float  # Unix seconds.
+    states: dict[str, Any]
+
+
+class Air:
+    def __init__(self, world: "World") -> None:
+        self.world = world
+        self.reflections: Complexes | None = None  # By cell, kept by a surface's twin.
+        self.orientation: Floats | None = None  # A quaternion, kept by a stage's twin.
+        self.states: dict[str, Any] = {}  # Each twin's latched state as plain data, by its name.
+        self.captures: collections.deque[Capture] = collections.deque(maxlen=LOG_ENTRIES)
+        self.lock = threading.RLock()  # Held while any of the above changes.
+        self._start_s = time.monotonic()
+
+    def element_channels(self, offsets_hz: Floats) -> Complexes:
+        """(N, F) at each receiving element now, at these offsets from the carrier."""
+        with self.lock:
+            now_s = time.monotonic() - self._start_s
+            return self.world.element_channels(now_s, offsets_hz, self.reflections, self.orientation)
+
+    def log_capture(self) -> Capture:
+        with self.lock:
+            self.captures.append(Capture(time.time(), dict(self.states)))
+            return self.captures[-1]
