@@ -1,0 +1,1 @@
+"""The physics under the simulated world: antennas, rays, routes and blockage."""
