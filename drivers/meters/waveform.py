@@ -1,0 +1,80 @@
+"""A cyclic OFDM reference signal in the style of 5G NR (TS 38.211). No phone would decode it."""
+
+import numpy as np
+import scipy.fft
+
+from hil.drivers.arms import Complexes, Integers
+from hil.drivers.errors import SettingError
+
+SYMBOLS = 12  # A slot with the extended cyclic prefix, which is a quarter of a symbol.
+BLOCK_SUBCARRIERS = 12
+_SPACINGS_HZ = (15e3, 30e3, 60e3, 120e3)
+_OCCUPIED = 0.8  # The rest of the channel is guard band.
+_MAX_BANDWIDTH_HZ = 56e6  # An AD936x's widest.
+_MAX_SLOTS = 64
+
+
+def gold_sequence(seed: int, count: int) -> Integers:
+    """The length-31 Gold sequence of TS 38.211, 5.2.1, for `c_init = seed`."""
+    first, second, bits = 1, seed, []
+    for _ in range(1600 + count):
+        bits.append((first ^ second) & 1)
+        first = first >> 1 | ((first ^ first >> 3) & 1) << 30
+        second = second >> 1 | ((second & 0b1111).bit_count() & 1) << 30
+    return np.array(bits[1600:], dtype=np.int64)
+
+
+class ReferenceSignal:
+    """One slot, to be sent again and again, in which every resource element is a known QPSK symbol.
+
+    The defaults give 11 resource blocks at 15.36 MS/s and a prefix of 4.2 us. A measurement averages `slots`.
+    The subcarrier at DC is empty, because the transmitter's carrier leaks there.
+    """
+
+    def __init__(
+        self,
+        subcarrier_spacing_hz: float = 60e3,
+        bandwidth_hz: float = 10e6,
+        slots: int = 2,
+        scrambling_id: int = 0,
+    ) -> None:
+        if subcarrier_spacing_hz not in _SPACINGS_HZ:
+            raise SettingError("the spacing is 15e3, 30e3, 60e3 or 120e3 Hz", "subcarrier_spacing_hz")
+        block_hz = BLOCK_SUBCARRIERS * subcarrier_spacing_hz / _OCCUPIED
+        if not 4 * block_hz <= bandwidth_hz <= _MAX_BANDWIDTH_HZ:
+            span = f"{4 * block_hz / 1e6:g}e6 to {_MAX_BANDWIDTH_HZ / 1e6:g}e6 Hz"
+            raise SettingError(
+                f"at this spacing the bandwidth is {span}, not {bandwidth_hz:g}", "bandwidth_hz"
+            )
+        if not 1 <= slots <= _MAX_SLOTS:
+            raise SettingError(f"a measurement takes 1 to {_MAX_SLOTS} slots, not {slots}", "slots")
+        if not 0 <= scrambling_id < 1024:
+            raise SettingError(f"the scrambling identity is 0 to 1023, not {scrambling_id}", "scrambling_id")
+
+        count = int(bandwidth_hz / block_hz) * BLOCK_SUBCARRIERS
+        self.subcarrier_spacing_hz = subcarrier_spacing_hz
+        self.bandwidth_hz = bandwidth_hz
+        self.slots = slots
+        self.subcarriers: Integers = np.delete(np.arange(-count // 2, count // 2 + 1), count // 2)
+        self.fft_size = 1 << int(count / _OCCUPIED).bit_length()
+        self.prefix_samples = self.fft_size // 4
+        self.symbol_samples = self.fft_size + self.prefix_samples
+        self.sample_rate_hz = self.fft_size * subcarrier_spacing_hz
+        # One symbol more, because a capture starts anywhere in one.
+        self.capture_samples = (slots * SYMBOLS + 1) * self.symbol_samples
+        self.elements: Complexes = np.array(
+            [_qpsk(symbol, scrambling_id, count) for symbol in range(SYMBOLS)]
+        )
+
+        grid = np.zeros((SYMBOLS, self.fft_size), dtype=np.complex128)
+        grid[:, self.subcarriers] = self.elements
+        symbols = scipy.fft.ifft(grid)
+        waveform = np.hstack([symbols[:, -self.prefix_samples :], symbols]).ravel()
+        self.waveform: Complexes = waveform * (0.999 / np.abs(waveform).max())
+
+
+def _qpsk(symbol: int, scrambling_id: int, count: int) -> Complexes:
+    """Seeded as the CSI-RS of slot 0 is (TS 38.211, 7.4.1.5.2)."""
+    seed = (2**10 * (symbol + 1) * (2 * scrambling_id + 1) + scrambling_id) % 2**31
+    signs = 1 - 2 * gold_sequence(seed, 2 * count)
+    return np.asarray((signs[::2] + 1j * signs[1::2]) / np.sqrt(2))
