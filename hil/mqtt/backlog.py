@@ -1,0 +1,158 @@
+"""The lines in a run's folder that the broker has not yet acknowledged."""
+
+import contextlib
+import os
+import time
+from collections import deque
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+OFFSETS_FILE = "mqtt-offsets.json"
+REPEAT_S = 5.0
+SWEEP_S = 0.5
+_COUNTING_BYTES = 1 << 20
+
+
+class Position(NamedTuple):
+    offset: int = 0
+    lines: int = 0
+
+
+class Batch(NamedTuple):
+    payload: bytes
+    ends: dict[str, Position]
+    full: bool
+
+
+class Tail:
+    """Follows the append-only files in a directory that end in `suffix`, whole lines at a time."""
+
+    def __init__(self, directory: Path, suffix: str, saved: dict[str, list[int]]) -> None:
+        self._directory = directory
+        self._suffix = suffix
+        positions = {name: Position(*position) for name, position in saved.items()}
+        self.acknowledged = {name: at for name, at in positions.items() if self._starts_line(name, at.offset)}
+        self._known: set[str] = set()
+        self._finished: set[str] = set()
+        self._growing: dict[str, None] = {}  # an ordered set: the files that every read looks at
+        self._listed_mtime_ns = 0
+        self._next_sweep = 0.0
+        self._recent: deque[tuple[float, str, Position]] = deque()
+
+    def finish(self, name: str) -> None:
+        """The file is complete, so stop looking at it once it has been sent."""
+        self._finished.add(name)
+        self._known.add(name)
+        self._growing[name] = None
+
+    def look_everywhere(self) -> None:
+        """Make the next reads find every line that is on disk now."""
+        self._list()
+        self._watch_if_grown(self._known)
+
+    def read(self, limit_bytes: int) -> Batch | None:
+        """The next lines as a JSON array, which passes `limit_bytes` by one line at most."""
+        self._discover()
+        pieces, ends, sent = [], {}, []
+        for name in self._growing:
+            start = self.acknowledged.get(name, Position())
+            if piece := self._whole_lines(name, start.offset, limit_bytes):
+                pieces.append(piece)
+                ends[name] = Position(start.offset + len(piece), start.lines + piece.count(b"\n"))
+                limit_bytes -= len(piece)
+                if limit_bytes <= 0:
+                    break
+            elif name in self._finished:
+                sent.append(name)
+        for name in sent:
+            del self._growing[name]
+        if not pieces:
+            return None
+        return Batch(b"[%b]" % b"".join(pieces)[:-1].replace(b"\n", b","), ends, limit_bytes <= 0)
+
+    def acknowledge(self, batch: Batch) -> None:
+        now = time.monotonic()
+        self._recent.extend((now, name, self.acknowledged.get(name, Position())) for name in batch.ends)
+        while self._recent[0][0] < now - REPEAT_S:
+            self._recent.popleft()
+        self.acknowledged.update(batch.ends)
+
+    def rewind(self) -> None:
+        """Take back the last `REPEAT_S` of acknowledgements, which a broker that crashed may not have honoured."""
+        while self._recent:
+            _, name, self.acknowledged[name] = self._recent.pop()
+            self._growing[name] = None
+
+    def count(self) -> tuple[int, int]:
+        """How many lines are acknowledged, and how many whole lines are not."""
+        self.look_everywhere()
+        waiting = 0
+        for name in self._growing:
+            offset = self.acknowledged.get(name, Position()).offset
+            while piece := self._whole_lines(name, offset, _COUNTING_BYTES):
+                offset += len(piece)
+                waiting += piece.count(b"\n")
+        return sum(position.lines for position in self.acknowledged.values()), waiting
+
+    def _discover(self) -> None:
+        # The sweep finds what the directory's coarse time stamp hides, and old files that a resumed run extends.
+        if time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + SWEEP_S
+            self._list()
+            self._watch_if_grown(self._known - self._finished)
+        elif self._directory.is_dir() and self._directory.stat().st_mtime_ns != self._listed_mtime_ns:
+            self._list()
+
+    def _list(self) -> None:
+        with contextlib.suppress(FileNotFoundError), os.scandir(self._directory) as entries:
+            self._listed_mtime_ns = self._directory.stat().st_mtime_ns
+            new = {entry.name for entry in entries if entry.name.endswith(self._suffix)} - self._known
+            self._known |= new
+            self._growing.update(dict.fromkeys(sorted(new - self.acknowledged.keys())))
+
+    def _watch_if_grown(self, names: set[str]) -> None:
+        for name in sorted(names - self._growing.keys()):
+            with contextlib.suppress(FileNotFoundError):
+                if (self._directory / name).stat().st_size > self.acknowledged.get(name, Position()).offset:
+                    self._growing[name] = None
+
+    def _whole_lines(self, name: str, offset: int, limit_bytes: int) -> bytes:
+        try:
+            with (self._directory / name).open("rb") as file:
+                file.seek(offset)
+                data = file.read(limit_bytes - 1) + file.readline()
+        except FileNotFoundError:
+            return b""
+        return data[: data.rfind(b"\n") + 1]
+
+    def _starts_line(self, name: str, offset: int) -> bool:
+        """After a power cut, a file may be shorter than what was sent of it."""
+        return offset > 0 and self._whole_lines(name, offset - 1, 1) == b"\n"
+
+
+class Backlog:
+    """A run's steps and events, continued from the offsets saved in its folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / OFFSETS_FILE
+        try:
+            self._saved = self._path.read_bytes()
+            offsets = orjson.loads(self._saved)
+        except (FileNotFoundError, orjson.JSONDecodeError):
+            self._saved, offsets = b"", {}
+        self.steps = Tail(folder / "steps", ".jsonl", offsets.get("steps", {}))
+        self.events = Tail(folder, "events.jsonl", offsets.get("events", {}))
+
+    def save(self) -> None:
+        offsets = {"steps": self.steps.acknowledged, "events": self.events.acknowledged}
+        content = orjson.dumps(offsets, default=list)
+        if content == self._saved:
+            return
+        # Stale offsets only repeat steps, so a full disk is no reason to stop publishing.
+        with contextlib.suppress(OSError):
+            draft = self._path.with_name(f".{OFFSETS_FILE}")
+            draft.write_bytes(content)
+            draft.replace(self._path)
+            self._saved = content

@@ -1,0 +1,147 @@
+"""The embedded broker: amqtt on loopback, with bounded memory."""
+
+import asyncio
+import contextlib
+import ipaddress
+import socket
+from collections.abc import AsyncIterator
+from typing import Any
+
+from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
+from amqtt.broker import Broker
+from amqtt.session import Session
+
+from hil.mqtt.link import listen_on_loopback
+
+PATIENCE_S = 5.0
+ADMISSION_S = 1.0
+PACING_BYTES = 1 << 20
+LARGEST_MESSAGE_BYTES = 16 << 20
+LARGEST_QUEUE_BYTES = 32 << 20
+MOST_RETAINED_TOPICS = 1000
+
+
+class _Reader(StreamReaderAdapter):
+    async def read(self, n: int = -1) -> bytes:
+        if n > LARGEST_MESSAGE_BYTES:
+            raise ConnectionAbortedError("message too large")
+        return await super().read(n)
+
+
+class _Writer(StreamWriterAdapter):
+    """Queues in the transport, where it can be measured. amqtt would queue one task a message, without limit."""
+
+    def write(self, data: bytes) -> None:
+        if self._writer.transport.get_write_buffer_size() > LARGEST_QUEUE_BYTES:
+            self._writer.transport.abort()
+        if not self._writer.is_closing():
+            super().write(data)
+
+    async def drain(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        self._writer.close()
+
+    async def make_room(self) -> None:
+        try:
+            async with asyncio.timeout(PATIENCE_S):
+                await self._writer.drain()
+        except OSError:
+            self._writer.transport.abort()
+
+    def finish(self) -> None:
+        """Closing outright could reset the connection, and discard what the client has yet to read."""
+        self.is_closed = True
+        with contextlib.suppress(OSError):
+            self._writer.write_eof()
+
+
+class EmbeddedBroker(Broker):
+    """Anonymous, so nothing is kept for absent clients, and with no $SYS topics."""
+
+    def __init__(self, url: str) -> None:
+        plugins = {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}}
+        super().__init__({"listeners": {"default": {"type": "external"}}, "plugins": plugins})
+        self.url = url
+        self._clients: dict[_Writer, asyncio.Task[None]] = {}
+
+    async def make_room(self) -> None:
+        """Wait for subscribers that lag. One that has stopped reading is disconnected."""
+        for client in list(self._clients):
+            await client.make_room()
+
+    async def admit_waiting_clients(self) -> None:
+        """Give clients that connected before the broker ran a moment to subscribe."""
+        await self._until_quiet()
+        for _ in range(round(ADMISSION_S / 0.01)):
+            subscribed = {session.client_id for group in self.subscriptions.values() for session, _ in group}
+            if len(subscribed) >= len(self._clients):
+                return
+            await asyncio.sleep(0.01)
+
+    async def retain_message(self, *message: Any, **named: Any) -> None:
+        await super().retain_message(*message, **named)
+        if len(self.retained_messages) > MOST_RETAINED_TOPICS:
+            self.retained_messages.popitem()
+
+    async def _publish_retained_messages_for_subscription(
+        self, subscription: tuple[str, int], session: Session
+    ) -> None:
+        # amqtt greets each new client with the retained messages of everybody else's subscriptions.
+        if any(member is session for member, _ in self.subscriptions.get(subscription[0], [])):
+            await super()._publish_retained_messages_for_subscription(subscription, session)
+
+    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        writer.transport.set_write_buffer_limits(PACING_BYTES)
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        client = _Writer(writer)
+
+        async def serve() -> None:
+            try:
+                with contextlib.suppress(OSError):
+                    await self.external_connected(_Reader(reader), client, "default")
+            finally:
+                del self._clients[client]
+                writer.transport.abort()
+
+        self._clients[client] = asyncio.create_task(serve())
+
+    async def see_clients_off(self) -> None:
+        """amqtt's own shutdown drops the messages that it has acknowledged but not yet passed on."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE_S):
+                await self._until_quiet()
+                for client in self._clients:
+                    client.finish()
+                if self._clients:
+                    await asyncio.wait(self._clients.values())
+        for task in self._clients.values():
+            task.cancel()
+        await asyncio.gather(*self._clients.values(), return_exceptions=True)
+
+    async def _until_quiet(self) -> None:
+        """A message takes several turns of the event loop to pass between amqtt's queues, unseen."""
+        quiet_turns = 0
+        while quiet_turns < 10:
+            await asyncio.sleep(0.001)
+            arriving = any(session.delivered_message_queue.qsize() for session, _ in self.sessions.values())
+            quiet_turns = 0 if arriving or self._broadcast_queue.qsize() else quiet_turns + 1
+
+
+@contextlib.asynccontextmanager
+async def embedded_broker(listener: socket.socket | None = None) -> AsyncIterator[EmbeddedBroker]:
+    """Serve on a socket from `listen_on_loopback`, or on a free port. The broker's `url` says where."""
+    with listener or listen_on_loopback() as listening:
+        host, port = listening.getsockname()
+        if not ipaddress.ip_address(host).is_loopback:
+            raise ValueError("the embedded broker has no passwords, so it listens on loopback only")
+        broker = EmbeddedBroker(f"mqtt://{host}:{port}")
+        await broker.start()
+        server = await asyncio.start_server(broker.accept, sock=listening)
+        try:
+            yield broker
+        finally:
+            server.close()
+            await broker.see_clients_off()
+            await broker.shutdown()

@@ -1,0 +1,158 @@
+"""Connecting to a broker, and staying connected."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import aiomqtt
+from aiomqtt.exceptions import MqttConnectError
+
+from hil.mqtt.settings import MqttSettings
+from hil.mqtt.topics import Topics
+
+__all__ = ["Client", "Topics", "explain", "keep_connected", "make_client"]
+
+Result = TypeVar("Result")
+
+ANSWER_TIMEOUT_S = 5.0
+KEEPALIVE_S = 10
+FIRST_RETRY_S = 0.1
+LONGEST_RETRY_S = 1.0
+_CREDENTIALS_REFUSED = ("Bad user name or password", "Not authorized")
+
+
+class Client(aiomqtt.Client):
+    """An aiomqtt client for one connection, which notices its loss at once and fails without a goodbye.
+
+    aiomqtt alone waits out its timeout on a closed socket, leaves the socket open after a failed
+    handshake, and sends DISCONNECT even after an error, which makes the broker discard the last will.
+    """
+
+    async def deliver(self, topic: str, payload: bytes, *, retain: bool = False) -> None:
+        """Publish at QoS 1, and return when the broker has acknowledged it."""
+        sending = asyncio.create_task(self.publish(topic, payload, qos=1, retain=retain))
+        try:
+            await asyncio.wait([sending, self._disconnected], return_when=asyncio.FIRST_COMPLETED)
+            if not sending.done():
+                raise aiomqtt.MqttError("it closed the connection")
+            sending.result()
+        finally:
+            sending.cancel()
+
+    async def idle(self, duration_s: float) -> None:
+        """Sleep, but raise as soon as the connection is lost."""
+        await asyncio.wait([self._disconnected], timeout=duration_s)
+        if self._disconnected.done():
+            raise aiomqtt.MqttError("it closed the connection")
+
+    async def retained(self, topic: str) -> bytes | None:
+        """What the broker retains on a topic. Ask before subscribing to anything else."""
+        await self.subscribe(topic)
+        await self.unsubscribe(topic)
+        messages = [await anext(self.messages) for _ in range(len(self.messages))]
+        return messages[-1].payload if messages else None
+
+    async def __aenter__(self) -> Self:
+        try:
+            return await super().__aenter__()
+        except BaseException:
+            self._hang_up()
+            raise
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        try:
+            if error is None:
+                await super().__aexit__(kind, error, trace)
+        finally:
+            self._hang_up()
+
+    def _on_disconnect(self, *details: Any, **named: Any) -> None:
+        if not self._connected.done():
+            reason = "it hung up before accepting us; check mqtt:// against mqtts://, and 'cert_file'"
+            self._connected.set_exception(aiomqtt.MqttError(reason))
+        super()._on_disconnect(*details, **named)
+
+    def _hang_up(self) -> None:
+        if self._disconnected.done() and not self._disconnected.cancelled():
+            self._disconnected.exception()  # or asyncio logs it as never retrieved
+        with contextlib.suppress(OSError):
+            self._client._sock_close()
+
+
+def make_client(
+    settings: MqttSettings, identifier: str | None = None, will: aiomqtt.Will | None = None
+) -> Client:
+    """A client for the broker at `settings.url`. Call it in a running loop; `async with` connects it."""
+    address = settings.address
+    return Client(
+        address.host,
+        address.port,
+        username=address.username,
+        password=os.environ.get(settings.password_env),
+        identifier=identifier,
+        will=will,
+        tls_context=settings.tls_context(),
+        timeout=ANSWER_TIMEOUT_S,
+        keepalive=KEEPALIVE_S,
+        socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+    )
+
+
+async def keep_connected(
+    new_client: Callable[[], Client],
+    work: Callable[[Client], Awaitable[Result]],
+    on_failure: Callable[[aiomqtt.MqttError], None],
+) -> Result:
+    """Run `work` on one new connection after another, backing off between them, until it returns."""
+    clock = asyncio.get_running_loop().time
+    retry_s = FIRST_RETRY_S
+    while True:
+        began = clock()
+        try:
+            async with new_client() as client:
+                return await work(client)
+        except aiomqtt.MqttError as error:
+            on_failure(error)
+        if clock() - began > LONGEST_RETRY_S:
+            retry_s = FIRST_RETRY_S
+        await asyncio.sleep(retry_s)
+        retry_s = min(2 * retry_s, LONGEST_RETRY_S)
+
+
+def explain(error: Exception, settings: MqttSettings) -> str:
+    """A failure in plain words, with the broker's address and never the password."""
+    return f"MQTT broker {settings.url}: {_cause(error, settings)}"
+
+
+def _cause(error: Exception, settings: MqttSettings) -> str:
+    if isinstance(error, MqttConnectError):
+        if str(error.rc) not in _CREDENTIALS_REFUSED:
+            return f"it refused us: {error.rc}"
+        if settings.address.username is None:
+            return "it refused us without a user name; write mqtt://user@host or give 'username'"
+        unset = "" if settings.password_env in os.environ else ", which is not set"
+        return f"it refused the user name or the password in {settings.password_env}{unset}"
+    # aiomqtt keeps only the text of a socket error, but Python keeps the error as its context.
+    match error.__context__ or error:
+        case ssl.SSLCertVerificationError() as cause:
+            return (
+                f"its certificate is not trusted ({cause.verify_message}); check 'ca_file' and the host name"
+            )
+        case ssl.SSLError() as cause:
+            return f"TLS failed ({cause.reason or 'cut short'}); check that this port speaks TLS"
+        case socket.gaierror():
+            return "its host name is not known"
+        case ConnectionRefusedError():
+            return "nothing listens there (connection refused)"
+        case TimeoutError():
+            return "it does not answer"
+        case OSError() as cause:
+            return f"it cannot be reached ({cause.strerror})"
+    return "it closed the connection" if isinstance(error, aiomqtt.MqttCodeError) else str(error)

@@ -1,0 +1,172 @@
+"""The controller's handle on the process that publishes a run.
+
+The two exchange JSON objects, one a line, over a socket pair. Each key is a kind of message:
+
+    to the child     run (first), status, finished, close
+    from the child   problem (also its heartbeat), report (last)
+"""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from hil.drivers.errors import SettingError
+from hil.mqtt.backlog import Backlog
+from hil.mqtt.settings import MqttSettings
+
+NICENESS = 5
+SILENCE_LIMIT_S = 30.0
+
+
+@dataclass(frozen=True)
+class LinkReport:
+    """Counts cover the whole run, resumed or not. `error` is the last trouble, even if it was overcome."""
+
+    published: int
+    unpublished: int
+    error: str | None
+
+
+def encode(message: Mapping[str, Any]) -> bytes:
+    options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+    return orjson.dumps(message, option=options)
+
+
+def listen_on_loopback(port: int | None = None) -> socket.socket:
+    """The embedded broker's socket. Clients that connect before the broker runs wait in its queue."""
+    try:
+        return socket.create_server(("127.0.0.1", port or 0))
+    except OSError as error:
+        cause = os.strerror(error.errno or 0).lower()
+        advice = "leave 'port' out to get a free one, or name a running broker in 'url'"
+        raise SettingError(f"the embedded broker cannot use port {port}: {cause}; {advice}", "port") from None
+
+
+class Link:
+    """Publishes a run's folder from a child process. Only `close` ever waits.
+
+    Building it raises SettingError for an unreadable certificate or a port in use. `url` is the broker's
+    address, and `problem` says what is wrong with the broker just now, or is None.
+    """
+
+    def __init__(self, settings: MqttSettings, bench_name: str, run_id: str, folder: Path) -> None:
+        settings.tls_context()
+        self._listener: socket.socket | None = None
+        if settings.url is None:
+            self._listener = listen_on_loopback(settings.port)
+            self.url = f"mqtt://127.0.0.1:{self._listener.getsockname()[1]}"
+        else:
+            self.url = settings.url
+        self.problem: str | None = None
+        self._folder = Path(folder).absolute()
+        run = {
+            "settings": settings.model_dump(mode="json") | {"url": self.url, "port": None},
+            "bench_name": bench_name,
+            "run_id": run_id,
+            "folder": os.fsencode(self._folder).hex(),  # a path need not be valid UTF-8
+            "listener_fd": self._listener.fileno() if self._listener else None,
+            "parent_pid": os.getpid(),
+        }
+        self._outbox = deque([encode({"run": run})])
+        self._status: deque[bytes] = deque(maxlen=1)
+        self._wake = threading.Event()
+        self._closing = False
+        self._threads: list[threading.Thread] = []
+        self._child: subprocess.Popen[bytes] | None = None
+        self._report: LinkReport | None = None
+
+    def start(self) -> None:
+        """Start publishing. The run's folder must exist by now."""
+        self._channel, theirs = socket.socketpair()
+        with contextlib.ExitStack() as stack, theirs:
+            self._stderr = stack.enter_context(tempfile.TemporaryFile())
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "hil.mqtt.child"],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=self._stderr,
+                pass_fds=[self._listener.fileno()] if self._listener else [],
+                start_new_session=True,
+            )
+            stack.pop_all()
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self._child.pid, os.getpriority(os.PRIO_PROCESS, 0) + NICENESS)
+        if self._listener:
+            self._listener.close()
+        self._heard = time.monotonic()
+        self._wake.set()
+        self._threads = [threading.Thread(target=job, daemon=True) for job in (self._send, self._receive)]
+        for thread in self._threads:
+            thread.start()
+
+    def set_status(self, status: Mapping[str, Any]) -> None:
+        """Replace the bench's retained status. One that ends the run is published after the last step."""
+        self._status.append(encode({"status": {**status, "time": time.time()}}))
+        self._wake.set()
+
+    def finished(self, file_name: str) -> None:
+        """This file in `steps/` will not grow again."""
+        self._outbox.append(encode({"finished": Path(file_name).name}))
+        self._wake.set()
+
+    def close(self) -> LinkReport:
+        """Publish the rest, for as long as the broker keeps taking it, and end the child."""
+        if self._listener:
+            self._listener.close()
+        if self._child and not self._closing:
+            self._closing = True
+            self._wake.set()
+            self._wait_for(self._child)
+        if self._report is None:
+            self._report = LinkReport(*Backlog(self._folder).steps.count(), self.problem)
+        return self._report
+
+    def _wait_for(self, child: subprocess.Popen[bytes]) -> None:
+        receiver = self._threads[-1]
+        self._heard = time.monotonic()
+        try:
+            while receiver.is_alive() and time.monotonic() - self._heard < SILENCE_LIMIT_S:
+                receiver.join(0.1)
+        finally:
+            child.kill()
+            child.wait()
+            for thread in self._threads:
+                thread.join()
+            self._channel.close()
+            self._stderr.close()
+
+    def _send(self) -> None:
+        closing = False
+        with contextlib.suppress(OSError):  # the child has gone, which `_receive` reports
+            while not closing:
+                self._wake.wait()
+                self._wake.clear()
+                closing = self._closing
+                lines = [box.popleft() for box in (self._outbox, self._status) for _ in range(len(box))]
+                self._channel.sendall(b"".join(lines) + (encode({"close": True}) if closing else b""))
+
+    def _receive(self) -> None:
+        with contextlib.suppress(OSError), self._channel.makefile("rb") as lines:
+            for line in lines:
+                self._heard = time.monotonic()
+                match orjson.loads(line):
+                    case {"problem": problem}:
+                        self.problem = problem
+                    case {"report": report}:
+                        self._report = LinkReport(**report)
+                        return
+        self._stderr.seek(0)
+        last_words = self._stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
+        self.problem = f"the MQTT publisher ended early: {last_words or 'it was killed'}"

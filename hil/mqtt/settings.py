@@ -1,0 +1,123 @@
+"""The `mqtt` block of an experiment."""
+
+import re
+import ssl
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+from urllib.parse import unquote, urlsplit
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from hil.drivers.errors import SettingError
+from hil.drivers.settings import Settings, UserPath
+
+_DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_NO_PASSWORD = "a password must not be written here; put it in the environment variable HIL_MQTT_PASSWORD"
+_URL_FORM = "write the broker's address as mqtt://[user@]host[:port], or with mqtts:// for TLS"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+    tls: bool
+    username: str | None
+
+
+def _parse(url: str) -> Address:
+    """No message quotes the text: a mistyped address may hold a password."""
+    if ":" in url.split("://", 1)[-1].rpartition("@")[0]:
+        raise ValueError(_NO_PASSWORD)
+    try:
+        parts = urlsplit(url)
+        host, port = parts.hostname or "", parts.port
+        host.encode("idna")
+    except ValueError:
+        raise ValueError(_URL_FORM) from None
+    extra = parts.path.strip("/") or parts.query or parts.fragment or re.search(r"\s", url)
+    if parts.scheme not in _DEFAULT_PORTS or not host or port == 0 or extra:
+        raise ValueError(_URL_FORM)
+    username = unquote(parts.username) if parts.username else None
+    return Address(host, port or _DEFAULT_PORTS[parts.scheme], parts.scheme == "mqtts", username)
+
+
+class MqttSettings(Settings):
+    """Which broker to use: a URL alone, or these keys. With no `url`, the embedded one on loopback."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    url: str | None = None
+    username: str | None = None
+    password_env: str = "HIL_MQTT_PASSWORD"
+    ca_file: UserPath | None = None
+    cert_file: UserPath | None = None
+    key_file: UserPath | None = None
+    port: int | None = Field(default=None, ge=1, le=65535)
+    drain_s: float = Field(default=2.0, gt=0, le=3600)
+    rejoin_s: float = Field(default=5.0, ge=0, le=60)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url_or_keys(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            return {"url": given}
+        for key in given if isinstance(given, Mapping) else ():
+            if str(key).lower() in ("password", "passwd", "pass", "pwd"):
+                raise SettingError(_NO_PASSWORD, key)
+        return given
+
+    @field_validator("url")
+    @classmethod
+    def _is_an_address(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        _parse(url.strip())
+        return url.strip()
+
+    @field_validator("password_env")
+    @classmethod
+    def _is_a_variable_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError("give the name of an environment variable, such as HIL_MQTT_PASSWORD")
+        return name
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        address = _parse(self.url) if self.url else None
+        for key in ("ca_file", "cert_file", "key_file"):
+            if getattr(self, key) and not (address and address.tls):
+                raise SettingError(f"'{key}' is for TLS, so 'url' must start with mqtts://", key)
+        if self.key_file and not self.cert_file:
+            raise SettingError("'key_file' needs its 'cert_file'", "key_file")
+        if address and self.port:
+            raise SettingError("'port' is the embedded broker's; write this broker's port in 'url'", "port")
+        if self.username and not address:
+            raise SettingError("'username' needs the broker's 'url'", "username")
+        if self.username and address and address.username not in (None, self.username):
+            raise SettingError("'url' names another user", "username")
+        return self
+
+    @property
+    def address(self) -> Address:
+        if self.url is None:
+            raise SettingError("the broker's 'url' is needed", "url")
+        address = _parse(self.url)
+        return address._replace(username=self.username or address.username)
+
+    def tls_context(self) -> ssl.SSLContext | None:
+        """Verifies the broker's certificate and name, against `ca_file` or else the system's authorities."""
+        if self.url is None or not self.address.tls:
+            return None
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            message = f"cannot read a PEM certificate from {self.ca_file}: {error.strerror}"
+            raise SettingError(message, "ca_file") from None
+        try:
+            if self.cert_file:
+                # With no password at all, OpenSSL would ask for one at the terminal.
+                context.load_cert_chain(self.cert_file, self.key_file, password="")
+        except OSError as error:
+            files = f"{self.cert_file} and its unencrypted key from {self.key_file or 'the same file'}"
+            message = f"cannot read a PEM certificate from {files}: {error.strerror}"
+            raise SettingError(message, "cert_file") from None
+        return context
