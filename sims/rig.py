@@ -4,10 +4,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hil.drivers.arms import Arm, Complexes, Floats
+from hil.drivers.arms import Complexes, Floats, Integers
 from hil.drivers.errors import SettingError
-from hil.drivers.surface import SurfaceControl
 from hil.sims.channel.antenna import UNTURNED
+
+MAX_ENTRIES = 2**23
+
+
+def refuse_too_large(entries: int, product: str, key: str | None = None) -> None:
+    if entries > MAX_ENTRIES:
+        raise SettingError(f"{product} is {entries:,}, and the simulator's limit is {MAX_ENTRIES:,}", key)
 
 
 @dataclass
@@ -16,13 +22,22 @@ class Rig:
 
     weights: Complexes = field(default_factory=lambda: np.ones((1, 1), complex))  # (K, N)
     poses: Floats = field(default_factory=UNTURNED.copy)  # (O, 4)
-    surface: SurfaceControl | None = None
+    patterns: Complexes = field(default_factory=lambda: np.ones((1, 0), complex))  # (J, M) reflections
+    group_of_cell: Integers | None = None  # Set when an arm is a level for each group, not one of `patterns`.
+
     beam: int = 0
     pose: int = 0
-    pattern: Arm = 0
+    pattern: int = 0
+    group_reflections: Complexes = field(default_factory=lambda: np.ones(0, complex))
+
     _roles: set[str] = field(default_factory=set)
 
     def claim(self, role: str) -> None:
         if role in self._roles:
             raise SettingError(f"a simulated bench holds one {role} at most", "driver")
         self._roles.add(role)
+
+    @property
+    def port(self) -> int:
+        """The pose and beam in force, as one index."""
+        return self.pose * len(self.weights) + self.beam

@@ -12,7 +12,7 @@ from hil.sims.channel.draws import Draws
 from hil.sims.channel.link import Link, Ue, View
 from hil.sims.channel.route import Route
 from hil.sims.channel.settings import WorldSettings
-from hil.sims.rig import Rig
+from hil.sims.rig import Rig, refuse_too_large
 
 __all__ = ["World", "WorldSettings"]
 
@@ -42,6 +42,9 @@ class World:
         """(M, 3) in wavelengths. A stuck cell keeps one of the `states`, or else reflects like metal."""
         if self.settings.stuck_cells > len(positions):
             raise SettingError(f"the world's stuck_cells is more than the surface's {len(positions)} cells")
+        refuse_too_large(
+            self.settings.clusters * self.settings.rays * len(positions), "clusters x rays x cells"
+        )
         self.cell_positions = np.asarray(positions, float)
         self.cell_states = self.cell_states if states is None else states
         self._draw(self.draws)

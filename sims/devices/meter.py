@@ -1,0 +1,102 @@
+"""The receiver of a simulated bench: truth, plus noise, on a virtual clock."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from hil.drivers import Metric, Reading, SettingError, Settings
+from hil.sims.devices.truth import Truth, block_ttis, subcarrier_offsets_hz
+from hil.sims.world import World
+
+_NOISE_BLOCK_TTIS = 512
+_UNITS = {"power": "dBm", "snr": "dB", "rate": "dB(bit/s)"}
+_BOUND = "an upper bound on the best configuration's power over the band, so loss is overstated"
+
+
+class MeterSettings(Settings):
+    metric: Literal["power", "snr", "rate"] = "power"
+    noise_floor_dbm: float = Field(-90.0, ge=-300, le=100)
+    samples: int = Field(1024, ge=1, le=10**12)  # Averaged in one reading, over all subcarriers.
+    reading_noise_db: float = Field(0.5, ge=0, le=30)
+    report_step_db: float | None = Field(None, ge=1e-6, le=30)
+
+
+class SimReceiver:
+    """One element, or the output of the bench's array if it has one."""
+
+    Settings: type[MeterSettings] = MeterSettings
+    available_ttis = None
+
+    def __init__(self, settings: MeterSettings) -> None:
+        self._meter = settings
+        self.metric = Metric(settings.metric, _UNITS[settings.metric])
+
+    def join(self, world: World) -> None:
+        if self._meter.metric == "rate" and not world.settings.bandwidth_hz:
+            raise SettingError("a rate needs a band: set the world's bandwidth_hz", "metric")
+        self._world, self._still = world, world.is_still
+
+    def check(self) -> None:
+        block_ttis(self._world)
+
+    async def connect(self) -> Mapping[str, Any]:
+        identity = {"model": "simulated receiver", "elements": len(self._world.element_positions)}
+        if self._world.rig.group_of_cell is not None and len(subcarrier_offsets_hz(self._world)) > 1:
+            identity["loss_reference"] = _BOUND
+        return identity
+
+    async def close(self) -> None:
+        """There is nothing to release."""
+
+    def begin_trial(self, seed: int, trial: int, tti_s: float) -> None:
+        self._world.begin_trial(seed, trial)
+        self._tti, self._tti_s = 0, tti_s
+        self._block_ttis = self._noise_ttis = range(0)
+
+    def seek(self, tti: int) -> None:
+        self._tti = tti
+
+    async def measure(self) -> Reading:
+        moment = 0 if self._still else self._tti
+        if moment not in self._block_ttis:
+            self._block, self._block_ttis = self._truth.block_at(moment, self._tti_s)
+        row = moment - self._block_ttis.start
+        snr, best = self._block.snr(row), self._block.best.item(row)
+        # The played arm and the best are summed in different orders, so they may differ in the last bit.
+        loss_db = 10 * math.log10((1 + best) / (1 + snr)) if best > snr else 0.0
+        reward_db, step_db = self._reward_db(snr, row), self._meter.report_step_db
+        return Reading(round(reward_db / step_db) * step_db if step_db else reward_db, "ok", loss_db)
+
+    @cached_property
+    def _truth(self) -> Truth:
+        return Truth(self._world)
+
+    def _reward_db(self, snr: float, row: int) -> float:
+        meter = self._meter
+        if self._tti not in self._noise_ttis:
+            self._draw_noise()
+        along, across, reading_db = self._noise[self._tti - self._noise_ttis.start]
+        power = (math.sqrt(snr) + along) ** 2 + across
+        if meter.metric == "power":
+            return meter.noise_floor_dbm + 10 * math.log10(power) + reading_db
+        # No SNR below the scatter of the noise's own average can be told from none.
+        snr_db = 10 * math.log10(max(power - 1, meter.samples**-0.5)) + reading_db
+        if meter.metric == "snr":
+            return snr_db
+        spectrum = self._block.spectrum(row) + 1e-100
+        nats = np.log1p(spectrum * (10 ** (snr_db / 10) / spectrum.mean())).mean()
+        return 10 * math.log10(self._world.settings.bandwidth_hz * nats / math.log(2))
+
+    def _draw_noise(self) -> None:
+        """Averaged power is noncentral chi-square: the noise along the signal, and the energy of the rest."""
+        part, count, samples = self._tti // _NOISE_BLOCK_TTIS, _NOISE_BLOCK_TTIS, self._meter.samples
+        rng = self._world.draws.stream("noise", part)
+        along, reading = rng.standard_normal((2, count))
+        across = rng.standard_gamma(samples - 0.5, count) / samples
+        columns = along / math.sqrt(2 * samples), across, reading * self._meter.reading_noise_db
+        self._noise: list[list[float]] = np.column_stack(columns).tolist()
+        self._noise_ttis = range(part * count, (part + 1) * count)

@@ -1,0 +1,155 @@
+"""The simulated devices that a policy sets: an array, a surface and a stage."""
+
+import operator
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from hil.drivers import Arm, ArmSet, Cells, SettingError, Settings
+from hil.drivers.arms import MAX_CELLS, Complexes, Floats
+from hil.drivers.array import ArrayArms, array_arms
+from hil.drivers.geometry import panel_positions, wavelength_m
+from hil.drivers.orientation import StageArms, stage_arms
+from hil.drivers.surface import SurfaceArms, SurfaceControl
+from hil.sims.channel.settings import number_or_pair
+from hil.sims.devices.meter import MeterSettings, SimReceiver
+from hil.sims.rig import refuse_too_large
+from hil.sims.world import World
+
+Millimetres: TypeAlias = Annotated[float, Field(gt=0, le=1e4)]
+Pitch: TypeAlias = Annotated[tuple[Millimetres, Millimetres], BeforeValidator(number_or_pair)]
+State: TypeAlias = tuple[Annotated[float, Field(ge=-100, le=30)], float]  # dB and degrees.
+
+
+class PanelSettings(Settings):
+    rows: int = Field(1, ge=1)
+    columns: int = Field(8, ge=1)
+    pitch_mm: Pitch | None = None  # Across and down; half a wavelength if left out.
+
+    def positions(self, frequency_hz: float) -> Floats:
+        if self.rows * self.columns > MAX_CELLS:
+            raise SettingError(f"rows x columns may be at most {MAX_CELLS:,}", "rows")
+        wavelength_mm = 1e3 * wavelength_m(frequency_hz)
+        across_mm, down_mm = self.pitch_mm or (wavelength_mm / 2, wavelength_mm / 2)
+        return panel_positions(self.rows, self.columns, across_mm / wavelength_mm, down_mm / wavelength_mm)
+
+
+class ArraySettings(PanelSettings, ArrayArms, MeterSettings):
+    phase_bits: int = Field(7, ge=1, le=32)
+
+
+class SurfaceSettings(PanelSettings, SurfaceArms):
+    rows: int = Field(10, ge=1)
+    columns: int = Field(10, ge=1)
+    levels: int = Field(8, ge=2, le=64)
+    states: tuple[State, ...] | None = None  # By level; evenly spaced phases if left out.
+
+    def reflections(self) -> Complexes:
+        if self.states is None:
+            return np.exp(2j * np.pi * np.arange(self.levels) / self.levels)
+        if len(self.states) != self.levels:
+            raise SettingError(f"there are {self.levels} levels but {len(self.states)} states", "states")
+        gains_db, phases_deg = np.transpose(self.states)
+        return np.asarray(10 ** (gains_db / 20) * np.exp(1j * np.radians(phases_deg)))
+
+
+def _index(arm: Arm, arms: int) -> int:
+    index = operator.index(arm)
+    if not 0 <= index < arms:
+        raise IndexError(f"arm {index} is not among 0 to {arms - 1}")
+    return index
+
+
+class SimArray(SimReceiver):
+    """A phased array and its receiver."""
+
+    Settings = ArraySettings
+    settle_s = 0.0
+
+    def __init__(self, settings: ArraySettings) -> None:
+        super().__init__(settings)
+        self._settings = settings
+
+    def join(self, world: World) -> None:
+        super().join(world)
+        self._rig = world.rig
+        self._rig.claim("array")
+        world.mount_array(self._settings.positions(world.settings.frequency_hz))
+        self._rig.weights = np.ones((1, len(world.element_positions)), complex)
+
+    def control(self, mode: str) -> ArmSet:
+        settings, positions = self._settings, self._world.element_positions
+        # One element to a group has the same arms, and shows their number before the large table is made.
+        count = len(array_arms(mode, settings, np.zeros((settings.groups, 3)), 2)[1])
+        refuse_too_large(count * len(positions), "arms x elements", "rows")
+        arms, self._rig.weights = array_arms(mode, settings, positions, 2**settings.phase_bits)
+        return arms
+
+    async def apply(self, arm: Arm) -> None:
+        self._rig.beam = _index(arm, len(self._rig.weights))
+
+
+class SimSurface:
+    Settings = SurfaceSettings
+    settle_s = 0.0
+
+    def __init__(self, settings: SurfaceSettings) -> None:
+        self._settings, self._states = settings, settings.reflections()
+
+    def join(self, world: World) -> None:
+        self._rig, self._positions = world.rig, self._settings.positions(world.settings.frequency_hz)
+        self._rig.claim("surface")
+        world.mount_surface(self._positions, self._states)
+        self._rig.patterns = np.full((1, len(self._positions)), self._states[0])
+
+    def control(self, mode: str) -> ArmSet:
+        shape = self._settings.rows, self._settings.columns
+        control = SurfaceControl(mode, self._settings, shape, self._positions, self._states)
+        if isinstance(control.arms, Cells):
+            self._rig.group_of_cell = control.group_of_cell
+            self._rig.group_reflections = np.full(control.arms.elements, self._states[0])
+        else:
+            self._rig.patterns = self._states[control.patterns]
+        return control.arms
+
+    async def connect(self) -> Mapping[str, Any]:
+        return {"model": "simulated surface", "cells": len(self._positions), "levels": len(self._states)}
+
+    async def close(self) -> None:
+        """There is nothing to release."""
+
+    async def apply(self, arm: Arm) -> None:
+        if self._rig.group_of_cell is None:
+            self._rig.pattern = _index(arm, len(self._rig.patterns))
+        else:
+            self._rig.group_reflections = self._states.take(arm).reshape(self._rig.group_reflections.shape)
+
+
+class SimStage:
+    """Turns the receiver, and arrives at once."""
+
+    Settings = StageArms
+    settle_s = 0.0
+
+    def __init__(self, settings: StageArms) -> None:
+        self._settings = settings
+
+    def join(self, world: World) -> None:
+        self._rig = world.rig
+        self._rig.claim("stage")
+
+    def control(self, mode: str) -> ArmSet:
+        arms, _ = stage_arms(mode, self._settings)
+        self._rig.poses = arms.points
+        return arms
+
+    async def connect(self) -> Mapping[str, Any]:
+        return {"model": "simulated stage"}
+
+    async def close(self) -> None:
+        """There is nothing to release."""
+
+    async def apply(self, arm: Arm) -> None:
+        self._rig.pose = _index(arm, len(self._rig.poses))

@@ -1,0 +1,133 @@
+"""The true SNR of the arms in force and of the best arm, worked out for a block of TTIs at a time."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from hil.drivers.arms import Complexes, Floats
+from hil.sims.devices.optimum import Optimum, power
+from hil.sims.rig import Rig, refuse_too_large
+from hil.sims.world import World
+
+_BLOCK_ENTRIES = 2**17
+_LONGEST_BLOCK_TTIS = 256
+_KEPT_BYTES = 64 * 2**20
+
+
+class ListedBlock:
+    """Arms that can be listed: (F, T, ports, patterns) amplitudes."""
+
+    def __init__(self, rig: Rig, amplitudes: Complexes) -> None:
+        self._rig, self._spectra = rig, power(amplitudes)
+        self._snrs = self._spectra[0] if len(amplitudes) == 1 else self._spectra.mean(axis=0)
+        self.best: Floats = self._snrs.max(axis=(1, 2))
+        self.nbytes = self._spectra.nbytes + self._snrs.nbytes
+
+    def snr(self, row: int) -> float:
+        return float(self._snrs.item(row, self._rig.port, self._rig.pattern))
+
+    def spectrum(self, row: int) -> Floats:
+        return self._spectra[:, row, self._rig.port, self._rig.pattern]
+
+
+class CellBlock:
+    """A surface set group by group; the shapes are those of `Optimum.over_ports`."""
+
+    def __init__(
+        self, rig: Rig, optimum: Optimum, direct: Complexes, gains: Complexes, groups: Complexes
+    ) -> None:
+        self._rig, self._direct, self._gains, self._groups = rig, direct, gains, groups
+        self.best = optimum.over_ports(direct, gains, groups)
+        self.nbytes = direct.nbytes + gains.nbytes + groups.nbytes
+
+    def snr(self, row: int) -> float:
+        if self._direct.shape[-1] > 1:
+            return float(self.spectrum(row).mean())
+        port = self._rig.port  # On scalars, as numpy's overhead would be most of the TTI.
+        reflected = complex(self._groups[row, 0].dot(self._rig.group_reflections))
+        return float(abs(self._direct.item(row, port, 0) + self._gains.item(port) * reflected) ** 2)
+
+    def spectrum(self, row: int) -> Floats:
+        port, reflected = self._rig.port, self._groups[row] @ self._rig.group_reflections
+        return power(self._direct[row, port] + self._gains[port] * reflected)
+
+
+Block: TypeAlias = ListedBlock | CellBlock
+
+
+def subcarrier_offsets_hz(world: World) -> Floats:
+    """The centres of equal slices of the band."""
+    count = world.settings.subcarriers if world.settings.bandwidth_hz else 1
+    return (np.arange(count) - (count - 1) / 2) * world.settings.bandwidth_hz / count
+
+
+def block_ttis(world: World) -> int:
+    """How many TTIs fit a block. Refuses a bench for which even one is too large."""
+    rig, settings, subcarriers = world.rig, world.settings, len(subcarrier_offsets_hz(world))
+    elements, cells = len(rig.poses) * len(world.element_positions), len(world.cell_positions)
+    refuse_too_large(settings.clusters * settings.rays * elements, "clusters x rays x poses x elements")
+    sizes = {
+        "subcarriers x poses x beams": subcarriers * len(rig.poses) * len(rig.weights) * len(rig.patterns),
+        "subcarriers x poses x elements": subcarriers * elements,
+        "subcarriers x cells": subcarriers * cells,
+        "clusters x poses x elements": (settings.clusters + 1) * max(elements, cells, settings.rays),
+        "cells x levels": cells * len(world.cell_states),
+    }
+    for product, entries in sizes.items():
+        refuse_too_large(entries, product)
+    return (
+        1 if world.is_still else int(np.clip(_BLOCK_ENTRIES // max(sizes.values()), 1, _LONGEST_BLOCK_TTIS))
+    )
+
+
+class Truth:
+    """Blocks start at fixed TTIs, so a value is the same to the bit whichever way the clock came to it."""
+
+    def __init__(self, world: World) -> None:
+        self._world, self._offsets_hz = world, subcarrier_offsets_hz(world)
+        self._optimum = Optimum(world.cell_states)
+        self._ttis = block_ttis(world)
+        self._kept: dict[int, Block] = {}
+        self._kept_for: object = None
+
+    def block_at(self, tti: int, tti_s: float) -> tuple[Block, range]:
+        """The block that holds a TTI, and the TTIs that its rows stand for. A still world has one row."""
+        world = self._world
+        errors = world.element_errors.tobytes(), world.cell_errors.tobytes(), dict(world.stuck_cells)
+        if self._kept_for != (world.draws, tti_s, errors):
+            self._kept, self._kept_for = {}, (world.draws, tti_s, errors)
+        first = tti - tti % self._ttis
+        block = self._kept.get(first)
+        if block is None:
+            block = self._work_out(np.arange(first, first + self._ttis) * tti_s)
+            # Each policy plays the trial from its start, so the first blocks are the ones worth keeping.
+            if len(self._kept) * (block.nbytes + 2**12) < _KEPT_BYTES:
+                self._kept[first] = block
+        return block, range(first, first + self._ttis)
+
+    def _work_out(self, times_s: Floats) -> Block:
+        world, rig, offsets_hz = self._world, self._world.rig, self._offsets_hz
+        direct = self._combine(world.direct_channels(times_s, offsets_hz, rig.poses))
+        direct = direct.reshape(len(offsets_hz), len(times_s), -1)
+        if not len(world.cell_positions):
+            return ListedBlock(rig, direct[..., None])
+
+        gains = self._combine(world.surface_at_elements(rig.poses)).ravel()
+        cells = world.cell_channels(times_s, offsets_hz)
+        if world.stuck_cells:
+            stuck = list(world.stuck_cells)
+            direct += (cells[..., stuck] @ list(world.stuck_cells.values()))[..., None] * gains
+            cells[..., stuck] = 0
+        if rig.group_of_cell is None:
+            reflected = np.tensordot(cells, rig.patterns, axes=(-1, -1))
+            return ListedBlock(rig, direct[..., None] + gains[:, None] * reflected[:, :, None])
+
+        count = len(rig.group_reflections)
+        if count < cells.shape[-1]:  # Groups are all of one size.
+            cells = cells[..., rig.group_of_cell.argsort()].reshape(*cells.shape[:2], count, -1).sum(axis=-1)
+        return CellBlock(rig, self._optimum, direct.transpose(1, 2, 0), gains, cells.swapaxes(0, 1))
+
+    def _combine(self, channels: Complexes) -> Complexes:
+        """(rows, K) from (..., N). Weights have unit modulus, so this leaves the noise's power at 1."""
+        elements = channels.shape[-1]
+        return np.asarray(channels.reshape(-1, elements) / np.sqrt(elements) @ self._world.rig.weights.T)
