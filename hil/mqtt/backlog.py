@@ -12,6 +12,7 @@ import orjson
 OFFSETS_FILE = "mqtt-offsets.json"
 REPEAT_S = 5.0
 SWEEP_S = 0.5
+IDLE_S = 30.0
 _COUNTING_BYTES = 1 << 20
 
 
@@ -36,7 +37,9 @@ class Tail:
         self.acknowledged = {name: at for name, at in positions.items() if self._starts_line(name, at.offset)}
         self._known: set[str] = set()
         self._finished: set[str] = set()
-        self._growing: dict[str, None] = {}  # an ordered set: the files that every read looks at
+        self._growing: dict[
+            str, float
+        ] = {}  # the files that every read looks at, and when each last had news
         self._listed_mtime_ns = 0
         self._next_sweep = 0.0
         self._recent: deque[tuple[float, str, Position]] = deque()
@@ -45,7 +48,7 @@ class Tail:
         """The file is complete, so stop looking at it once it has been sent."""
         self._finished.add(name)
         self._known.add(name)
-        self._growing[name] = None
+        self._growing[name] = time.monotonic()
 
     def look_everywhere(self) -> None:
         """Make the next reads find every line that is on disk now."""
@@ -55,18 +58,19 @@ class Tail:
     def read(self, limit_bytes: int) -> Batch | None:
         """The next lines as a JSON array, which passes `limit_bytes` by one line at most."""
         self._discover()
-        pieces, ends, sent = [], {}, []
-        for name in self._growing:
+        pieces, ends, resting = [], {}, []
+        for name, grew in self._growing.items():
             start = self.acknowledged.get(name, Position())
             if piece := self._whole_lines(name, start.offset, limit_bytes):
+                self._growing[name] = time.monotonic()
                 pieces.append(piece)
                 ends[name] = Position(start.offset + len(piece), start.lines + piece.count(b"\n"))
                 limit_bytes -= len(piece)
                 if limit_bytes <= 0:
                     break
-            elif name in self._finished:
-                sent.append(name)
-        for name in sent:
+            elif name in self._finished or time.monotonic() - grew > IDLE_S:
+                resting.append(name)
+        for name in resting:
             del self._growing[name]
         if not pieces:
             return None
@@ -83,7 +87,7 @@ class Tail:
         """Take back the last `REPEAT_S` of acknowledgements, which a broker that crashed may not have honoured."""
         while self._recent:
             _, name, self.acknowledged[name] = self._recent.pop()
-            self._growing[name] = None
+            self._growing[name] = time.monotonic()
 
     def count(self) -> tuple[int, int]:
         """How many lines are acknowledged, and how many whole lines are not."""
@@ -97,7 +101,7 @@ class Tail:
         return sum(position.lines for position in self.acknowledged.values()), waiting
 
     def _discover(self) -> None:
-        # The sweep finds what the directory's coarse time stamp hides, and old files that a resumed run extends.
+        # The sweep finds what the directory's coarse time stamp hides, and resting files that grow again.
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + SWEEP_S
             self._list()
@@ -110,13 +114,13 @@ class Tail:
             self._listed_mtime_ns = self._directory.stat().st_mtime_ns
             new = {entry.name for entry in entries if entry.name.endswith(self._suffix)} - self._known
             self._known |= new
-            self._growing.update(dict.fromkeys(sorted(new - self.acknowledged.keys())))
+            self._growing.update(dict.fromkeys(sorted(new - self.acknowledged.keys()), time.monotonic()))
 
     def _watch_if_grown(self, names: set[str]) -> None:
         for name in sorted(names - self._growing.keys()):
             with contextlib.suppress(FileNotFoundError):
                 if (self._directory / name).stat().st_size > self.acknowledged.get(name, Position()).offset:
-                    self._growing[name] = None
+                    self._growing[name] = time.monotonic()
 
     def _whole_lines(self, name: str, offset: int, limit_bytes: int) -> bytes:
         try:

@@ -42,7 +42,7 @@ class Supervisor:
             while True:
                 match orjson.loads(await from_parent.readuntil()):
                     case {"status": status}:
-                        self._publisher.status = status
+                        self._publisher.set_status(status)
                     case {"finished": name}:
                         self._publisher.backlog.steps.finish(name)
                     case {"close": _}:
@@ -71,7 +71,7 @@ class Supervisor:
         self._deadline = min(self._deadline, time.monotonic() + ORPHAN_LIMIT_S)
         if not self._closed:
             self._closed = True
-            self._publisher.status = {"state": "lost", "time": time.time()}
+            self._publisher.set_status({"state": "lost", "time": time.time()})
             self._publisher.end()
 
 

@@ -86,11 +86,24 @@ class Client(aiomqtt.Client):
             self._client._sock_close()
 
 
+class _TlsSocket(ssl.SSLSocket):
+    """paho forgets to close a socket whose handshake fails."""
+
+    def do_handshake(self, block: bool = False) -> None:
+        try:
+            super().do_handshake(block)
+        except OSError:
+            self.close()
+            raise
+
+
 def make_client(
     settings: MqttSettings, identifier: str | None = None, will: aiomqtt.Will | None = None
 ) -> Client:
     """A client for the broker at `settings.url`. Call it in a running loop; `async with` connects it."""
-    address = settings.address
+    address, tls_context = settings.address, settings.tls_context()
+    if tls_context:
+        tls_context.sslsocket_class = _TlsSocket
     return Client(
         address.host,
         address.port,
@@ -98,7 +111,7 @@ def make_client(
         password=os.environ.get(settings.password_env),
         identifier=identifier,
         will=will,
-        tls_context=settings.tls_context(),
+        tls_context=tls_context,
         timeout=ANSWER_TIMEOUT_S,
         keepalive=KEEPALIVE_S,
         socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],

@@ -94,7 +94,7 @@ class Link:
             self._stderr = stack.enter_context(tempfile.TemporaryFile())
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "hil.mqtt.child"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=self._stderr,
                 pass_fds=[self._listener.fileno()] if self._listener else [],

@@ -39,7 +39,7 @@ class Publisher:
         make_room: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self.backlog = Backlog(folder)
-        self.status: dict[str, Any] = {"state": "running", "time": time.time()}
+        self._status: dict[str, Any] = {"state": "running", "time": time.time()}
         self.problem: str | None = None
         self.last_problem: str | None = None
         self._settings = settings
@@ -50,6 +50,7 @@ class Publisher:
         self._ending = False
         self._waiting_since = 0.0
         self._absent_since: float | None = None
+        self._fell_silent = False
         self._failures_while_ending = 0
         self._next_will = b""
         self._will: bytes | None = None  # of the last connection that could have carried steps
@@ -62,14 +63,17 @@ class Publisher:
         """Returns after `end`, once everything is acknowledged."""
         await keep_connected(self._new_client, self._publish, self._note_failure)
 
+    def set_status(self, status: dict[str, Any]) -> None:
+        self._status = status
+        if self._has_ended(status):
+            self.backlog.steps.look_everywhere()
+            self.backlog.events.look_everywhere()
+
     def end(self) -> None:
         """Nothing more will be written."""
-        if self.status.get("state") not in ENDED_STATES:
-            self.status = self.status | {"state": "stopped"}
+        self.set_status(self._status | ({} if self._has_ended(self._status) else {"state": "stopped"}))
         self._ending = True
         self._waiting_since = max(self._waiting_since, time.monotonic())
-        self.backlog.steps.look_everywhere()
-        self.backlog.events.look_everywhere()
 
     @property
     def stuck(self) -> bool:
@@ -88,7 +92,9 @@ class Publisher:
         if self._ending and self.problem is None:
             self._failures_while_ending += 1
         self.problem = self.last_problem = explain(error, self._settings)
-        self._absent_since = self._absent_since or time.monotonic()
+        if self._absent_since is None:
+            self._absent_since = time.monotonic()
+            self._fell_silent = isinstance(error.__context__, TimeoutError)
 
     async def _publish(self, client: Client) -> None:
         self.problem = None
@@ -102,11 +108,9 @@ class Publisher:
         }
         while True:
             # Taken before the lines are read, so that news of the end never overtakes a step.
-            ending, status, manifest = self._ending, self.status, self._read_manifest()
+            ending, status, manifest = self._ending, self._status, self._read_manifest()
             if self._sent_manifest is None:
                 await self._send_manifest(client, manifest)
-            if self._has_ended(status) and status is not self._sent_status and not ending:
-                self.backlog.steps.look_everywhere()
             behind = any([await self._send_lines(client, topic, tail) for topic, tail in streams.items()])
             if not behind:
                 await self._send_manifest(client, manifest)
@@ -121,7 +125,8 @@ class Publisher:
         """Make up for what the broker forgot while it was away.
 
         If it retains the will of our last connection, it outlived that connection with its memory whole.
-        If not, it may have lost acknowledged steps, and its subscribers have to subscribe again.
+        If not, it may have lost acknowledged steps. Unless it only fell silent, as on a bad link, it has
+        probably dropped its subscribers too, and they need time to come back.
         """
         if self._absent_since is None:
             self._will = self._next_will
@@ -130,9 +135,10 @@ class Publisher:
         if not remembers:
             self.backlog.steps.rewind()
             self.backlog.events.rewind()
+        if not (remembers and self._fell_silent):
             await self._send_manifest(client, self._read_manifest())
-            if not self._has_ended(self.status):
-                await self._send_status(client, self.status)
+            if not self._has_ended(self._status):
+                await self._send_status(client, self._status)
             # A client that doubles its delay between tries stays away for up to the outage's length again.
             rejoin_s = min(FIRST_REJOIN_S + time.monotonic() - self._absent_since, self._settings.rejoin_s)
             self._waiting_since = time.monotonic() + rejoin_s
@@ -144,7 +150,7 @@ class Publisher:
         batch = tail.read(self._batch_bytes)
         if batch is None:
             return False
-        if self._sent_manifest is None:
+        if self._sent_manifest is None:  # it was written while we looked for lines
             await self._send_manifest(client, self._read_manifest())
         if self._make_room:
             self._waiting_since = math.inf

@@ -101,19 +101,14 @@ class Mosquitto:
 class Subscriber:
     """`with Subscriber(url) as subscriber:` has subscribed on entry, and reconnects by itself.
 
-    It is plain paho, and shares no code with the product. `client` may be set up further before entry.
+    It is plain paho, and shares no code with the product. Entering again resumes the same session.
     """
 
-    def __init__(self, url, topic="hil/#", *, persistent=True, retry_s=0.05):
+    def __init__(self, url, topic="hil/#", *, persistent=True, retry_s=0.05, password=None, tls=None):
         self.messages = []  # (topic, payload bytes), in order of arrival
-        self._address = urlsplit(url)
-        self._subscribed = threading.Event()
-        self.client = paho.Client(paho.CallbackAPIVersion.VERSION2, uuid.uuid4().hex, not persistent)
-        self.client.reconnect_delay_set(retry_s, retry_s)
-        messages, subscribed = self.messages, self._subscribed
-        self.client.on_connect = lambda client, *_: client.subscribe(topic, qos=1)
-        self.client.on_subscribe = lambda *_: subscribed.set()
-        self.client.on_message = lambda _, __, message: messages.append((message.topic, message.payload))
+        self._address, self._topic, self._retry_s = urlsplit(url), topic, retry_s
+        self._password, self._tls = password, tls
+        self._session = {"client_id": uuid.uuid4().hex, "clean_session": not persistent}
 
     def payloads(self, leaf):
         """The parsed messages on topics that end in `leaf`, such as "status" or "manifest"."""
@@ -136,11 +131,21 @@ class Subscriber:
         return wait_until(latest, f"the status to be {state}")[0]
 
     def __enter__(self):
+        subscribed = threading.Event()
+        self.client = paho.Client(paho.CallbackAPIVersion.VERSION2, **self._session)
+        self.client.reconnect_delay_set(self._retry_s, self._retry_s)
+        self.client.username_pw_set(self._address.username, self._password)
+        if self._tls:
+            self.client.tls_set_context(self._tls)
+        self.client.on_connect = lambda client, *_: client.subscribe(self._topic, qos=1)
+        self.client.on_subscribe = lambda *_: subscribed.set()
+        self.client.on_message = lambda _, __, message: self.messages.append((message.topic, message.payload))
         self.client.connect(self._address.hostname, self._address.port)
         self.client.loop_start()
-        assert self._subscribed.wait(60), "the broker did not accept the subscription"
+        assert subscribed.wait(60), "the broker did not accept the subscription"
         return self
 
     def __exit__(self, *_):
         self.client.disconnect()
         self.client.loop_stop()
+        self.client._reset_sockets()  # paho leaves its wake-up sockets to the garbage collector

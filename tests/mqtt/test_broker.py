@@ -1,0 +1,78 @@
+import asyncio
+import socket
+
+import aiomqtt
+import pytest
+
+from hil.mqtt import broker as broker_module
+from hil.mqtt.broker import embedded_broker
+from hil.mqtt.client import make_client
+from hil.mqtt.settings import MqttSettings
+
+
+def client_of(broker):
+    return make_client(MqttSettings(url=broker.url))
+
+
+def test_a_new_client_gets_only_what_it_subscribed_to():
+    async def main():
+        async with embedded_broker() as broker, client_of(broker) as first:
+            assert broker.url.startswith("mqtt://127.0.0.1:")
+            await first.subscribe("a")
+            await first.deliver("a", b"retained", retain=True)
+            await anext(first.messages)
+            async with client_of(broker) as second:
+                await second.subscribe([("b", 1), ("$SYS/#", 1)])
+                await first.deliver("b", b"mine")
+                assert (await anext(second.messages)).payload == b"mine"
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    asyncio.run(main())
+
+
+def test_a_subscriber_that_stops_reading_is_dropped_and_nothing_is_kept(monkeypatch):
+    monkeypatch.setattr(broker_module, "PATIENCE_S", 0.2)
+    connect = b"\x10\x0d\x00\x04MQTT\x04\x00\x00\x00\x00\x01s"
+    subscribe = b"\x82\x06\x00\x01\x00\x01#\x01"
+
+    async def main():
+        async with embedded_broker() as broker, client_of(broker) as publisher:
+            reader, writer = await asyncio.open_connection(*MqttSettings(url=broker.url).address[:2])
+            writer.write(connect + subscribe)
+            await reader.readexactly(9)
+            for _ in range(100):
+                await broker.make_room()
+                await publisher.deliver("a", bytes(256 << 10))
+            assert len(broker._clients) == 1
+            assert all(
+                not s.inflight_out and s.retained_messages.empty() for s, _ in broker.sessions.values()
+            )
+            writer.close()
+
+    asyncio.run(main())
+
+
+def test_retained_topics_and_message_size_are_limited(monkeypatch):
+    monkeypatch.setattr(broker_module, "MOST_RETAINED_TOPICS", 2)
+    monkeypatch.setattr(broker_module, "LARGEST_MESSAGE_BYTES", 1000)
+
+    async def main():
+        async with embedded_broker() as broker, client_of(broker) as client:
+            await client.subscribe("d")
+            for topic in "abcd":
+                await client.deliver(topic, b"1", retain=True)
+            await anext(client.messages)
+            assert list(broker.retained_messages) == ["a", "b"]
+            with pytest.raises(aiomqtt.MqttError):
+                await client.deliver("a", bytes(2000))
+
+    asyncio.run(main())
+
+
+def test_a_socket_that_is_not_on_loopback_is_refused():
+    async def main():
+        async with embedded_broker(socket.socket()):
+            pass
+
+    with pytest.raises(ValueError, match="loopback only"):
+        asyncio.run(main())
