@@ -73,16 +73,13 @@ class MqttSettings(Settings):
         _parse(url.strip())
         return url.strip()
 
-    @field_validator("password_env")
-    @classmethod
-    def _is_a_variable_name(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise ValueError("give the name of an environment variable, such as HIL_MQTT_PASSWORD")
-        return name
-
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         address = _parse(self.url) if self.url else None
+        if not self.password_env.isidentifier():
+            raise SettingError(
+                "give the name of an environment variable here, not a password", "password_env"
+            )
         for key in ("ca_file", "cert_file", "key_file"):
             if getattr(self, key) and not (address and address.tls):
                 raise SettingError(f"'{key}' is for TLS, so 'url' must start with mqtts://", key)
