@@ -1,0 +1,1 @@
+"""The Gaussian-process core, and the policies that are built on it."""

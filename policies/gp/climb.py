@@ -1,0 +1,229 @@
+"""The posterior and its local search, for spaces too large to list: lattices and products."""
+
+import math
+from collections.abc import Hashable
+
+import numpy as np
+
+from hil.policies.compiled import compiled, helper
+from hil.policies.gp.covariance import Covariance, FiniteKernel
+from hil.policies.gp.factor import MEAN, NOISE, solve_lower, solve_upper
+from hil.policies.gp.learner import Fit
+from hil.policies.gp.posterior import Posterior
+from hil.policies.gp.readings import Readings
+from hil.policies.spaces import Arm, Floats, Integers, Space
+
+_SWEEPS = 2
+_LATTICE_TRIALS = 60  # exact evaluations of the bound in one climb
+_FINITE_TRIALS = 8
+_PATIENCE = 200  # unanswered selects after which the choice is wholly random
+
+
+@helper
+def _bound(upper: Floats, alpha: Floats, bonus: float, k: Floats, solved: Floats) -> tuple[float, float]:
+    """The upper confidence bound, less the level, and the deviation of a point with correlations k."""
+    mean = 0.0
+    for i in range(len(k)):
+        solved[i] = k[i]
+        mean += alpha[i] * k[i]
+    deviation = math.sqrt(max(1 - solve_lower(upper, len(k), solved), 1e-12))
+    return mean + bonus * deviation, deviation
+
+
+@compiled("floats2 floats float floats ints2 floats ints ints int floats2")
+def _climb_levels(
+    upper: Floats,
+    alpha: Floats,
+    bonus: float,
+    k: Floats,
+    site_levels: Integers,
+    table: Floats,
+    levels: Integers,
+    visits: Integers,
+    trials: int,
+    work: Floats,
+) -> float:
+    """Coordinate ascent on `levels`, whose correlations `k` are kept in step. Returns the bound reached.
+
+    The bound is concave in k, so its tangent names each element's most promising level and rules out the rest
+    cheaply. Only a promising move is evaluated exactly.
+    """
+    n, size = len(k), len(table) // 2
+    solved, slope, moved, by_level = work[0], work[1], work[2, :n], work[3]
+    best, deviation = _bound(upper, alpha, bonus, k, solved)
+    stale = True
+    for element in visits:
+        if stale:
+            solve_upper(upper, n, solved)
+            for i in range(n):
+                slope[i] = (alpha[i] - bonus * solved[i] / deviation) * k[i]
+            stale = False
+        now, theirs = levels[element], site_levels[element]
+        for level in range(size):
+            by_level[level] = 0.0
+        for i in range(n):
+            by_level[np.uint64(theirs[i])] += slope[i]
+        tangent = 0.0
+        for level in range(size):
+            tangent += by_level[level]
+            by_level[level] /= table[level - now + size]
+        choice = now
+        for candidate in range(size):
+            value = 0.0
+            for level in range(size):
+                value += by_level[level] * table[np.uint64(level - candidate + size)]
+            if value > tangent:
+                choice, tangent = candidate, value
+        if choice == now:
+            continue
+        for level in range(size):
+            by_level[level] = table[level - choice + size] / table[level - now + size]
+        for i in range(n):
+            moved[i] = k[i] * by_level[np.uint64(theirs[i])]
+        value, moved_deviation = _bound(upper, alpha, bonus, moved, solved)
+        if value > best:
+            best, deviation, levels[element], stale = value, moved_deviation, choice, True
+            for i in range(n):
+                k[i] = moved[i]
+        trials -= 1
+        if trials == 0:
+            break
+    return best
+
+
+@compiled("floats2 floats float floats floats2 ints floats ints floats floats2")
+def _climb_arms(
+    upper: Floats,
+    alpha: Floats,
+    bonus: float,
+    k: Floats,
+    rows: Floats,
+    order: Integers,
+    noises: Floats,
+    arm: Integers,
+    jitter: Floats,
+    work: Floats,
+) -> float:
+    """Move `arm[0]` to a better arm of one finite part, keeping `k` in step. Returns the bound reached.
+
+    The one most telling site caps an arm's variance. Arms are ranked by that cap, and the first few evaluated.
+    """
+    n, arms = len(k), rows.shape[1]
+    solved, others, moved, ceilings, explained = work[0], work[1], work[2, :n], work[3], work[4]
+    best, _ = _bound(upper, alpha, bonus, k, solved)
+    for j in range(arms):
+        ceilings[j], explained[j] = bonus * jitter[j], 0.0
+    for i in range(n):
+        row = rows[order[i]]
+        others[i] = k[i] / row[arm[0]]
+        weight, share = alpha[i] * others[i], others[i] ** 2 / (1 + noises[i])
+        for j in range(arms):
+            ceilings[j] += weight * row[j]
+            explained[j] = max(explained[j], share * row[j] * row[j])
+    for j in range(arms):
+        ceilings[j] += bonus * math.sqrt(max(1 - explained[j], 0.0))
+    for _ in range(_FINITE_TRIALS):
+        top = 0
+        for j in range(arms):
+            if ceilings[j] > ceilings[top]:
+                top = j
+        if ceilings[top] <= best:
+            break
+        ceilings[top] = -math.inf
+        for i in range(n):
+            moved[i] = others[i] * rows[order[i], top]
+        value, _ = _bound(upper, alpha, bonus, moved, solved)
+        if value > best:
+            best, arm[0] = value, top
+            for i in range(n):
+                k[i] = moved[i]
+    return best
+
+
+class PointPosterior(Posterior):
+    """Evaluates the posterior where it is asked to. It keeps kernel rows only for a product's finite parts."""
+
+    def __init__(self, covariance: Covariance, readings: Readings) -> None:
+        super().__init__(covariance, readings)
+        self.rows = {
+            place: np.ones((readings.capacity, part.size))
+            for place, part in enumerate(covariance.parts)
+            if isinstance(part, FiniteKernel)
+        }
+        self._every_slot = np.arange(readings.capacity)
+
+    def correlations(self, point: Integers) -> Floats:
+        """With the site in each slot."""
+        row = np.ones(self.readings.capacity)
+        for place, (part, columns) in enumerate(
+            zip(self.covariance.parts, self.covariance.columns, strict=True)
+        ):
+            if isinstance(part, FiniteKernel):
+                row *= self.rows[place][:, point[columns.start]]
+            else:
+                part.scale_row(self.shape.rungs[place], self.readings.points, columns, point, row)
+        return row
+
+    def _correlations(self, slot: int) -> tuple[Floats, Integers]:
+        point = self.readings.points[slot]
+        for place, part in enumerate(self.covariance.parts):
+            if isinstance(part, FiniteKernel) and not self.holds(slot):
+                arm = point[self.covariance.columns[place].start]
+                part.fill_row(self.shape.rungs[place], arm, self.rows[place][slot], np.empty(part.size))
+        return self.correlations(point), self._every_slot
+
+
+class LocalSearch:
+    """Climbs the upper confidence bound, part by part, from the site with the best mean and from a random point."""
+
+    def __init__(self, space: Space, capacity: int, seed: int) -> None:
+        self._space = space
+        self._rng = np.random.default_rng(seed)
+        self._work = np.zeros((5, max(capacity, int(space.radices.max()))))
+        self._unanswered = 0
+
+    def heard(self, key: Hashable) -> None:
+        self._unanswered = 0
+
+    def best(self, posterior: Posterior, fit: Fit, exploration: float) -> Arm:
+        assert isinstance(posterior, PointPosterior)
+        anywhere = (self._rng.random(len(self._space.radices)) * self._space.radices).astype(np.int64)
+        if not posterior.sites:
+            return self._space.decode(anywhere)
+        order = posterior.order[: posterior.sites]
+        noises, means = posterior.held[NOISE].take(order), posterior.held[MEAN].take(order)
+        alpha = means - fit.level_db
+        solve_lower(posterior.upper, len(order), alpha)
+        solve_upper(posterior.upper, len(order), alpha)
+
+        bonus = exploration * fit.amplitude_db
+        point = posterior.readings.points[order[np.argmax(means - noises * alpha)]].copy()
+        reached = self._climb(posterior, alpha, bonus, point, _LATTICE_TRIALS)
+        rival = anywhere.copy()
+        if self._climb(posterior, alpha, bonus, rival, _LATTICE_TRIALS // 10) > reached:
+            point = rival
+        if self._unanswered:
+            # Nothing new was learned, so the climb would repeat itself, perhaps on an arm that gives no reward.
+            point = np.where(self._rng.random(len(point)) * _PATIENCE < self._unanswered, anywhere, point)
+        self._unanswered += 1
+        return self._space.decode(point)
+
+    def _climb(
+        self, posterior: PointPosterior, alpha: Floats, bonus: float, point: Integers, trials: int
+    ) -> float:
+        order = posterior.order[: posterior.sites]
+        k = posterior.correlations(point).take(order)
+        start = (posterior.upper, alpha, bonus, k)
+        reached = -math.inf
+        for place in self._rng.permutation(len(posterior.covariance.parts)).tolist():
+            part, columns = posterior.covariance.parts[place], posterior.covariance.columns[place]
+            own = point[columns]
+            if isinstance(part, FiniteKernel):
+                noises, jitter = posterior.held[NOISE].take(order), 1e-3 * self._rng.random(part.size)
+                reached = _climb_arms(*start, posterior.rows[place], order, noises, own, jitter, self._work)
+            else:
+                site_levels = np.ascontiguousarray(posterior.readings.points[order, columns].T)
+                visits = np.concatenate([self._rng.permutation(len(own))] * _SWEEPS)
+                table = part.tables[posterior.shape.rungs[place]]
+                reached = _climb_levels(*start, site_levels, table, own, visits, trials, self._work)
+        return reached

@@ -1,0 +1,192 @@
+"""A space's kernel as look-up tables, one for each lengthscale on a short ladder."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from hil.policies import kernels
+from hil.policies.compiled import compiled
+from hil.policies.spaces import DiscreteTorus, FiniteSpace, Floats, Integers, Rotations, Space, Sphere, Torus
+
+Profile: TypeAlias = Callable[[Floats, float, float], Floats]  # (angles, lengthscale, nu) to correlations
+Rungs: TypeAlias = tuple[int, ...]  # a place on each part's ladder
+
+RUNG_RATIO = math.sqrt(2)
+_PIECES = 1024
+_REACH = {1.5: 14.0, 2.5: 12.0, math.inf: 7.0}  # lengthscales beyond which a correlation is below 1e-9
+_FAR = 1e-12  # stands for no correlation, and keeps slow denormal numbers out of the factor
+_PROFILES: dict[type, Profile] = {
+    Sphere: kernels.sphere_kernel,
+    Torus: kernels.circle_kernel,
+    Rotations: kernels.rotation_kernel,
+}
+
+
+@compiled("floats3 int floats2 float floats floats")
+def _scale_row(
+    features: Floats, centre: int, cubics: Floats, per_chord: float, work: Floats, row: Floats
+) -> None:
+    """Multiply `row` by the correlations of its arms with arm `centre`."""
+    last = len(cubics) - 1.0
+    for factor in range(features.shape[0]):
+        for k in range(len(row)):
+            work[k] = 0.0
+        for axis in range(features.shape[1]):
+            origin = features[factor, axis, centre]
+            for k in range(len(row)):
+                work[k] += (features[factor, axis, k] - origin) ** 2
+        for k in range(len(row)):
+            work[k] = min(math.sqrt(work[k]) * per_chord, last)
+        for k in range(len(row)):
+            piece = np.uint32(work[k])
+            u = work[k] - piece
+            row[k] *= cubics[piece, 0] + u * (
+                cubics[piece, 1] + u * (cubics[piece, 2] + u * cubics[piece, 3])
+            )
+
+
+@compiled("floats3 floats2 float floats floats2")
+def _scale_gram(features: Floats, cubics: Floats, per_chord: float, work: Floats, gram: Floats) -> None:
+    for i in range(len(gram)):
+        _scale_row(features, i, cubics, per_chord, work, gram[i, :i])
+
+
+@compiled("ints2 int ints floats floats")
+def _scale_by_levels(points: Integers, first: int, centre: Integers, table: Floats, row: Floats) -> None:
+    """Multiply `row` by the correlations of `centre` with the levels that start at column `first` of `points`."""
+    levels = len(table) // 2
+    for i in range(len(row)):
+        other = points[i, first:]
+        product = 1.0
+        for m in range(len(centre)):
+            product *= table[np.uint64(other[m] - centre[m] + levels)]
+        row[i] *= max(product, _FAR)
+
+
+@compiled("ints2 int int floats floats2")
+def _scale_gram_by_levels(points: Integers, first: int, last: int, table: Floats, gram: Floats) -> None:
+    for i in range(len(gram)):
+        _scale_by_levels(points, first, points[i, first:last], table, gram[i, :i])
+
+
+def _cubic_pieces(profile: Profile, lengthscale: float, nu: float) -> tuple[Floats, float]:
+    """The profile against the chord as cubic pieces and a last constant one, and the pieces to a unit of chord."""
+    reach = min(_REACH[nu] * lengthscale, 2.0)
+    nodes = np.linspace(0, 1, 4)
+    values = profile(2 * np.arcsin(np.linspace(0, reach / 2, 3 * _PIECES + 1)), lengthscale, nu)
+    by_piece = np.lib.stride_tricks.sliding_window_view(np.maximum(values, _FAR), 4)[::3]
+    cubics = np.einsum("pn,cn->pc", by_piece, np.linalg.inv(np.vander(nodes, increasing=True)))
+    beyond = [by_piece[-1, -1] if reach == 2.0 else _FAR, 0, 0, 0]
+    return np.ascontiguousarray(np.vstack([cubics, beyond])), _PIECES / reach
+
+
+def _spacing_and_extent(embedding: Floats) -> tuple[float, float]:
+    """The typical chord to an arm's nearest neighbour and to its furthest, from a sample of arms."""
+    flat = embedding.reshape(len(embedding), -1)
+    nearest, furthest = [], []
+    for index in np.linspace(0, len(flat) - 1, min(len(flat), 15)).astype(int):
+        offsets = flat - flat[index]
+        chords = np.sqrt(np.einsum("kd,kd->k", offsets, offsets))
+        nearest.append(chords[chords > 1e-6].min(initial=2.0))
+        furthest.append(max(chords.max(), nearest[-1]))
+    return sorted(nearest)[len(nearest) // 2], max(furthest)
+
+
+class FiniteKernel:
+    """Correlations between a finite space's arms: a product over the factors of its embedding."""
+
+    def __init__(self, space: FiniteSpace, nu: float, lengthscale: float | None) -> None:
+        self.size = space.size
+        embedding = space.embedding()
+        if embedding is None:
+            # Distinct arms are a whole piece or more apart, so they are independent.
+            self._features = np.arange(space.size, dtype=np.float64).reshape(1, 1, -1)
+            self._tables = [(np.array([[1.0, 0, 0, 0], [_FAR, 0, 0, 0]]), 1.0)]
+            self.lengthscales, self.first_rung = [0.0], 0
+            return
+        self._features = embedding.transpose(1, 2, 0).copy()
+        if lengthscale is None:
+            spacing, extent = _spacing_and_extent(embedding)
+            likely = max(math.sqrt(spacing * extent) / 2.5, spacing / 2, 0.004)
+            ladder = [likely * RUNG_RATIO**step for step in range(-4, 7)]
+            self.lengthscales = [length for length in ladder if min(spacing / 2, likely) <= length]
+            self.first_rung = self.lengthscales.index(likely)
+        else:
+            self.lengthscales, self.first_rung = [lengthscale], 0
+        profile = next(profile for kind, profile in _PROFILES.items() if isinstance(space, kind))
+        self._tables = [_cubic_pieces(profile, length, nu) for length in self.lengthscales]
+
+    def fill_row(self, rung: int, arm: int, row: Floats, work: Floats) -> None:
+        """Write the correlations of `arm` with every arm."""
+        row.fill(1.0)
+        _scale_row(self._features, arm, *self._tables[rung], work, row)
+
+    def scale_gram(self, rung: int, points: Integers, columns: slice, gram: Floats) -> None:
+        features = self._features.take(points[:, columns.start], axis=2)
+        _scale_gram(features, *self._tables[rung], np.empty(len(points)), gram)
+
+
+class LatticeKernel:
+    """Correlations on (Z_B)^M: a product of M look-ups in the cycle graph's kernel.
+
+    The ladder is set by the mean correlation of two random configurations, so lengthscales grow with M.
+    """
+
+    def __init__(self, space: DiscreteTorus, nu: float, lengthscale: float | None) -> None:
+        if lengthscale is None:
+            lengths = np.geomspace(0.05, kernels.MAX_LENGTHSCALE, 100)
+            means = np.array([kernels.cycle_kernel(space.levels, length, nu).mean() for length in lengths])
+            decays = -space.elements * np.log(means)  # minus the log of that mean correlation
+            wanted = [decay for decay in 2.0 ** np.arange(4, -4, -1) if decay < max(decays[0] * 0.9, 0.2)]
+            log_decays = np.log(np.maximum(decays, _FAR))
+            self.lengthscales: list[float] = np.interp(-np.log(wanted), -log_decays, lengths).tolist()
+            self.first_rung = int(np.argmin(np.abs(np.log(wanted))))
+        else:
+            self.lengthscales, self.first_rung = [lengthscale], 0
+        # Tiled, so that a difference of levels plus B is an index.
+        self.tables = [
+            np.tile(np.maximum(kernels.cycle_kernel(space.levels, length, nu), _FAR), 2)
+            for length in self.lengthscales
+        ]
+
+    def scale_row(self, rung: int, points: Integers, columns: slice, point: Integers, row: Floats) -> None:
+        _scale_by_levels(points, columns.start, point[columns], self.tables[rung], row)
+
+    def scale_gram(self, rung: int, points: Integers, columns: slice, gram: Floats) -> None:
+        _scale_gram_by_levels(points, columns.start, columns.stop, self.tables[rung], gram)
+
+
+def _part_kernel(space: Space, nu: float, lengthscale: float | None) -> FiniteKernel | LatticeKernel:
+    key = ("matern", nu, lengthscale)
+    if key not in space.cache:
+        if isinstance(space, DiscreteTorus):
+            space.cache[key] = LatticeKernel(space, nu, lengthscale)
+        else:
+            assert isinstance(space, FiniteSpace)
+            space.cache[key] = FiniteKernel(space, nu, lengthscale)
+    kernel: FiniteKernel | LatticeKernel = space.cache[key]
+    return kernel
+
+
+class Covariance:
+    """The product of one kernel for each part of a space. A lengthscale of None gives its part a ladder."""
+
+    def __init__(self, space: Space, nu: float, lengthscales: Sequence[float | None]) -> None:
+        self.parts = [
+            _part_kernel(p, nu, length) for p, length in zip(space.parts, lengthscales, strict=True)
+        ]
+        ends = np.cumsum([len(part.radices) for part in space.parts]).tolist()
+        self.columns = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+        self.first_rungs: Rungs = tuple(part.first_rung for part in self.parts)
+
+    def lengthscales(self, rungs: Rungs) -> list[float]:
+        return [part.lengthscales[rung] for part, rung in zip(self.parts, rungs, strict=True)]
+
+    def gram(self, rungs: Rungs, points: Integers) -> Floats:
+        """Correlations between the points. Only the lower triangle is filled in."""
+        gram = np.ones((len(points), len(points)))
+        for part, rung, columns in zip(self.parts, rungs, self.columns, strict=True):
+            part.scale_gram(rung, points, columns, gram)
+        return gram

@@ -1,0 +1,223 @@
+"""Compiled algebra on the Cholesky factor of the sites' covariance, `Gram + diag(noise_ratio / count) = U' U`.
+
+Everything is in units of the prior variance. A site changes by leaving the factor and joining it at the end, which
+takes only rotations and triangular solves: rounding errors do not build up, as they do in an updated inverse.
+"""
+
+import math
+
+import numpy as np
+
+from hil.policies.compiled import compiled, helper
+from hil.policies.gp.readings import COUNT, SQUARES, TOTAL
+from hil.policies.spaces import Floats, Integers
+
+NOISE, MEAN = range(2)  # rows of `held`: each slot's noise variance (0 if not in the factor) and mean reading
+VARIANCE, FROM_REWARDS, FROM_ONES = range(3)  # rows of `moments`; mean = FROM_REWARDS + level (1 - FROM_ONES)
+
+_NEGLIGIBLE = 1e-14
+_MIN_VARIANCE = 1e-12
+_unsigned = np.uint64  # an unsigned index needs no test for wrapping, so its loop vectorises
+
+
+@compiled("floats2 int floats")
+def solve_lower(upper: Floats, n: int, x: Floats) -> float:
+    """Overwrite x with the solution of U' z = x, and return z.z."""
+    squares = 0.0
+    # Four rows at a time, so that x is loaded and stored a quarter as often.
+    for i in range(0, n - 3, 4):
+        a = x[i] / upper[i, i]
+        b = (x[i + 1] - a * upper[i, i + 1]) / upper[i + 1, i + 1]
+        c = (x[i + 2] - a * upper[i, i + 2] - b * upper[i + 1, i + 2]) / upper[i + 2, i + 2]
+        d = x[i + 3] - a * upper[i, i + 3] - b * upper[i + 1, i + 3] - c * upper[i + 2, i + 3]
+        d /= upper[i + 3, i + 3]
+        x[i], x[i + 1], x[i + 2], x[i + 3] = a, b, c, d
+        squares += a * a + b * b + c * c + d * d
+        for j in range(_unsigned(i + 4), _unsigned(n)):
+            x[j] -= a * upper[i, j] + b * upper[i + 1, j] + c * upper[i + 2, j] + d * upper[i + 3, j]
+    for i in range(n - n % 4, n):
+        x[i] /= upper[i, i]
+        squares += x[i] * x[i]
+        for k in range(i + 1, n):
+            x[k] -= x[i] * upper[i, k]
+    return squares
+
+
+@compiled("floats2 int floats")
+def solve_upper(upper: Floats, n: int, x: Floats) -> None:
+    """Overwrite x with the solution of U z = x."""
+    for i in range(n - 1, n - 1 - n % 4, -1):
+        for k in range(i + 1, n):
+            x[i] -= upper[i, k] * x[k]
+        x[i] /= upper[i, i]
+    for i in range(n - n % 4 - 4, -1, -4):
+        a, b, c, d = x[i], x[i + 1], x[i + 2], x[i + 3]
+        for j in range(_unsigned(i + 4), _unsigned(n)):
+            a -= upper[i, j] * x[j]
+            b -= upper[i + 1, j] * x[j]
+            c -= upper[i + 2, j] * x[j]
+            d -= upper[i + 3, j] * x[j]
+        d /= upper[i + 3, i + 3]
+        c = (c - upper[i + 2, i + 3] * d) / upper[i + 2, i + 2]
+        b = (b - upper[i + 1, i + 2] * c - upper[i + 1, i + 3] * d) / upper[i + 1, i + 1]
+        a = (a - upper[i, i + 1] * b - upper[i, i + 2] * c - upper[i, i + 3] * d) / upper[i, i]
+        x[i], x[i + 1], x[i + 2], x[i + 3] = a, b, c, d
+
+
+@helper
+def _remove(upper: Floats, order: Integers, n: int, place: int, spill: Floats) -> None:
+    """Delete a row and column, and rotate the row's remainder into the rows below it."""
+    one = _unsigned(1)
+    for i in range(place):
+        row = upper[i]
+        for j in range(_unsigned(place), _unsigned(n - 1)):
+            row[j] = row[j + one]
+    for j in range(_unsigned(place + 1), _unsigned(n)):
+        spill[j] = upper[place, j]
+    for i in range(place + 1, n):
+        order[i - 1] = order[i]
+        source, target = upper[i], upper[i - 1]
+        scale = 1 / math.sqrt(source[i] ** 2 + spill[i] ** 2)
+        cosine, sine = source[i] * scale, spill[i] * scale
+        for j in range(_unsigned(i), _unsigned(n)):
+            kept, spilt = source[j], spill[j]
+            target[j - one] = cosine * kept + sine * spilt
+            spill[j] = cosine * spilt - sine * kept
+
+
+@compiled("floats2 ints int floats2 floats2 int float floats ints floats floats")
+def revise(
+    upper: Floats,
+    order: Integers,
+    n: int,
+    held: Floats,
+    sums: Floats,
+    slot: int,
+    noise_ratio: float,
+    correlations: Floats,
+    lookup: Integers,
+    work: Floats,
+    change: Floats,
+) -> int:
+    """Bring one site in the factor into line with `sums`, and return the new number of sites.
+
+    Its correlation with slot s is `correlations[lookup[s]]`. The posterior moves along one direction, a weighted sum
+    of the sites' kernel rows. `change` receives those weights by slot, then how far each of the moments moves.
+    """
+    old_noise, old_mean = held[NOISE, slot], held[MEAN, slot]
+    if old_noise > 0:
+        place = n - 1
+        while order[place] != slot:
+            place -= 1
+        _remove(upper, order, n, place, work)
+        n -= 1
+    for i in range(n):
+        work[i] = correlations[lookup[order[i]]]
+    variance = max(1 - solve_lower(upper, n, work), _MIN_VARIANCE)
+    for i in range(n):
+        upper[i, n] = work[i]
+    solve_upper(upper, n, work)
+
+    for i in range(len(change)):
+        change[i] = 0.0
+    change[slot] = 1.0
+    predicted, unexplained = 0.0, 1.0
+    for i in range(n):
+        change[order[i]] = -work[i]
+        predicted += work[i] * held[MEAN, order[i]]
+        unexplained -= work[i]
+
+    old_gain = 1 / (variance + old_noise) if old_noise > 0 else 0.0
+    gain = noise = mean = 0.0
+    if sums[slot, COUNT] > 0:
+        noise, mean = noise_ratio / sums[slot, COUNT], sums[slot, TOTAL] / sums[slot, COUNT]
+        gain = 1 / (variance + noise)
+        upper[n, n] = math.sqrt(variance + noise)
+        order[n] = slot
+        n += 1
+    held[NOISE, slot], held[MEAN, slot] = noise, mean
+    moves = change[len(order) :]
+    moves[VARIANCE] = old_gain - gain
+    moves[FROM_REWARDS] = gain * (mean - predicted) - old_gain * (old_mean - predicted)
+    moves[FROM_ONES] = (gain - old_gain) * unexplained
+    return n
+
+
+@compiled("floats2 floats2 int ints floats2 floats2")
+def spread(
+    rows: Floats, changes: Floats, count: int, used: Integers, directions: Floats, moments: Floats
+) -> None:
+    """Apply one or two changes from `revise` to every arm's moments, reading each kernel row once."""
+    slots, arms = len(rows), moments.shape[1]
+    u, v = changes[0], changes[count - 1]
+    n = 0
+    for slot in range(slots):
+        if abs(u[slot]) + abs(v[slot]) > _NEGLIGIBLE:
+            used[n] = slot
+            n += 1
+    first, second = directions[0], directions[1]
+    for k in range(arms):
+        first[k] = second[k] = 0.0
+    for i in range(0, n - 3, 4):
+        a, b, c, d = used[i], used[i + 1], used[i + 2], used[i + 3]
+        ua, ub, uc, ud, va, vb, vc, vd = u[a], u[b], u[c], u[d], v[a], v[b], v[c], v[d]
+        for k in range(arms):
+            ra, rb, rc, rd = rows[a, k], rows[b, k], rows[c, k], rows[d, k]
+            first[k] += ua * ra + ub * rb + uc * rc + ud * rd
+            second[k] += va * ra + vb * rb + vc * rc + vd * rd
+    for i in range(n - n % 4, n):
+        a = used[i]
+        ua, va = u[a], v[a]
+        for k in range(arms):
+            first[k] += ua * rows[a, k]
+            second[k] += va * rows[a, k]
+    for j in range(count):
+        moves = changes[j, slots:]
+        variance, from_rewards, from_ones = moves[VARIANCE], moves[FROM_REWARDS], moves[FROM_ONES]
+        for k in range(arms):
+            along = directions[j, k]
+            moments[VARIANCE, k] += variance * along * along
+            moments[FROM_REWARDS, k] += from_rewards * along
+            moments[FROM_ONES, k] += from_ones * along
+
+
+@compiled("floats2 floats2 float int floats2")
+def likelihood_terms(
+    gram: Floats, sums: Floats, noise_ratio: float, given: int, work: Floats
+) -> tuple[float, float, float, float]:
+    """With A the sites' covariance and y their means: 1'A^-1 1, 1'A^-1 y, y'A^-1 y and ln det A.
+
+    They are conditional on the first `given` sites. `work` is at least three rows larger than `gram`.
+    """
+    n = len(gram)
+    column, ones, means = work[n], work[n + 1], work[n + 2]
+    for i in range(n):
+        for j in range(i):
+            column[j] = gram[i, j]
+        variance = max(1 - solve_lower(work, i, column), _MIN_VARIANCE)
+        for j in range(i):
+            work[j, i] = column[j]
+        work[i, i] = math.sqrt(variance + noise_ratio / sums[i, COUNT])
+        ones[i], means[i] = 1.0, sums[i, TOTAL] / sums[i, COUNT]
+    solve_lower(work, n, ones)
+    solve_lower(work, n, means)
+    one_one = one_mean = mean_mean = log_det = 0.0
+    for i in range(given, n):
+        one_one += ones[i] * ones[i]
+        one_mean += ones[i] * means[i]
+        mean_mean += means[i] * means[i]
+        log_det += 2 * math.log(work[i, i])
+    return one_one, one_mean, mean_mean, log_det
+
+
+@compiled("floats2")
+def repeat_terms(sums: Floats) -> tuple[float, float, int]:
+    """The number of repeated readings, their squared scatter about their sites' means, and the most-read site."""
+    repeats = scatter = 0.0
+    most = 0
+    for i in range(len(sums)):
+        repeats += sums[i, COUNT] - 1
+        scatter += max(sums[i, SQUARES] - sums[i, TOTAL] ** 2 / sums[i, COUNT], 0.0)
+        if sums[i, COUNT] > sums[most, COUNT]:
+            most = i
+    return repeats, scatter, most

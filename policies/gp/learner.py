@@ -1,0 +1,193 @@
+"""Learns level, amplitude, noise and lengthscale by marginal likelihood, a little in each step."""
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from hil.policies.gp import factor
+from hil.policies.gp.covariance import Covariance, Rungs
+from hil.policies.gp.readings import Readings
+from hil.policies.spaces import Floats, Integers
+
+# Weak priors, each worth a few readings. They keep a run of similar readings from collapsing the amplitude.
+PRIOR_AMPLITUDE_DB, PRIOR_AMPLITUDE_READINGS = 8.0, 6.0
+PRIOR_NOISE_DB, PRIOR_NOISE_READINGS = 1.0, 1.0
+PRIOR_RUNGS = 1.5  # standard deviation of a lengthscale about the first rung
+MIN_NOISE_DB = 0.1
+
+NOISE_RATIOS = [2.0**power for power in range(-14, 3)]
+BATCH_SITES = 40
+FRESH_BATCHES = 4
+REMEMBERED_SITES = 80
+REMEMBERED_BATCHES = 24
+MAX_REPEATS = 40  # counted in one batch, so that a settled arm does not outvote the rest
+MIN_GAIN = 0.5  # in log likelihood, for a new shape to be worth a rebuild
+MAX_REST = 40
+
+
+class Shape(NamedTuple):
+    """The settings that a posterior must be rebuilt for. The noise ratio is (noise / amplitude)^2."""
+
+    rungs: Rungs
+    noise_ratio: float
+
+
+class Fit(NamedTuple):
+    shape: Shape
+    level_db: float
+    amplitude_db: float
+
+
+class Known(NamedTuple):
+    """Settings that are not to be learned."""
+
+    level_db: float | None
+    amplitude_db: float | None
+    noise_db: float | None
+
+
+class Batch:
+    """A few sites, frozen. Batches count as independent draws of the same GP."""
+
+    def __init__(self, points: Integers, sums: Floats, carried_over: bool) -> None:
+        repeats, scatter, most_read = factor.repeat_terms(sums)
+        self.repeats = min(repeats, MAX_REPEATS)
+        self.scatter = self.repeats * (scatter / max(repeats, 1) + MIN_NOISE_DB**2)
+        # Once a window has slid, its favourite arm is there because forgotten readings were high. Conditioning on
+        # that arm keeps it from dragging the level up to the peak.
+        self.given = int(carried_over)
+        if carried_over and most_read:
+            for table in (points, sums):
+                table[0], table[most_read] = table[most_read], table[0].copy()
+        self.points, self.sums = points, sums
+        self.sites = len(points) - self.given
+        self.grams: dict[Rungs, Floats] = {}
+        self.terms: dict[Shape, tuple[float, ...]] = {}
+
+
+class Learner:
+    """Hill-climbs over shapes in rounds; level and amplitude have closed forms for each shape.
+
+    A round scores the present shape and its neighbours on the newest sites, and on batches kept from earlier
+    windows, since one short window says little. Work is counted in operations, never timed, so runs repeat.
+    """
+
+    def __init__(self, covariance: Covariance, readings: Readings, known: Known) -> None:
+        self.known = known
+        self._covariance = covariance
+        self._readings = readings
+        self._coordinates = readings.points.shape[1]
+        self._remembered: deque[Batch] = deque()
+        self._remembered_at = 0
+        self._batches: list[Batch] = []
+        self._waiting: list[Shape] = []
+        self._scores: list[tuple[float, Fit]] = []
+        self._next_round = 0
+        self._work = np.zeros((BATCH_SITES + 3, BATCH_SITES))
+
+        amplitude_db, noise_db = known.amplitude_db or PRIOR_AMPLITUDE_DB, known.noise_db or PRIOR_NOISE_DB
+        ratio = (noise_db / amplitude_db) ** 2
+        self._ratios = [ratio] if known.amplitude_db and known.noise_db else NOISE_RATIOS
+        ratio = min(self._ratios, key=lambda other: abs(math.log(other / ratio)))
+        shape = Shape(covariance.first_rungs, ratio)
+        self.first_fit = Fit(shape, 0.0, self._known_amplitude_db(shape) or amplitude_db)
+        self._idle = known.level_db is not None and not self._neighbours(shape)
+
+    def advance(self, shape: Shape, budget: float) -> Fit | None:
+        """Spend about `budget` microseconds. At the end of a round, returns the fit to use in place of `shape`'s."""
+        if not self._waiting:
+            if self._idle or self._readings.added < self._next_round:
+                return None
+            self._begin_round(shape)
+            budget -= 4 + 4 * len(self._batches)
+        while self._waiting and budget > 0:
+            candidate = self._waiting[-1]
+            for batch in self._batches:
+                if candidate not in batch.terms:
+                    if budget <= 0:
+                        return None
+                    budget -= self._evaluate(batch, candidate)
+            self._scores.append(self._score(self._waiting.pop()))
+            budget -= 3 + len(self._batches) / 4
+        if self._waiting:
+            return None
+        self._next_round = self._readings.added + min(self._readings.added // 8, MAX_REST)
+        present_score, present = self._scores[0]
+        best_score, best = max(self._scores)
+        return best if best_score > present_score + MIN_GAIN else present
+
+    def _begin_round(self, shape: Shape) -> None:
+        readings = self._readings
+        slots = np.array(list(readings.slots.values())[-BATCH_SITES * FRESH_BATCHES :], dtype=np.int64)
+        points, sums = readings.points.take(slots, axis=0), readings.sums.take(slots, axis=0)
+        size = math.ceil(len(slots) / math.ceil(len(slots) / BATCH_SITES))
+        fresh = [
+            Batch(points[start : start + size], sums[start : start + size], readings.has_forgotten)
+            for start in range(0, len(slots), size)
+        ]
+        self._batches = fresh + list(self._remembered) if readings.has_forgotten else fresh
+        if readings.window and readings.added >= self._remembered_at + readings.window * 3 // 4:
+            self._remembered_at = readings.added
+            self._remember(fresh)
+        self._waiting, self._scores = [*self._neighbours(shape), shape], []
+
+    def _remember(self, batches: list[Batch]) -> None:
+        kept = self._remembered
+        kept.extend(batch for batch in batches if batch.sites > 1)
+        while len(kept) > REMEMBERED_BATCHES or (
+            kept and sum(b.sites for b in kept) - kept[0].sites >= REMEMBERED_SITES
+        ):
+            kept.popleft()
+
+    def _neighbours(self, shape: Shape) -> list[Shape]:
+        place = self._ratios.index(shape.noise_ratio)
+        places = [place + step for step in (-3, -1, 1, 3) if 0 <= place + step < len(self._ratios)]
+        shapes = [Shape(shape.rungs, self._ratios[other]) for other in places]
+        for part, rung in enumerate(shape.rungs):
+            for step in (-1, 1):
+                if 0 <= rung + step < len(self._covariance.parts[part].lengthscales):
+                    rungs = (*shape.rungs[:part], rung + step, *shape.rungs[part + 1 :])
+                    # A longer lengthscale goes with a larger amplitude, and so with a lower noise ratio.
+                    ridge = [other for other in (place, place - step) if 0 <= other < len(self._ratios)]
+                    shapes += [Shape(rungs, self._ratios[other]) for other in ridge]
+        return shapes
+
+    def _evaluate(self, batch: Batch, shape: Shape) -> float:
+        """Fill in the batch's likelihood terms for a shape, and return the cost."""
+        pairs = len(batch.points) ** 2
+        cost = 2 + pairs / 200
+        if shape.rungs not in batch.grams:
+            batch.grams[shape.rungs] = self._covariance.gram(shape.rungs, batch.points)
+            cost += 5 + pairs * (10 + self._coordinates) / 3000
+        terms = factor.likelihood_terms(
+            batch.grams[shape.rungs], batch.sums, shape.noise_ratio, batch.given, self._work
+        )
+        batch.terms[shape] = (*terms, batch.sites, batch.repeats, batch.scatter)
+        return cost
+
+    def _known_amplitude_db(self, shape: Shape) -> float | None:
+        _, amplitude_db, noise_db = self.known
+        return amplitude_db or (noise_db and noise_db / math.sqrt(shape.noise_ratio))
+
+    def _score(self, shape: Shape) -> tuple[float, Fit]:
+        """The log of likelihood times prior, at the best level and amplitude for this shape."""
+        totals = map(sum, zip(*[batch.terms[shape] for batch in self._batches], strict=True))
+        one_one, one_mean, mean_mean, log_det, sites, repeats, scatter = totals
+        level_db = self.known.level_db
+        if level_db is None:
+            # With a single site in view, that site is all there is to go by.
+            only = self._batches[0].sums[0]
+            level_db = (one_mean + 1e-6 * only.item(1) / only.item(0)) / (one_one + 1e-6)
+        squares = mean_mean - 2 * level_db * one_mean + level_db**2 * one_one
+        squares += PRIOR_AMPLITUDE_READINGS * PRIOR_AMPLITUDE_DB**2
+        squares += (scatter + PRIOR_NOISE_READINGS * PRIOR_NOISE_DB**2) / shape.noise_ratio
+        noise_readings = repeats + PRIOR_NOISE_READINGS
+        count = sites + PRIOR_AMPLITUDE_READINGS + noise_readings
+        amplitude_db = self._known_amplitude_db(shape) or math.sqrt(squares / count)
+        misfit = squares / amplitude_db**2 + 2 * count * math.log(amplitude_db)
+        misfit += log_det + noise_readings * math.log(shape.noise_ratio)
+        for rung, first in zip(shape.rungs, self._covariance.first_rungs, strict=True):
+            misfit += ((rung - first) / PRIOR_RUNGS) ** 2
+        return -misfit / 2, Fit(shape, level_db, amplitude_db)

@@ -1,0 +1,135 @@
+"""The GP core: readings in, a posterior and learned settings out. GP policies differ only in how they use it."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+from hil.policies.base import PolicyError, RewardOrigin
+from hil.policies.gp.covariance import Covariance
+from hil.policies.gp.learner import Fit, Known, Learner
+from hil.policies.gp.posterior import ArmPosterior, ExhaustiveSearch, Posterior
+from hil.policies.gp.readings import Readings
+from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers, Space
+
+MAX_SITES = 2_048
+MAX_TABLE = 2**25  # sites times arms, or times elements: 256 MB of kernel rows
+
+# Rough microseconds of learning in one step. They are constants, so that runs repeat on any machine.
+_LISTED_BUDGET = 22.0
+_SEARCHED_BUDGET = 120.0
+
+
+def _capacity(space: Space, window: int | None) -> int:
+    """Slots for every site that can be held, and for one that arrives before the oldest has left."""
+    width = sum(part.size if isinstance(part, FiniteSpace) else len(part.radices) for part in space.parts)
+    most = min(MAX_SITES, MAX_TABLE // width)
+    if min(space.size, window or space.size) > most:
+        raise PolicyError(
+            f"on {space!r} the window must be {most:,} or less, to bound time and memory", "window"
+        )
+    return min(space.size, (window or space.size) + 1)
+
+
+class GaussianProcess:
+    """A GP over a space's rewards, with a constant level, on the newest `window` readings.
+
+    When the learner prefers another lengthscale or noise ratio, a second posterior is built over the next steps,
+    while the first keeps serving. The one in use is always exact for the settings that `describe` gives.
+    """
+
+    def __init__(
+        self, space: Space, seed: int, covariance: Covariance, window: int | None, known: Known
+    ) -> None:
+        self.space = space
+        self.readings = Readings(window, _capacity(space, window), len(space.radices))
+        self._covariance = covariance
+        self._known = known
+        self._origin = RewardOrigin()
+        self._listed = isinstance(space, FiniteSpace)
+        kind: type[Posterior]
+        if self._listed:
+            kind, self._budget = ArmPosterior, _LISTED_BUDGET * max(1.0, space.size / 1024)
+            self._search: ExhaustiveSearch | LocalSearch = ExhaustiveSearch(space.size, seed)
+        else:
+            from hil.policies.gp.climb import LocalSearch, PointPosterior
+
+            kind, self._budget = PointPosterior, _SEARCHED_BUDGET * max(1.0, len(space.radices) / 100)
+            self._search = LocalSearch(space, self.readings.capacity, seed)
+        self._learner = Learner(covariance, self.readings, known)
+        self.fit = self._learner.first_fit
+        self._posterior, self._spare = kind(covariance, self.readings), kind(covariance, self.readings)
+        self._posterior.reset(self.fit.shape)
+        self._next_fit: Fit | None = None
+        self._backlog: list[int] = []
+
+    def highest_bound(self, exploration: float) -> Arm:
+        """The arm with the highest mean plus `exploration` standard deviations."""
+        return self._search.best(self._posterior, self.fit, exploration)
+
+    def observe(self, t: int, arm: Arm, reward_db: float) -> None:
+        key: Hashable
+        point: Integers | int
+        if self._listed:
+            key = point = self.space.index(arm)
+        else:
+            point = self.space.encode(arm)
+            key = point.tobytes()
+        changed = self.readings.add(t, key, point, self._relative(reward_db))
+        self._search.heard(key)
+        self._posterior.revise(changed)
+        if self._next_fit:
+            self._rebuild(self._next_fit, changed)
+        elif fit := self._learner.advance(self.fit.shape, self._budget):
+            if fit.shape == self.fit.shape:
+                self.fit = fit
+            else:
+                self._next_fit, self._backlog = fit, list(self.readings.slots.values())
+                self._spare.reset(fit.shape)
+
+    def _relative(self, reward_db: float) -> float:
+        relative_db = self._origin.relative(reward_db)
+        if not self.readings.added and self._known.level_db is not None:
+            level_db = self._origin.relative(self._known.level_db)
+            self._learner.known = self._known._replace(level_db=level_db)
+            self.fit = self.fit._replace(level_db=level_db)
+        return relative_db
+
+    def _rebuild(self, fit: Fit, changed: list[int]) -> None:
+        """Keep the spare posterior current and give it a few more sites, newest first. Swap once it has all."""
+        spare = self._spare
+        due = [slot for slot in changed if spare.holds(slot) or spare.lacks(slot)]
+        cost = (
+            6
+            + spare.sites**2 / 4000
+            + (self.space.size * (60 + spare.sites) / 16_000 if self._listed else 10)
+        )
+        quota = max(2, len(due) + (not due or self.readings.added % 2), int(self._budget / cost))
+        while self._backlog and len(due) < quota:
+            slot = self._backlog.pop()
+            if spare.lacks(slot) and slot not in due:
+                due.append(slot)
+        for start in range(0, len(due), 2):
+            spare.revise(due[start : start + 2])
+        if not self._backlog:
+            self._posterior, self._spare = spare, self._posterior
+            self.fit, self._next_fit = fit, None
+
+    def _level_origin_db(self) -> float:
+        return (self._known.level_db or 0.0) if self._origin.origin_db is None else self._origin.origin_db
+
+    def mean_and_sd(self) -> tuple[Floats, Floats]:
+        """The reward of each arm of a finite space, without its noise, in dB."""
+        assert isinstance(self._posterior, ArmPosterior)
+        mean_db, sd_db = self._posterior.mean_and_sd(self.fit)
+        return mean_db + self._level_origin_db(), sd_db
+
+    def describe(self) -> dict[str, Any]:
+        """The settings in use, under the names that would fix them."""
+        shape, level_db, amplitude_db = self.fit
+        lengthscales = [length or None for length in self._covariance.lengthscales(shape.rungs)]
+        return {
+            "level_db": level_db + self._level_origin_db(),
+            "amplitude_db": amplitude_db,
+            "noise_db": amplitude_db * math.sqrt(shape.noise_ratio),
+            "lengthscale": lengthscales if len(lengthscales) > 1 else lengthscales[0],
+        }

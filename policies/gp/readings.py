@@ -1,0 +1,62 @@
+"""The readings that a GP remembers, pooled by arm."""
+
+import heapq
+from collections.abc import Hashable
+
+import numpy as np
+
+from hil.policies.spaces import Integers
+
+COUNT, TOTAL, SQUARES = range(3)
+
+
+class Readings:
+    """The newest `window` readings by TTI, or all of them. Each distinct arm is a site, and has a slot.
+
+    Pooling is exact: n readings of one arm tell a GP what their mean does with 1/n of the noise variance.
+    """
+
+    def __init__(self, window: int | None, capacity: int, coordinates: int) -> None:
+        self.window = window
+        self.capacity = capacity
+        self.added = 0
+        self.slots: dict[Hashable, int] = {}  # oldest site first
+        self.points = np.zeros((capacity, coordinates), dtype=np.int64)
+        self.sums = np.zeros((capacity, 3))  # COUNT, TOTAL and SQUARES by slot
+        self._keys: list[Hashable] = [None] * capacity
+        self._sums = [(0, 0.0, 0.0)] * capacity
+        self._free = list(range(capacity))
+        self._kept: list[tuple[int, int, int, float]] = []
+
+    @property
+    def has_forgotten(self) -> bool:
+        return self.window is not None and self.added > self.window
+
+    def add(self, t: int, key: Hashable, point: Integers | int, reward_db: float) -> list[int]:
+        """Take a reading of the arm named `key`, and return the slots that changed."""
+        slot = self.slots.get(key)
+        if slot is None:
+            slot = self.slots[key] = heapq.heappop(self._free)
+            self._keys[slot] = key
+            self.points[slot] = point
+        self._pool(slot, 1, reward_db)
+        self.added += 1
+        if self.window is None:
+            return [slot]
+        reading = (t, self.added, slot, reward_db)
+        if len(self._kept) < self.window:
+            heapq.heappush(self._kept, reading)
+            return [slot]
+        _, _, old_slot, old_reward_db = heapq.heappushpop(self._kept, reading)
+        self._pool(old_slot, -1, old_reward_db)
+        return [slot] if old_slot == slot else [old_slot, slot]
+
+    def _pool(self, slot: int, sign: int, reward_db: float) -> None:
+        count, total, squares = self._sums[slot]
+        if count + sign:
+            sums = (count + sign, total + sign * reward_db, squares + sign * reward_db * reward_db)
+        else:
+            sums = (0, 0.0, 0.0)
+            del self.slots[self._keys[slot]]
+            heapq.heappush(self._free, slot)
+        self._sums[slot] = self.sums[slot] = sums

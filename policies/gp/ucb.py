@@ -1,0 +1,90 @@
+"""GP-UCB (Srinivas et al. 2010) with intrinsic Matérn kernels."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from hil.policies.base import MAX_REWARD_DB, Context, PolicyError
+from hil.policies.gp.covariance import Covariance
+from hil.policies.gp.learner import Known
+from hil.policies.gp.model import MAX_SITES, GaussianProcess
+from hil.policies.kernels import MAX_LENGTHSCALE, MIN_LENGTHSCALE
+from hil.policies.settings import Exploration, SpreadDb
+from hil.policies.spaces import Arm, Codebook, DiscreteTorus, FiniteSpace, Space
+
+MAX_WINDOW = 1_000_000
+SEARCHED_WINDOW = 150
+MIN_NOISE_TO_AMPLITUDE = 1e-4
+
+Window = Annotated[int, Field(ge=2, le=MAX_WINDOW)]
+Lengthscale = Annotated[float, Field(ge=MIN_LENGTHSCALE, le=MAX_LENGTHSCALE)]
+LevelDb = Annotated[float, Field(ge=-MAX_REWARD_DB, le=MAX_REWARD_DB)]
+
+
+def default_window(space: Space) -> int | None:
+    if not isinstance(space, FiniteSpace):
+        return SEARCHED_WINDOW
+    return None if space.size <= MAX_SITES else max(200, MAX_SITES**2 // space.size // 2)
+
+
+def _by_part(space: Space, lengthscale: float | list[float | None] | None) -> list[float | None]:
+    parts = space.parts
+    if not isinstance(lengthscale, list | tuple):
+        if lengthscale is not None and all(isinstance(part, Codebook) for part in parts):
+            raise PolicyError(f"{space!r} has no geometry, so it has no lengthscale", "lengthscale")
+        return [lengthscale] * len(parts)
+    if len(lengthscale) != len(parts):
+        raise PolicyError(f"give one lengthscale, or one for each of the {len(parts)} parts", "lengthscale")
+    return list(lengthscale)
+
+
+class GpUcb:
+    """Plays the arm with the highest `mean + exploration * sd`. Settings that are left out are learned.
+
+    `window` is the number of readings remembered; None remembers all. `lengthscale` is in radians, or on a
+    `DiscreteTorus` in levels; a product takes one for each part. On a finite space there is also `posterior()`.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        seed: int = 0,
+        window: Window | Literal["auto"] | None = "auto",
+        exploration: Exploration | None = None,
+        nu: float = 2.5,
+        lengthscale: Lengthscale | list[Lengthscale | None] | None = None,
+        amplitude_db: SpreadDb | None = None,
+        noise_db: SpreadDb | None = None,
+        level_db: LevelDb | None = None,
+    ) -> None:
+        if nu not in (1.5, 2.5, math.inf):
+            raise PolicyError(f"nu must be 1.5, 2.5 or inf, not {nu!r}", "nu")
+        if amplitude_db and noise_db and noise_db < MIN_NOISE_TO_AMPLITUDE * amplitude_db:
+            raise PolicyError(
+                f"noise_db must be at least {MIN_NOISE_TO_AMPLITUDE:g} of amplitude_db", "noise_db"
+            )
+        self.space = space
+        self.window = default_window(space) if window == "auto" else window
+        covariance = Covariance(space, nu, _by_part(space, lengthscale))
+        self.gp = GaussianProcess(
+            space, seed, covariance, self.window, Known(level_db, amplitude_db, noise_db)
+        )
+        on_lattice = any(isinstance(part, DiscreteTorus) for part in space.parts)
+        self.exploration = (1.0 if on_lattice else 2.0) if exploration is None else exploration
+        self._noted_shape = self.gp.fit.shape
+        if isinstance(space, FiniteSpace):
+            self.posterior = self.gp.mean_and_sd
+
+    def select(self, t: int, context: Context = None) -> Arm:
+        return self.gp.highest_bound(self.exploration)
+
+    def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
+        self.gp.observe(t, arm, reward_db)
+
+    def notes(self) -> dict[str, Any] | None:
+        """The learned settings, once after each change of lengthscale or noise ratio."""
+        if self.gp.fit.shape == self._noted_shape:
+            return None
+        self._noted_shape = self.gp.fit.shape
+        return self.gp.describe()
