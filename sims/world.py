@@ -61,6 +61,11 @@ class World:
             self.settings.speed_kmh or self.settings.blockage_every_s or self.settings.blocker_period_s
         )
 
+    @property
+    def delays_s(self) -> Floats:
+        """Every delay at which power arrives."""
+        return np.union1d(self._link.delays_s, self._direct_link.delays_s)
+
     def ue_position_m(self, time_s: float) -> Floats:
         """x, y, z from the panel that faces the UE."""
         return np.asarray(self._ue.route.positions_m(np.array([time_s], float))[0])
@@ -111,7 +116,7 @@ class World:
         slant_rad = np.radians(draws.stream("slant").uniform(*settings.slant_deg))
         route, blockage = Route(settings, draws.stream("route")), Blockage(settings, draws.stream("blockage"))
         self._ue = Ue(route, blockage, slant_rad)
-        link = Link(settings, self._ue, draws.stream("link"), in_sight=True)
+        self._link = link = Link(settings, self._ue, draws.stream("link"), in_sight=True)
         self._direct: tuple[bytes, View] | None = None
         self._direct_link, self._direct_amplitude = link, 10 ** (settings.snr_db / 20)
         if cells:

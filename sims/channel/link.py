@@ -45,7 +45,7 @@ class Link:
         powers = np.exp(-delays * (1 - 1 / _DELAY_SCALING)) * 10 ** (shadowing_db / 10)
         amplitudes = np.sqrt((1 - dominant_share) * powers / (powers.sum() * rays))
         self._gains = amplitudes[:, None] * np.exp(2j * np.pi * rng.uniform(size=shape))
-        self._delays_s = np.append(delays * settings.delay_spread_ns * 1e-9, 0.0)
+        self.delays_s = np.append(delays * settings.delay_spread_ns * 1e-9, 0.0)
 
         def scatter_deg(centre_deg: Floats, spread_deg: float) -> Floats:
             return centre_deg + rng.normal(0, spread_deg, (clusters, 1)) + rng.normal(0, ray_deg, shape)
@@ -84,7 +84,7 @@ class Link:
             towards = route.start_m[None] / self._start_distance_m
             dominant = np.exp(1j * (moved_rad @ self._dominant_departure))
 
-        taps = np.empty((len(self._delays_s), len(times_s), ray_responses.shape[-1]), complex)
+        taps = np.empty((len(self.delays_s), len(times_s), ray_responses.shape[-1]), complex)
         np.matmul(
             np.exp(1j * (moved_rad @ self._departures)) * spreading[:, None], ray_responses, out=taps[:-1]
         )
@@ -94,7 +94,7 @@ class Link:
 
     def spectrum(self, taps: Complexes, offsets_hz: Floats, amplitude: float) -> Complexes:
         """(F, ...) from (C + 1, ...)."""
-        turns = amplitude * np.exp(-2j * np.pi * np.outer(offsets_hz, self._delays_s))
+        turns = amplitude * np.exp(-2j * np.pi * np.outer(offsets_hz, self.delays_s))
         return np.asarray(np.tensordot(turns, taps, axes=1))
 
 

@@ -34,6 +34,7 @@ class SimReceiver:
     def __init__(self, settings: MeterSettings) -> None:
         self._meter = settings
         self.metric = Metric(settings.metric, _UNITS[settings.metric])
+        self._rewind(0.0)
 
     def join(self, world: World) -> None:
         if self._meter.metric == "rate" and not world.settings.bandwidth_hz:
@@ -54,8 +55,7 @@ class SimReceiver:
 
     def begin_trial(self, seed: int, trial: int, tti_s: float) -> None:
         self._world.begin_trial(seed, trial)
-        self._tti, self._tti_s = 0, tti_s
-        self._block_ttis = self._noise_ttis = range(0)
+        self._rewind(tti_s)
 
     def seek(self, tti: int) -> None:
         self._tti = tti
@@ -73,7 +73,11 @@ class SimReceiver:
 
     @cached_property
     def _truth(self) -> Truth:
-        return Truth(self._world)
+        return Truth(self._world, spectra=self._meter.metric == "rate")
+
+    def _rewind(self, tti_s: float) -> None:
+        self._tti, self._tti_s = 0, tti_s
+        self._block_ttis = self._noise_ttis = range(0)
 
     def _reward_db(self, snr: float, row: int) -> float:
         meter = self._meter
@@ -87,7 +91,7 @@ class SimReceiver:
         snr_db = 10 * math.log10(max(power - 1, meter.samples**-0.5)) + reading_db
         if meter.metric == "snr":
             return snr_db
-        spectrum = self._block.spectrum(row) + 1e-100
+        spectrum = self._truth.spectrum(self._block, row) + 1e-100
         nats = np.log1p(spectrum * (10 ** (snr_db / 10) / spectrum.mean())).mean()
         return 10 * math.log10(self._world.settings.bandwidth_hz * nats / math.log(2))
 

@@ -50,15 +50,14 @@ class Optimum:
         return np.asarray(aligned.max(axis=-1) + power(direct))
 
     def wideband(self, direct: Complexes, cells: Complexes) -> Floats:
-        """At least the largest mean power over F subcarriers, for (T, F) and (T, F, M); exact if F is 1.
+        """At least the largest power summed over F parts of a band, for (T, F) and (T, F, M); exact if F is 1.
 
         Power is a sum over orthogonal modes of the band. No mode can beat its own narrowband optimum, and
         together they cannot hold more energy than a configuration has, so the strongest are filled first.
         """
-        subcarriers = direct.shape[1]
-        if subcarriers == 1:
+        if direct.shape[1] == 1:
             return self.narrowband(direct[:, 0], cells[:, 0])
-        paths = np.concatenate([direct[..., None], cells], axis=-1) / np.sqrt(subcarriers)
+        paths = np.concatenate([direct[..., None], cells], axis=-1)
         # Any scale gives a bound. This one is tight when the band is flat.
         scales = np.sqrt(np.linalg.norm(paths, axis=1, keepdims=True)) + 1e-100
         _, strengths, modes = np.linalg.svd(paths / scales, full_matrices=False)
@@ -79,7 +78,7 @@ class Optimum:
             return self.wideband(direct[:, 0], gains[0] * cells)
         # The triangle inequality rules out most receivers unswept.
         reach = np.sqrt(self.wideband(np.zeros_like(direct[:, 0]), cells))
-        ceilings = (np.sqrt(power(direct).mean(axis=-1)) + reach[:, None] * np.abs(gains)) ** 2
+        ceilings = (np.sqrt(power(direct).sum(axis=-1)) + reach[:, None] * np.abs(gains)) ** 2
         best, rows = np.zeros(len(cells)), np.arange(len(cells))
         for ports in (-ceilings).argsort().T:
             rows = rows[ceilings[rows, ports[rows]] > best[rows]]

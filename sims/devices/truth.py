@@ -15,19 +15,19 @@ _KEPT_BYTES = 64 * 2**20
 
 
 class ListedBlock:
-    """Arms that can be listed: (F, T, ports, patterns) amplitudes."""
+    """Arms that can be listed: (modes, T, ports, patterns) amplitudes."""
 
-    def __init__(self, rig: Rig, amplitudes: Complexes) -> None:
-        self._rig, self._spectra = rig, power(amplitudes)
-        self._snrs = self._spectra[0] if len(amplitudes) == 1 else self._spectra.mean(axis=0)
+    def __init__(self, rig: Rig, amplitudes: Complexes, spectra: bool) -> None:
+        self._rig, self._amplitudes = rig, amplitudes if spectra else np.zeros(0, complex)
+        self._snrs = sum(map(power, amplitudes[1:]), power(amplitudes[0]))
         self.best: Floats = self._snrs.max(axis=(1, 2))
-        self.nbytes = self._spectra.nbytes + self._snrs.nbytes
+        self.nbytes = self._amplitudes.nbytes + self._snrs.nbytes
 
     def snr(self, row: int) -> float:
         return float(self._snrs.item(row, self._rig.port, self._rig.pattern))
 
-    def spectrum(self, row: int) -> Floats:
-        return self._spectra[:, row, self._rig.port, self._rig.pattern]
+    def amplitudes(self, row: int) -> Complexes:
+        return self._amplitudes[:, row, self._rig.port, self._rig.pattern]
 
 
 class CellBlock:
@@ -42,14 +42,14 @@ class CellBlock:
 
     def snr(self, row: int) -> float:
         if self._direct.shape[-1] > 1:
-            return float(self.spectrum(row).mean())
+            return float(power(self.amplitudes(row)).sum())
         port = self._rig.port  # On scalars, as numpy's overhead would be most of the TTI.
         reflected = complex(self._groups[row, 0].dot(self._rig.group_reflections))
         return float(abs(self._direct.item(row, port, 0) + self._gains.item(port) * reflected) ** 2)
 
-    def spectrum(self, row: int) -> Floats:
+    def amplitudes(self, row: int) -> Complexes:
         port, reflected = self._rig.port, self._groups[row] @ self._rig.group_reflections
-        return power(self._direct[row, port] + self._gains[port] * reflected)
+        return np.asarray(self._direct[row, port] + self._gains[port] * reflected)
 
 
 Block: TypeAlias = ListedBlock | CellBlock
@@ -81,10 +81,15 @@ def block_ttis(world: World) -> int:
 
 
 class Truth:
-    """Blocks start at fixed TTIs, so a value is the same to the bit whichever way the clock came to it."""
+    """Blocks start at fixed TTIs, so a value is the same to the bit whichever way the clock came to it.
 
-    def __init__(self, world: World) -> None:
-        self._world, self._offsets_hz = world, subcarrier_offsets_hz(world)
+    A band has no more degrees of freedom than the channel has delays. Blocks hold amplitudes in those few
+    orthogonal modes, scaled so that their powers add up to the mean over the subcarriers.
+    """
+
+    def __init__(self, world: World, spectra: bool) -> None:
+        """Ask for `spectra` only if `spectrum` will be called: they take most of a block's memory."""
+        self._world, self._spectra, self._offsets_hz = world, spectra, subcarrier_offsets_hz(world)
         self._optimum = Optimum(world.cell_states)
         self._ttis = block_ttis(world)
         self._kept: dict[int, Block] = {}
@@ -96,6 +101,7 @@ class Truth:
         errors = world.element_errors.tobytes(), world.cell_errors.tobytes(), dict(world.stuck_cells)
         if self._kept_for != (world.draws, tti_s, errors):
             self._kept, self._kept_for = {}, (world.draws, tti_s, errors)
+            self._modes = np.linalg.qr(np.exp(-2j * np.pi * np.outer(self._offsets_hz, world.delays_s))).Q
         first = tti - tti % self._ttis
         block = self._kept.get(first)
         if block is None:
@@ -105,27 +111,36 @@ class Truth:
                 self._kept[first] = block
         return block, range(first, first + self._ttis)
 
+    def spectrum(self, block: Block, row: int) -> Floats:
+        """The SNR of the arms in force, by subcarrier."""
+        return power(self._modes @ block.amplitudes(row)) * len(self._modes)
+
     def _work_out(self, times_s: Floats) -> Block:
         world, rig, offsets_hz = self._world, self._world.rig, self._offsets_hz
-        direct = self._combine(world.direct_channels(times_s, offsets_hz, rig.poses))
-        direct = direct.reshape(len(offsets_hz), len(times_s), -1)
+        direct = self._combine(self._in_modes(world.direct_channels(times_s, offsets_hz, rig.poses)))
+        direct = direct.reshape(self._modes.shape[1], len(times_s), -1)
         if not len(world.cell_positions):
-            return ListedBlock(rig, direct[..., None])
+            return ListedBlock(rig, direct[..., None], self._spectra)
 
         gains = self._combine(world.surface_at_elements(rig.poses)).ravel()
-        cells = world.cell_channels(times_s, offsets_hz)
+        cells = self._in_modes(world.cell_channels(times_s, offsets_hz))
         if world.stuck_cells:
             stuck = list(world.stuck_cells)
             direct += (cells[..., stuck] @ list(world.stuck_cells.values()))[..., None] * gains
             cells[..., stuck] = 0
         if rig.group_of_cell is None:
             reflected = np.tensordot(cells, rig.patterns, axes=(-1, -1))
-            return ListedBlock(rig, direct[..., None] + gains[:, None] * reflected[:, :, None])
+            return ListedBlock(rig, direct[..., None] + gains[:, None] * reflected[:, :, None], self._spectra)
 
         count = len(rig.group_reflections)
         if count < cells.shape[-1]:  # Groups are all of one size.
             cells = cells[..., rig.group_of_cell.argsort()].reshape(*cells.shape[:2], count, -1).sum(axis=-1)
         return CellBlock(rig, self._optimum, direct.transpose(1, 2, 0), gains, cells.swapaxes(0, 1))
+
+    def _in_modes(self, channels: Complexes) -> Complexes:
+        if len(channels) == 1:
+            return channels
+        return np.asarray(np.tensordot(self._modes.conj().T / np.sqrt(len(channels)), channels, axes=1))
 
     def _combine(self, channels: Complexes) -> Complexes:
         """(rows, K) from (..., N). Weights have unit modulus, so this leaves the noise's power at 1."""
