@@ -174,7 +174,7 @@ class PointPosterior(Posterior):
 
 
 class LocalSearch:
-    """Climbs the upper confidence bound, part by part, from the site with the best mean and from a random point."""
+    """Climbs the upper confidence bound, part by part, from the best site and from a random point."""
 
     def __init__(self, space: Space, capacity: int, seed: int) -> None:
         self._space = space

@@ -139,7 +139,7 @@ class LatticeKernel:
             lengths = np.geomspace(0.05, kernels.MAX_LENGTHSCALE, 100)
             means = np.array([kernels.cycle_kernel(space.levels, length, nu).mean() for length in lengths])
             decays = -space.elements * np.log(means)  # minus the log of that mean correlation
-            wanted = [decay for decay in 2.0 ** np.arange(4, -4, -1) if decay < max(decays[0] * 0.9, 0.2)]
+            wanted = [decay for decay in 2.0 ** np.arange(4, -7, -1) if decay < decays[0] * 0.9]
             log_decays = np.log(np.maximum(decays, _FAR))
             self.lengthscales: list[float] = np.interp(-np.log(wanted), -log_decays, lengths).tolist()
             self.first_rung = int(np.argmin(np.abs(np.log(wanted))))

@@ -101,8 +101,8 @@ def revise(
 ) -> int:
     """Bring one site in the factor into line with `sums`, and return the new number of sites.
 
-    Its correlation with slot s is `correlations[lookup[s]]`. The posterior moves along one direction, a weighted sum
-    of the sites' kernel rows. `change` receives those weights by slot, then how far each of the moments moves.
+    Its correlation with slot s is `correlations[lookup[s]]`. The posterior moves along one direction: a weighted
+    sum of the sites' kernel rows. `change` receives those weights by slot, then how far each moment moves.
     """
     old_noise, old_mean = held[NOISE, slot], held[MEAN, slot]
     if old_noise > 0:

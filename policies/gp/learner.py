@@ -14,6 +14,7 @@ from hil.policies.spaces import Floats, Integers
 # Weak priors, each worth a few readings. They keep a run of similar readings from collapsing the amplitude.
 PRIOR_AMPLITUDE_DB, PRIOR_AMPLITUDE_READINGS = 8.0, 6.0
 PRIOR_NOISE_DB, PRIOR_NOISE_READINGS = 1.0, 1.0
+PRIOR_LEVEL_READINGS = 0.2  # about the mean reading, for when the sites are too close together to tell
 PRIOR_RUNGS = 1.5  # standard deviation of a lengthscale about the first rung
 MIN_NOISE_DB = 0.1
 
@@ -85,6 +86,7 @@ class Learner:
         self._waiting: list[Shape] = []
         self._scores: list[tuple[float, Fit]] = []
         self._next_round = 0
+        self._anchor_db = 0.0
         self._work = np.zeros((BATCH_SITES + 3, BATCH_SITES))
 
         amplitude_db, noise_db = known.amplitude_db or PRIOR_AMPLITUDE_DB, known.noise_db or PRIOR_NOISE_DB
@@ -96,7 +98,7 @@ class Learner:
         self._idle = known.level_db is not None and not self._neighbours(shape)
 
     def advance(self, shape: Shape, budget: float) -> Fit | None:
-        """Spend about `budget` microseconds. At the end of a round, returns the fit to use in place of `shape`'s."""
+        """Spend about `budget` microseconds. At the end of a round, returns the fit to use next."""
         if not self._waiting:
             if self._idle or self._readings.added < self._next_round:
                 return None
@@ -122,6 +124,8 @@ class Learner:
         readings = self._readings
         slots = np.array(list(readings.slots.values())[-BATCH_SITES * FRESH_BATCHES :], dtype=np.int64)
         points, sums = readings.points.take(slots, axis=0), readings.sums.take(slots, axis=0)
+        count, total_db, _ = np.add.reduce(sums).tolist()
+        self._anchor_db = total_db / count
         size = math.ceil(len(slots) / math.ceil(len(slots) / BATCH_SITES))
         fresh = [
             Batch(points[start : start + size], sums[start : start + size], readings.has_forgotten)
@@ -177,10 +181,9 @@ class Learner:
         one_one, one_mean, mean_mean, log_det, sites, repeats, scatter = totals
         level_db = self.known.level_db
         if level_db is None:
-            # With a single site in view, that site is all there is to go by.
-            only = self._batches[0].sums[0]
-            level_db = (one_mean + 1e-6 * only.item(1) / only.item(0)) / (one_one + 1e-6)
+            level_db = (one_mean + PRIOR_LEVEL_READINGS * self._anchor_db) / (one_one + PRIOR_LEVEL_READINGS)
         squares = mean_mean - 2 * level_db * one_mean + level_db**2 * one_one
+        squares += PRIOR_LEVEL_READINGS * (level_db - self._anchor_db) ** 2
         squares += PRIOR_AMPLITUDE_READINGS * PRIOR_AMPLITUDE_DB**2
         squares += (scatter + PRIOR_NOISE_READINGS * PRIOR_NOISE_DB**2) / shape.noise_ratio
         noise_readings = repeats + PRIOR_NOISE_READINGS

@@ -7,7 +7,7 @@ from typing import Any
 from hil.policies.base import PolicyError, RewardOrigin
 from hil.policies.gp.covariance import Covariance
 from hil.policies.gp.learner import Fit, Known, Learner
-from hil.policies.gp.posterior import ArmPosterior, ExhaustiveSearch, Posterior
+from hil.policies.gp.posterior import ArmPosterior, ExhaustiveSearch, Posterior, Search
 from hil.policies.gp.readings import Readings
 from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers, Space
 
@@ -49,12 +49,12 @@ class GaussianProcess:
         kind: type[Posterior]
         if self._listed:
             kind, self._budget = ArmPosterior, _LISTED_BUDGET * max(1.0, space.size / 1024)
-            self._search: ExhaustiveSearch | LocalSearch = ExhaustiveSearch(space.size, seed)
+            self._search: Search = ExhaustiveSearch(space.size, seed)
         else:
-            from hil.policies.gp.climb import LocalSearch, PointPosterior
+            from hil.policies.gp import climb  # compiled only for the spaces that need it
 
-            kind, self._budget = PointPosterior, _SEARCHED_BUDGET * max(1.0, len(space.radices) / 100)
-            self._search = LocalSearch(space, self.readings.capacity, seed)
+            kind, self._budget = climb.PointPosterior, _SEARCHED_BUDGET * max(1.0, len(space.radices) / 100)
+            self._search = climb.LocalSearch(space, self.readings.capacity, seed)
         self._learner = Learner(covariance, self.readings, known)
         self.fit = self._learner.first_fit
         self._posterior, self._spare = kind(covariance, self.readings), kind(covariance, self.readings)

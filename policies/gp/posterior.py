@@ -4,6 +4,7 @@ import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
+from typing import Protocol
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from hil.policies.gp.covariance import Covariance, FiniteKernel
 from hil.policies.gp.factor import FROM_ONES, FROM_REWARDS, NOISE, VARIANCE
 from hil.policies.gp.learner import Fit, Shape
 from hil.policies.gp.readings import COUNT, Readings
-from hil.policies.spaces import Floats, Integers
+from hil.policies.spaces import Arm, Floats, Integers
 
 # Unanswered tries of an arm that cost it one amplitude, and the share of them that is left after each reading.
 _PATIENCE = 64.0
@@ -72,6 +73,14 @@ class Posterior(ABC):
     @abstractmethod
     def _correlations(self, slot: int) -> tuple[Floats, Integers]:
         """Correlations with a site, and where each slot's is among them."""
+
+
+class Search(Protocol):
+    def best(self, posterior: Posterior, fit: Fit, exploration: float) -> Arm:
+        """The arm with the highest upper confidence bound that can be found."""
+
+    def heard(self, key: Hashable) -> None:
+        """Note that an arm's reward has come."""
 
 
 class ArmPosterior(Posterior):
