@@ -25,6 +25,10 @@ class World:
     receiver. `element_errors`, `cell_errors` and `stuck_cells` may be changed until the next `begin_trial`.
     """
 
+    _direct_link: Link
+    _direct_amplitude: float
+    _direct: tuple[bytes, View] | None  # For the poses last asked about.
+
     def __init__(self, settings: WorldSettings) -> None:
         self.settings = settings
         self.rig = Rig()
@@ -117,7 +121,7 @@ class World:
         route, blockage = Route(settings, draws.stream("route")), Blockage(settings, draws.stream("blockage"))
         self._ue = Ue(route, blockage, slant_rad)
         self._link = link = Link(settings, self._ue, draws.stream("link"), in_sight=True)
-        self._direct: tuple[bytes, View] | None = None
+        self._direct = None
         self._direct_link, self._direct_amplitude = link, 10 ** (settings.snr_db / 20)
         if cells:
             surface = Panel(settings, self.cell_positions, rotation_matrices(UNTURNED))

@@ -61,4 +61,4 @@ class Panel:
             across = np.maximum(np.hypot(local[..., 0], local[..., 1]), 1e-9)
             gains *= fields @ self.rotations[:, :, 2].T / across
         waves = plane_wave(self.positions, local.reshape(-1, 3))
-        return gains[..., None] * waves.reshape(*gains.shape, len(self.positions))
+        return np.asarray(gains[..., None] * waves.reshape(*gains.shape, len(self.positions)))

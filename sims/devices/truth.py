@@ -105,7 +105,7 @@ class Truth:
         first = tti - tti % self._ttis
         block = self._kept.get(first)
         if block is None:
-            block = self._work_out(np.arange(first, first + self._ttis) * tti_s)
+            block = self._work_out(np.arange(first, first + self._ttis, dtype=float) * tti_s)
             # Each policy plays the trial from its start, so the first blocks are the ones worth keeping.
             if len(self._kept) * (block.nbytes + 2**12) < _KEPT_BYTES:
                 self._kept[first] = block
