@@ -1,0 +1,236 @@
+"""Reads CSV as labs save it: finds the separator, the header and the data among titles and empty rows."""
+
+import csv
+import re
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from hil.sims.replay.table import Table, TraceError, Words, refuse_too_large
+
+_SEPARATORS = "\t;|, "  # A later one may stand inside the cells of an earlier one.
+_BETWEEN_CELLS = "\x1f"
+_NO_VALUE = ["", "-", "--", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"]
+_UNIT = re.compile(r"[(\[]?(dB[a-z]*|m?W|m?s|m|deg|rad|°|-|)[)\]]?", re.IGNORECASE)
+_HEAD_LINES = 200
+_MAX_TEXT_COLUMNS = 64
+
+
+def read_delimited(path: Path, encoding: str) -> Table:
+    try:
+        text = path.read_text(encoding, errors="replace").removeprefix("\ufeff")
+    except LookupError:
+        raise TraceError(path, f"unknown encoding '{encoding}'", "encoding") from None
+    if "\0" in text:
+        raise TraceError(
+            path, f"this is not {encoding} text; for Unicode text set encoding: utf-16", "encoding"
+        )
+    try:
+        return _Sheet(path, text).table()
+    except csv.Error as error:
+        raise TraceError(path, f"this is not a table: {error}") from None
+
+
+def _separator(lines: list[str]) -> str:
+    """Sniffed on the line that is most nearly all numbers, so that titles and ragged lines have no say."""
+    samples = [line[:2000].strip(" ") for line in lines[:_HEAD_LINES] if not line.startswith(("#", "%"))]
+    sample = max(
+        samples, key=lambda line: sum(map(str.isdigit, line)) - 3 * sum(map(str.isalpha, line)), default=""
+    )
+    if not set(sample) & set(_SEPARATORS):
+        return _BETWEEN_CELLS
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    return sniffer.sniff(sample, _SEPARATORS).delimiter
+
+
+def _split(path: Path, text: str) -> tuple[pl.Series, np.ndarray]:
+    """Each line's cells, and its number. Lines with nothing in them are left out."""
+    lines = pl.Series([text]).str.split("\n").explode()
+    filled = lines.str.contains(r"""[^\s,;|"]""")
+    lines = lines.filter(filled)
+    separator = _separator(lines.head(_HEAD_LINES).to_list())
+    if separator == " ":
+        lines = lines.str.strip_chars("# ").str.replace_all(" +", " ")
+    refuse_too_large(path, int(lines.str.count_matches(separator, literal=True).sum()) + len(lines))
+    if '"' in text:
+        quoted = lines.str.contains('"', literal=True).arg_true()
+        rows = (
+            next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines[quoted]
+        )
+        unquoted = [_BETWEEN_CELLS.join(row) for row in rows]
+        lines = lines.str.replace_all(separator, _BETWEEN_CELLS, literal=True).scatter(quoted, unquoted)
+        separator = _BETWEEN_CELLS
+    return lines.str.split(separator), filled.arg_true().to_numpy().astype(np.int64) + 1
+
+
+class _Sheet:
+    """Every filled line of a file, padded or cut to the usual number of cells."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self._path = path
+        if not re.search(r"\d", text):
+            raise TraceError(path, "it holds no numbers")
+        self._ends_in_newline = text.endswith("\n")
+        rows, self._lines = _split(path, text)
+        self._widths = rows.list.len().to_numpy().astype(np.int64)
+        self._starts = np.cumsum(self._widths) - self._widths
+        self._cells = rows.explode().str.strip_chars()
+        numbers, is_text = self._parse()
+
+        # Each line votes with its numbers, so that many titles cannot outvote a short table.
+        self._filled = np.add.reduceat(~np.isnan(numbers) | is_text, self._starts, dtype=np.int64)
+        self._counts = np.add.reduceat(~np.isnan(numbers), self._starts, dtype=np.int64)
+        if not self._counts.any():
+            raise TraceError(path, "no cell holds just a number; units belong in the header")
+        self._width = int(np.bincount(self._widths, self._counts).argmax())
+        refuse_too_large(path, len(rows) * self._width)
+        inside = np.arange(self._width) < self._widths[:, None]
+        kept = np.arange(len(numbers)) < np.repeat(self._starts + self._width, self._widths)
+        self._numbers, self._is_text = np.full(inside.shape, np.nan), np.zeros_like(inside)
+        self._numbers[inside], self._is_text[inside] = numbers[kept], is_text[kept]
+
+    def _parse(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's number, and whether it is text."""
+        plain = self._cells.cast(pl.Float64, strict=False)
+        numbers, is_text = plain.to_numpy(writable=True), plain.is_null().to_numpy(writable=True)
+        others = self._cells.filter(plain.is_null())
+        respelled = others.str.replace_many([",", "\N{MINUS SIGN}"], [".", "-"]).cast(
+            pl.Float64, strict=False
+        )
+        self._has_comma = np.zeros_like(is_text)
+        self._has_comma[is_text] = (
+            respelled.is_not_null() & others.str.contains(",", literal=True)
+        ).to_numpy()
+        numbers[is_text] = respelled.to_numpy()
+        is_text[is_text.copy()] = (respelled.is_null() & ~others.is_in(_NO_VALUE)).to_numpy()
+        return numbers, is_text
+
+    def table(self) -> Table:
+        later = slice(len(self._lines) // 2, None)
+        mostly_text = self._is_text[later].sum(axis=0) > (~np.isnan(self._numbers[later])).sum(axis=0)
+        first = self._first_data_row(~mostly_text)
+        names = self._header(first, ~mostly_text)
+        cut_short = self._blank_cut_cell(first, ~mostly_text)
+        self._refuse_ragged(first, len(self._lines) - cut_short)
+        self._refuse_mixed_marks(first)
+
+        numbers, is_text = self._numbers[first:], self._is_text[first:]
+        # A separator at the end of each line makes a column that is not there.
+        width = self._width
+        while width > 1 and not (
+            (names and names[width - 1])
+            or is_text[:, width - 1].any()
+            or not np.isnan(numbers[:, width - 1]).all()
+        ):
+            width -= 1
+        words = {}
+        for column in np.flatnonzero(is_text.any(axis=0))[:_MAX_TEXT_COLUMNS].tolist():
+            present = is_text[:, column] | ~np.isnan(numbers[:, column])
+            cells = self._cells[self._starts[first:][present] + column]
+            distinct = cells.unique(maintain_order=True)
+            numbers[present, column] = cells.cast(pl.Enum(distinct)).to_physical().to_numpy()
+            words[column] = Words(
+                distinct.to_list(), int(is_text[:, column].argmax()), bool(mostly_text[column])
+            )
+        table = Table(
+            self._path, numbers[:, :width], self._lines[first:], names and names[:width], words, cut_short
+        )
+        if len(words) == _MAX_TEXT_COLUMNS:
+            table.values([column for column in words if not mostly_text[column]] or list(words))
+        return table
+
+    def _row(self, row: int) -> list[str]:
+        return self._cells.slice(int(self._starts[row]), int(self._widths[row])).to_list()
+
+    def _place(self, row: int) -> str:
+        return f"{self._path}, line {self._lines[row]}"
+
+    def _first_data_row(self, numeric: np.ndarray) -> int:
+        """The first line that is well filled with numbers, or the sparser ones that lead up to it."""
+        fits = (self._widths >= self._width) & (self._counts > 0) & ~self._is_text[:, numeric].any(axis=1)
+        if not fits.any():
+            row, column = (
+                np.argwhere(self._is_text & numeric)[-1] if self._is_text[:, numeric].any() else (-1, 0)
+            )
+            raise TraceError(self._place(row), f"'{self._row(row)[column][:40]}' is not a number")
+        fits |= self._filled == 0
+        first = int((fits & (2 * self._counts > self._counts[fits].max())).argmax())
+        while first and fits[first - 1]:
+            first -= 1
+        return first
+
+    def _header(self, first: int, numeric: np.ndarray) -> list[str] | None:
+        """The names above the data. What stands above those is a title, unless it looks like damaged data."""
+        names, top = None, first
+        if first and (names := self._names(first - 1)):
+            top -= 1
+            if top and all(map(_UNIT.fullmatch, names)) and (above := self._names(top - 1)):
+                names, top = (
+                    [f"{name} {unit}".strip() for name, unit in zip(above, names, strict=True)],
+                    top - 1,
+                )
+        for row in range(max(first - _HEAD_LINES, 0), first):
+            slips = np.flatnonzero(self._is_text[row] & numeric)
+            found = np.flatnonzero(~np.isnan(self._numbers[row]))
+            if not len(slips) and len(found) > 1:
+                self._refuse_ragged(row, row + 1)
+            # A header may have numbers for names, but only after its words, and those start with no digit.
+            if len(slips) and len(found) and len(found) + len(slips) >= numeric.sum():
+                text = self._row(row)[slips[0]]
+                if (
+                    re.match(r"[-+]?\.?\d", text)
+                    or (len(found) >= len(slips) and found[0] < slips[0] < found[-1])
+                    or (len(slips) == 1 and found[0] < slips[0])
+                ):
+                    raise TraceError(
+                        f"{self._place(row)}, column {slips[0] + 1}", f"'{text[:40]}' is not a number"
+                    )
+        return names
+
+    def _names(self, row: int) -> list[str] | None:
+        names = self._row(row)
+        names[0] = names[0].lstrip("#% ")
+        if len(names) == self._width - 1 > 1:
+            # Either the data's lines end in a separator, or the row labels have no name, as R writes them.
+            last_is_empty = np.isnan(self._numbers[row:, -1]).all() and not self._is_text[row:, -1].any()
+            names = [*names, ""] if last_is_empty and names[-1] else ["", *names]
+        if len(names) < self._width or any(names[self._width :]):
+            return None
+        names = names[: self._width]
+        return names if all(names[1:]) or 2 * sum(map(bool, names)) > self._width else None
+
+    def _blank_cut_cell(self, first: int, numeric: np.ndarray) -> bool:
+        """Whether the last line is cut short. Its last cell is then dropped: -6 may have been -63.5."""
+        column = int(self._widths[-1]) - 1
+        if column == self._width - 1 and not self._ends_in_newline and numeric[column] and self._row(-1)[-1]:
+            above = first + np.flatnonzero(~np.isnan(self._numbers[first:-1, column]))[-_HEAD_LINES:]
+            lengths = [len(cell) for cell in self._cells[self._starts[above] + column]]
+            cut = self._is_text[-1, column] or (len(lengths) >= 4 and len(self._row(-1)[-1]) < min(lengths))
+        else:
+            cut = column < self._width - 1
+        if cut:
+            self._numbers[-1, column], self._is_text[-1, column] = np.nan, False
+        return bool(cut)
+
+    def _refuse_ragged(self, start: int, stop: int) -> None:
+        rows = slice(start, stop)
+        inside = (self._is_text[rows] | ~np.isnan(self._numbers[rows])).sum(axis=1)
+        spills = (self._widths[rows] > self._width) & (self._filled[rows] > inside)
+        for row in start + np.flatnonzero((self._widths[rows] < self._width) | spills)[:1]:
+            raise TraceError(
+                self._place(row), f"it has {self._widths[row]} cells, and the others {self._width}"
+            )
+
+    def _refuse_mixed_marks(self, first: int) -> None:
+        """Beside a decimal point, the comma of 1,234 may group thousands, and the other way round."""
+        start = int(self._starts[first])
+        if not self._has_comma[start:].any():
+            return
+        pointed = self._cells[start:].str.contains(r"^[-+]?\d*\.\d+([eE][-+]?\d+)?$")
+        if pointed.any():
+            cells = start + int(pointed.arg_true()[0]), start + int(self._has_comma[start:].argmax())
+            row = int(np.searchsorted(self._starts, max(cells), side="right")) - 1
+            both = " and ".join(f"'{self._cells[cell]}'" for cell in cells)
+            raise TraceError(self._place(row), f"{both} use different decimal marks; save it with one")

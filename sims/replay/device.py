@@ -1,0 +1,162 @@
+"""The `replay` driver."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hil.drivers.arms import MAX_ARMS, Arm, Directions, Floats, Indexed
+from hil.drivers.capabilities import Metric, Reading
+from hil.drivers.errors import DeviceFault, SettingError
+from hil.drivers.geometry import direction
+from hil.drivers.settings import choose
+from hil.sims.channel.draws import Draws
+from hil.sims.replay.files import read_table, sha256, trace_files
+from hil.sims.replay.labels import with_header
+from hil.sims.replay.levels import levels_db
+from hil.sims.replay.long import is_long, long_trace, per_arm_trace
+from hil.sims.replay.names import angles_deg
+from hil.sims.replay.positions import locate
+from hil.sims.replay.settings import ReplaySettings
+from hil.sims.replay.table import Table, TraceError
+from hil.sims.replay.trace import Trace
+from hil.sims.replay.wide import wide_trace
+
+_NOISE_BLOCK = 1024
+
+
+class Replay:
+    """Answers each arm with the power that was measured for it at the trace's present moment."""
+
+    Settings = ReplaySettings
+    settle_s = 0.0
+
+    def __init__(self, settings: ReplaySettings) -> None:
+        paths = trace_files(settings.file, settings.exclude)
+        tables = [read_table(path, settings.variable, settings.encoding) for path in paths]
+        trace = _arrange(tables, settings)
+        self._settings = settings
+        self._levels_db = levels_db(trace, settings)
+        self._best_db = np.fmax.reduce(self._levels_db, axis=1)
+        self._rows, self._arms = self._levels_db.shape
+        if settings.start_row >= self._rows:
+            raise TraceError(paths[0], f"its rows are 0 to {self._rows - 1}", "start_row")
+        self._azimuths_deg = _azimuths_deg(trace, settings)
+        self._degrees, self._east_north_m = locate(trace, settings) or (None, None)
+        self._identity = self._describe(trace, tables)
+        self.metric = Metric("power", "dB" if settings.unit == "linear" else settings.unit)
+        self._arm = 0
+        self.begin_trial(0, 0, 0.0)
+
+    def _describe(self, trace: Trace, tables: list[Table]) -> dict[str, Any]:
+        settings = self._settings
+        located_by = [
+            path for path in (settings.positions, settings.array_position) if isinstance(path, Path)
+        ]
+        paths = [table.path for table in tables] + located_by
+        return {
+            "driver": "replay",
+            "files": [{"path": str(path), "sha256": sha256(path)} for path in paths],
+            "layout": trace.layout,
+            "rows": self._rows,
+            "arms": self._arms,
+            "arm_names": trace.arm_names,
+            "empty_cells": int(np.isnan(self._levels_db).sum()),
+            "cut_short": [table.place(-1) for table in tables if table.cut_short],
+            "synthetic": {"noise_db": settings.noise_db} if settings.noise_db else None,
+        }
+
+    async def connect(self) -> Mapping[str, Any]:
+        return self._identity
+
+    async def close(self) -> None:
+        """The files were closed as soon as they were read."""
+
+    def control(self, mode: str) -> Directions | Indexed:
+        if choose(mode, ("steering", "codebook"), "control") == "codebook":
+            return Indexed(self._arms)
+        if self._azimuths_deg is None:
+            mend = "set azimuth_deg: [first, last], or use the control 'codebook'"
+            raise SettingError(
+                f"steering needs the beams' angles, and the trace gives none; {mend}", "azimuth_deg"
+            )
+        return Directions(direction(self._azimuths_deg))
+
+    @property
+    def available_ttis(self) -> int | None:
+        settings = self._settings
+        return None if settings.loop else (self._rows - settings.start_row) * settings.ttis_per_row
+
+    def begin_trial(self, seed: int, trial: int, tti_s: float) -> None:
+        self._draws = Draws(seed, trial)
+        self._noise_block = -1
+        self._noise_db: list[float] = []
+        self.seek(0)
+
+    def seek(self, tti: int) -> None:
+        settings = self._settings
+        row = settings.start_row + tti // settings.ttis_per_row
+        if row >= self._rows and not settings.loop:
+            raise SettingError(f"the trace ends after {self.available_ttis} TTIs; set loop: true", "loop")
+        self._tti, self._row = tti, row % self._rows
+
+    async def apply(self, arm: Arm) -> None:
+        if not 0 <= arm < self._arms:
+            raise DeviceFault("rejected", f"the trace has arms 0 to {self._arms - 1}, not {arm}")
+        self._arm = int(arm)
+
+    async def measure(self) -> Reading:
+        row, details = self._row, None
+        if self._degrees is not None and not math.isnan(latitude := self._degrees.item(row, 0)):
+            details = {"lat": latitude, "lon": self._degrees.item(row, 1)}
+        level_db = self._levels_db.item(row, self._arm)
+        if math.isnan(level_db):
+            return Reading(None, "no-data", None, details)
+        reward_db = level_db + self._draw_noise_db() if self._settings.noise_db else level_db
+        return Reading(reward_db, "ok", self._best_db.item(row) - level_db, details)
+
+    def context(self) -> Floats | None:
+        """Metres east and north of the array, or of the first position if the array's is not given."""
+        if self._east_north_m is None or math.isnan(self._east_north_m.item(self._row, 0)):
+            return None
+        return np.array(self._east_north_m[self._row])
+
+    def _draw_noise_db(self) -> float:
+        block, at = divmod(self._tti, _NOISE_BLOCK)
+        if block != self._noise_block:
+            rng = self._draws.stream("replay noise", block)
+            self._noise_block, self._noise_db = (
+                block,
+                rng.normal(0, self._settings.noise_db, _NOISE_BLOCK).tolist(),
+            )
+        return self._noise_db[at]
+
+
+def _arrange(tables: list[Table], settings: ReplaySettings) -> Trace:
+    for table in tables:
+        if not len(table.whole_lines().numbers):
+            raise TraceError(table.path, "it holds no whole line of measurements")
+    if len(tables) > 1:
+        trace = per_arm_trace(tables, settings)
+    elif is_long(tables[0], settings):
+        trace = long_trace(tables[0], settings)
+    else:
+        trace = wide_trace(with_header(tables[0], settings), settings)
+    rows, arms = trace.values.shape
+    if not 2 <= arms <= MAX_ARMS:
+        cause = f"read as {trace.layout} it has {rows:,} moments by {arms:,} arms"
+        raise TraceError(tables[0].path, f"{cause}, and a trace needs 2 to {MAX_ARMS:,} arms", "layout")
+    return trace
+
+
+def _azimuths_deg(trace: Trace, settings: ReplaySettings) -> Floats | None:
+    given, arms = settings.azimuth_deg, trace.values.shape[1]
+    if given is None:
+        return angles_deg(trace.arm_names, trace.arm_heading) if trace.arm_names else None
+    if len(given) not in (2, arms):
+        raise SettingError(f"give [first, last] or all {arms} angles, not {len(given)}", "azimuth_deg")
+    if len(set(given)) < len(given):
+        raise SettingError("two beams have the same angle", "azimuth_deg")
+    return np.linspace(given[0], given[1], arms) if len(given) == 2 else np.array(given)

@@ -1,0 +1,68 @@
+"""Where the receiver was at each moment of a trace."""
+
+from pathlib import Path
+
+import numpy as np
+
+from hil.drivers.arms import Floats
+from hil.drivers.errors import SettingError
+from hil.sims.replay.files import read_table
+from hil.sims.replay.settings import ReplaySettings
+from hil.sims.replay.table import TraceError
+from hil.sims.replay.trace import Trace, position_columns
+
+_EQUATOR_RADIUS_M = 6_378_137.0  # WGS 84.
+_ECCENTRICITY_SQUARED = 6.69437999014e-3
+
+
+def locate(trace: Trace, settings: ReplaySettings) -> tuple[Floats, Floats] | None:
+    """(moments, 2) latitude and longitude, and metres east and north of the array; NaN with no fix."""
+    moments = len(trace.values)
+    if settings.positions:
+        degrees = _read(settings.positions, settings.positions_variable, settings, "positions", {moments})
+    elif trace.positions is not None:
+        degrees = _checked(trace.positions, settings.file[0], "file")
+    elif settings.array_position:
+        raise SettingError("array_position needs the receiver's positions too", "array_position")
+    else:
+        return None
+    if isinstance(settings.array_position, Path):
+        origin = _read(settings.array_position, None, settings, "array_position", {1, moments})
+    else:
+        origin = np.array([settings.array_position or degrees[np.isfinite(degrees[:, 0]).argmax()]])
+    return degrees, _east_north_m(degrees, origin)
+
+
+def _read(path: Path, variable: str | None, settings: ReplaySettings, key: str, lengths: set[int]) -> Floats:
+    try:
+        table = read_table(path, variable, settings.encoding, "positions_variable")
+        degrees = table.values(position_columns(table) or list(table.columns))
+    except TraceError as error:
+        raise SettingError(str(error), key if error.key == "file" else error.key) from None
+    if degrees.shape == (2, 1):
+        degrees = degrees.T
+    if degrees.shape[1] != 2:
+        raise TraceError(
+            path, "it needs two columns, latitude then longitude, or columns named lat and lon", key
+        )
+    if len(degrees) not in lengths:
+        raise TraceError(path, f"it has {len(degrees):,} rows, and the trace has {max(lengths):,}", key)
+    return _checked(degrees, path, key)
+
+
+def _checked(degrees: Floats, path: Path, key: str) -> Floats:
+    for row in np.flatnonzero((np.abs(degrees) > (90, 180)).any(axis=1))[:1]:
+        cause = f"{degrees[row, 0]:g}, {degrees[row, 1]:g} is not latitude then longitude, in degrees"
+        raise TraceError(f"{path}, position {row + 1}", cause, key)
+    no_fix = np.isnan(degrees).any(axis=1) | (degrees == 0).all(axis=1)  # Receivers log 0, 0 without one.
+    return np.where(no_fix[:, None], np.nan, degrees)
+
+
+def _east_north_m(degrees: Floats, origin: Floats) -> Floats:
+    """On the plane that touches the Earth at the origin, which suits the size of a cell."""
+    latitude_rad = np.radians(origin[:, 0])
+    north_rad, east_rad = np.radians((degrees - origin + 180) % 360 - 180).T
+    flattening = 1 - _ECCENTRICITY_SQUARED * np.sin(latitude_rad) ** 2
+    across_m = _EQUATOR_RADIUS_M / np.sqrt(flattening)
+    along_m = across_m * (1 - _ECCENTRICITY_SQUARED) / flattening
+    return np.stack([east_rad * across_m * np.cos(latitude_rad), north_rad * along_m], axis=-1)

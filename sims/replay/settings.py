@@ -1,0 +1,45 @@
+"""The keys of a `replay` device."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BeforeValidator, Field
+
+from hil.drivers.settings import Settings, UserPath
+
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+Column: TypeAlias = int | str  # Its number, from 1, or its name in the header.
+Latitude: TypeAlias = Annotated[float, Field(ge=-90, le=90)]
+Longitude: TypeAlias = Annotated[float, Field(ge=-180, le=180)]
+
+
+class ReplaySettings(Settings):
+    """Whatever is None is worked out from the file where that is clear, and asked for where it is not."""
+
+    file: Annotated[tuple[UserPath, ...], BeforeValidator(_listed), Field(min_length=1)]
+    exclude: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    variable: str | None = None
+    encoding: str = "utf-8"
+
+    unit: Literal["linear", "dB", "dBm", "dBFS"]
+    check_unit: bool = True
+    zeros: Literal["no-data", "weakest"] | None = None
+
+    layout: Literal["row-per-moment", "row-per-arm", "long"] | None = None
+    header: bool | None = None
+    label_columns: Annotated[tuple[Column, ...], BeforeValidator(_listed)] | None = None
+    arm_column: Column | None = None
+    value_column: Column | None = None
+    azimuth_deg: tuple[Annotated[float, Field(ge=-360, le=360)], ...] | None = None
+
+    positions: UserPath | None = None
+    positions_variable: str | None = None
+    array_position: tuple[Latitude, Longitude] | UserPath | None = None
+
+    ttis_per_row: int = Field(1, ge=1)
+    start_row: int = Field(0, ge=0)
+    loop: bool = False
+    noise_db: float = Field(0.0, ge=0, le=100)

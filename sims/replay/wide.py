@@ -1,0 +1,56 @@
+"""One table with a row for each moment, or a row for each arm."""
+
+from hil.sims.replay import names
+from hil.sims.replay.labels import label_columns
+from hil.sims.replay.settings import ReplaySettings
+from hil.sims.replay.table import Table, TraceError
+from hil.sims.replay.trace import Trace, positions_in
+
+
+def wide_trace(table: Table, settings: ReplaySettings) -> Trace:
+    labels = label_columns(table, settings)
+    columns = sorted(set(table.columns) - set(labels))
+    headings = [table.name(column) for column in columns]
+    layout = settings.layout or _layout(table, labels, headings)
+    if layout == "row-per-arm":
+        arm_names, heading = None, ""
+        for column in labels:  # Of a number and an angle, the angle says more.
+            spelled = [table.spell(column, number) for number in table.numbers[:, column]]
+            if arm_names is None or names.angles_deg(spelled, table.name(column)) is not None:
+                arm_names, heading = spelled, table.name(column)
+        values = table.values(columns).T
+        return Trace(
+            values,
+            lambda moment, arm: table.place(arm, columns[moment]),
+            layout,
+            headings,
+            arm_names,
+            heading,
+        )
+
+    table = table.whole_lines()
+    return Trace(
+        table.values(columns),
+        lambda moment, arm: table.place(moment, columns[arm]),
+        layout,
+        headings,
+        headings if table.names else None,
+        positions=positions_in(table),
+    )
+
+
+def _layout(table: Table, labels: list[int], headings: list[str]) -> str:
+    """A row for each moment, unless the names say otherwise."""
+    if not labels or not headings or names.says(headings[0], names.ARM):
+        return "row-per-moment"
+    corner = table.name(labels[0])
+    first_label = table.spell(labels[0], table.numbers[0, labels[0]])
+    if labels[0] != 0 or names.says(corner, names.MOMENT - {"id", "index", "idx"}):
+        return "row-per-moment"
+    if names.says(f"{corner} {first_label}", names.ARM) or names.says(headings[0], names.MOMENT):
+        return "row-per-arm"
+    spelled = [table.spell(0, number) for number in table.numbers[:1000, 0]]
+    if names.says(corner, names.ANGLE) or names.angles_deg(spelled) is not None:
+        cause = f"{table.describe(0)} holds angles, which may be the beams' or a turntable's"
+        raise TraceError(table.path, f"{cause}; set layout: row-per-arm or row-per-moment", "layout")
+    return "row-per-moment"
