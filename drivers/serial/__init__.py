@@ -1,0 +1,1 @@
+"""Devices on a serial port: reflecting surfaces and the orientation stage."""

@@ -1,0 +1,282 @@
+"""`grbl`: an orientation stage of up to three axes on a GRBL 1.1 controller, one unit to the degree."""
+
+import collections
+import contextlib
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from hil.drivers.arms import Arm, ArmSet, Floats
+from hil.drivers.errors import DeviceFault, DeviceUnusable, SettingError
+from hil.drivers.orientation import Axis, StageArms, stage_arms
+from hil.drivers.serial.grbl_protocol import GrblProtocol, Refusal, Status
+from hil.drivers.serial.link import PortSettings, SerialLink
+
+_MOTORS = "XYZ"
+_ROUNDING_DEG = 0.0015  # Commands and reports have three decimals.
+_ASSUMED_STEPS_PER_DEG = 10.0
+_MAX_MISSES = 4  # At one pose in a row. More than that is no accident on the wire.
+_FATAL_ALARMS = {
+    "ALARM:1": "the stage ran into a limit switch; free it, then check travel_deg and home_deg",
+    "ALARM:7": "homing stopped because the safety door is open",
+    "ALARM:8": "homing could not leave the switch; check its wiring and the pull-off, $27",
+    "ALARM:9": "homing found no switch; check its wiring, the direction, $23, and the travel, $130 to $132",
+}
+
+
+class MotorAxis(Axis):
+    motor: Literal["X", "Y", "Z"] | None = None  # Left out: X for yaw, Y for pitch, Z for roll.
+    home_deg: float = 0.0  # The angle at which homing ends, or without homing the angle at power-up.
+    reversed: bool = False  # The angle falls as the motor's coordinate grows.
+
+
+class GrblSettings(PortSettings, StageArms):
+    yaw: MotorAxis | None = None
+    pitch: MotorAxis | None = None
+    roll: MotorAxis | None = None
+    homing: bool = True
+    settle_s: float = Field(0.2, ge=0, le=60)
+    move_timeout_s: float = Field(120.0, gt=0, le=3600)
+    status_interval_s: float = Field(0.2, ge=0, le=5)  # GRBL asks for at most five reports a second.
+
+
+class Grbl:
+    """Trusts only machine positions that GRBL reports at rest, counted from a zero it has not lost since."""
+
+    Settings = GrblSettings
+
+    def __init__(self, settings: GrblSettings) -> None:
+        self.settings = settings
+        self.settle_s = settings.settle_s
+        self._home_deg = np.zeros(3)
+        self._motor_turns = np.zeros((3, 3))  # Of each motor, for a degree of yaw, pitch or roll.
+        self._travel_deg = np.zeros(3)  # By motor.
+        for index, name in enumerate(("yaw", "pitch", "roll")):
+            if axis := getattr(settings, name):
+                motor = _MOTORS.index(axis.motor) if axis.motor else index
+                if self._motor_turns[:, motor].any():
+                    raise SettingError(f"motor {_MOTORS[motor]} already turns another axis", name)
+                self._motor_turns[index, motor] = -1 if axis.reversed else 1
+                self._home_deg[index] = axis.home_deg
+                self._travel_deg[motor] = np.ptp(axis.travel_deg)
+        self._link = SerialLink(settings)
+        self._grbl = GrblProtocol(self._link, settings.timeout_s, settings.status_interval_s)
+        self._controller: dict[str, float] | None = None  # Its `$` settings.
+        self._tolerance_deg: Floats = np.full(3, _ROUNDING_DEG)
+        self._misses: collections.Counter[int] = collections.Counter()
+        # Machine coordinates: of home, of the last known rest, and of the move last asked for.
+        self._home: Floats | None = None
+        self._rest: Floats = np.zeros(3)
+        self._target: Floats = np.zeros(3)
+        self._zero_lost = False
+        self._link_broke = False  # Since the zero was last checked. A restart's banner may have gone unheard.
+        self._activity: Literal["none", "moving", "homing"] = "none"
+        self._in_step = False
+        self._arm: int | None = None
+        self._confirmed = False
+
+    def control(self, mode: str) -> ArmSet:
+        arms, self._angles_deg = stage_arms(mode, self.settings)
+        return arms
+
+    async def connect(self) -> Mapping[str, Any]:
+        self._arm, self._in_step = None, False
+        if not self._link.is_open:  # An open port is kept: opening one restarts an Arduino.
+            self._link_broke = True
+            await self._link.open()
+        await self._stop_and_check_zero()
+        if self._controller is None:
+            await self._read_controller()
+        if self.settings.homing and (self._home is None or self._zero_lost):
+            await self._find_home()
+        elif self._zero_lost:
+            raise DeviceUnusable(
+                f"GRBL on {self._link.name} is locked or has lost its position, and homing is false; "
+                "turn the stage to its home angles by hand and restart the controller"
+            )
+        elif self._home is None:
+            self._home = np.where(self._motor_turns.any(axis=0), 0.0, self._rest)
+        await self._set_modes()
+        self._in_step = True
+        return {"model": "GRBL", "firmware": self._grbl.version, "settings": self._controller}
+
+    async def close(self) -> None:
+        self._arm, self._in_step = None, False
+        try:
+            if self._activity != "none":
+                try:
+                    if self._activity == "moving" and not self._grbl.alarmed:  # Homing ignores a hold.
+                        with contextlib.suppress(DeviceFault):
+                            await self._grbl.brake()
+                finally:
+                    with contextlib.suppress(DeviceFault):
+                        await self._grbl.reset()
+        finally:
+            await self._link.close()
+
+    async def apply(self, arm: Arm) -> None:
+        index = int(arm)
+        if not 0 <= index < len(self._angles_deg):
+            raise ValueError(f"arm {index} is not one of the stage's {len(self._angles_deg)} poses")
+        confirmed, self._confirmed = self._confirmed, False
+        if confirmed and index == self._arm:
+            return
+        if not self._in_step:
+            await self.connect()
+        assert self._home is not None
+        self._arm, self._in_step, self._activity = None, False, "moving"
+        self._target = self._home + (self._angles_deg[index] - self._home_deg) @ self._motor_turns
+        try:
+            await self._move()
+        except BaseException as error:
+            with contextlib.suppress(DeviceFault):
+                await self._link.send(b"!")
+            if isinstance(error, DeviceFault):
+                self._give_up_if_hopeless(index, error)
+            raise
+        self._misses.pop(index, None)
+        self._arm, self._in_step, self._activity = index, True, "none"
+
+    async def verify(self) -> None:
+        arm, self._arm = self._arm, None
+        if arm is None:
+            raise DeviceFault("reset", f"no pose is known to be held on {self._link.name}")
+        self._in_step = False
+        self._check_arrived(await self._grbl.status())
+        self._arm, self._confirmed, self._in_step = arm, True, True
+
+    async def _move(self) -> None:
+        work = self._target - self._grbl.work_offset
+        await self._grbl.command("G0 " + " ".join(f"{_MOTORS[i]}{work[i]:z.3f}" for i in range(3)))
+        await self._grbl.finish("G4 P0.01", self.settings.move_timeout_s, self._check_course)
+        self._check_arrived(await self._grbl.status())
+        self._rest = self._target
+
+    def _check_course(self, status: Status) -> None:
+        nearest = np.clip(status.position, *np.sort([self._rest, self._target], axis=0))
+        if not self._same(status.position, nearest):
+            raise _OffTarget("corrupted", f"the stage on {self._link.name} left its course, and was stopped")
+
+    def _check_arrived(self, status: Status) -> None:
+        if status.state != "Idle":
+            raise DeviceFault("rejected", f"GRBL on {self._link.name} is in the state {status.state}")
+        if not status.in_machine_coordinates or not self._same(status.position, self._target):
+            where = f"{status.position.round(3).tolist()}, not {self._target.round(3).tolist()}"
+            raise _OffTarget("corrupted", f"the stage on {self._link.name} stands at {where}")
+
+    def _same(self, first: Floats, second: Floats) -> bool:
+        return bool((np.abs(first - second) <= self._tolerance_deg).all())
+
+    def _give_up_if_hopeless(self, arm: int, fault: DeviceFault) -> None:
+        self._stop_on_fatal_alarm(fault)
+        self._misses[arm] += isinstance(fault, Refusal | _OffTarget)
+        if self._misses[arm] >= _MAX_MISSES:
+            raise DeviceUnusable(
+                f"the stage keeps missing yaw, pitch and roll {self._angles_deg[arm].tolist()}: {fault}; "
+                "check travel_deg and home_deg against the soft limits, $130 to $132"
+            ) from None
+
+    def _stop_on_fatal_alarm(self, fault: DeviceFault) -> None:
+        if isinstance(fault, Refusal) and fault.answer in _FATAL_ALARMS:
+            raise DeviceUnusable(f"{fault}: {_FATAL_ALARMS[fault.answer]}") from None
+
+    async def _stop_and_check_zero(self) -> None:
+        grbl = self._grbl
+        before = await self._come_to_rest()
+        await grbl.reset()
+        self._activity = "none"
+        after = await grbl.steady_status()
+        if not after.in_machine_coordinates:
+            raise DeviceUnusable(f"GRBL on {self._link.name} reports work positions; set $10=1")
+        self._zero_lost |= after.state == "Alarm"
+        if self._home is not None:
+            # A restart clears the count, so a count of zero is believed only where nothing else explains it.
+            zero_expected = not (self._rest.any() and self._target.any())
+            zero_is_true = zero_expected and not self._link_broke and before and not before.position.any()
+            self._zero_lost |= grbl.restarted or not (after.position.any() or zero_is_true)
+        grbl.restarted = self._link_broke = False
+        self._rest = self._target = after.position
+
+    async def _come_to_rest(self) -> Status | None:
+        """None if GRBL is deaf to all but a reset, as it is after a limit alarm and while it homes."""
+        if self._grbl.alarmed:
+            return None
+        try:
+            status = await self._grbl.first_status(self.settings.boot_s)
+        except DeviceFault as fault:
+            if fault.status == "link-lost":
+                raise
+            return None
+        if status.state.startswith("Door"):
+            raise DeviceUnusable(f"the safety door of GRBL on {self._link.name} is open")
+        if status.state in ("Idle", "Alarm", "Home"):
+            return status
+        self._activity = "moving"
+        return await self._grbl.brake()
+
+    async def _read_controller(self) -> None:
+        """Check GRBL's settings. They are read twice, as they have no checksum."""
+        name = self._link.name
+        first, values = await self._read_values(), await self._read_values()
+        if first != values:
+            raise DeviceFault("corrupted", f"GRBL on {name} gave two different lists of its settings")
+        if values.get("$13"):
+            raise DeviceUnusable(f"GRBL on {name} reports in inches; set $13=0")
+        if self.settings.homing and values.get("$22") == 0:
+            raise DeviceUnusable(
+                f"GRBL on {name} has homing disabled; fit switches and set $22=1, "
+                "or set homing: false and turn the stage to its home angles by hand before each run"
+            )
+        for motor, travel_deg in enumerate(self._travel_deg):
+            if values.get("$20") and travel_deg > values.get(f"$13{motor}", np.inf):
+                raise DeviceUnusable(f"travel_deg of motor {_MOTORS[motor]} exceeds GRBL's limit, $13{motor}")
+        steps_per_deg = np.array([values.get(f"$10{motor}") or _ASSUMED_STEPS_PER_DEG for motor in range(3)])
+        self._tolerance_deg = 0.5 / steps_per_deg + _ROUNDING_DEG
+        self._controller = values
+
+    async def _read_values(self) -> dict[str, float]:
+        report = "\n".join(await self._ask_if_known("$$"))
+        return {key: float(value) for key, value in re.findall(r"^(\$\d+)=(\d+\.?\d*)", report, re.MULTILINE)}
+
+    async def _ask_if_known(self, query: str) -> list[str]:
+        """Cut-down controllers lack some queries. The position check after each move covers for them."""
+        try:
+            return await self._grbl.command(query)
+        except Refusal as refusal:
+            if refusal.answer.startswith("ALARM"):
+                raise
+            return []
+
+    async def _find_home(self) -> None:
+        self._activity, self._zero_lost = "homing", True
+        try:
+            await self._grbl.finish("$H", self.settings.move_timeout_s)
+        except Refusal as refusal:
+            self._stop_on_fatal_alarm(refusal)
+            raise
+        self._activity = "none"
+        status = await self._grbl.steady_status()
+        self._target = status.position
+        self._check_arrived(status)
+        self._home = self._rest = self._target
+        self._zero_lost = False
+
+    async def _set_modes(self) -> None:
+        """Start-up lines may have chosen inches or relative moves."""
+        modes = await self._modes()
+        if modes >= {"G21", "G90"}:
+            return
+        await self._grbl.command("G21")
+        await self._grbl.command("G90")
+        if await self._modes() & {"G20", "G91"}:
+            raise DeviceFault("corrupted", f"GRBL on {self._link.name} did not take G21 and G90")
+
+    async def _modes(self) -> set[str]:
+        return set(re.findall(r"G\d+", " ".join(await self._ask_if_known("$G"))))
+
+
+class _OffTarget(DeviceFault):
+    """The controller works, yet the stage is not where it was sent."""

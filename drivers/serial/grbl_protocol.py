@@ -1,0 +1,193 @@
+"""A conversation with GRBL 1.1: lines and their `ok`, status reports, alarms and restarts."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hil.drivers.arms import Floats
+from hil.drivers.errors import DeviceFault, DeviceUnusable
+from hil.drivers.serial.link import SerialLink
+
+_BANNER = re.compile(r"Grbl (\d\.\w+)")
+_STATUS = re.compile(r"<([A-Z][a-z]+(?::\d)?)\|([MW])Pos:([^|<>]+)((?:\|[^|<>]+)*)>")
+_COORDINATES = re.compile(r"(-?\d{1,7}\.\d+),(-?\d{1,7}\.\d+),(-?\d{1,7}\.\d+)(,-?\d+\.\d+)*")
+_MOVING = ("Run", "Jog", "Home", "Hold:1")
+_SHORTEST_POLL_S = 0.05
+_BRAKING_S = 5.0
+
+
+class Refusal(DeviceFault):
+    """GRBL answered `error:N` or raised `ALARM:N`."""
+
+    def __init__(self, answer: str, port: str) -> None:
+        super().__init__("rejected", f"GRBL on {port} answered {answer}")
+        self.answer = answer
+
+
+@dataclass(frozen=True)
+class Status:
+    state: str
+    position: Floats  # X, Y and Z.
+    in_machine_coordinates: bool
+
+
+class GrblProtocol:
+    def __init__(self, link: SerialLink, timeout_s: float, status_interval_s: float) -> None:
+        self.version = ""
+        self.work_offset: Floats = np.zeros(3)
+        self.restarted = False  # Set by any banner that was not asked for.
+        self.alarmed = False  # Until the next reset.
+        self._link = link
+        self._timeout_s = timeout_s
+        self._status_interval_s = status_interval_s
+        self._asked_status_s = -np.inf
+
+    async def command(self, line: str) -> list[str]:
+        """Send a line, and return what came before its `ok`. For a move, that means queued, not arrived."""
+        await self._send_line(line)
+        report: list[str] = []
+        while len(report) < 500:
+            heard = await self._hear(self._deadline_s())
+            if heard is None:
+                break
+            if heard == "ok":
+                return report
+            if isinstance(heard, str):
+                report.append(heard)
+        raise self._silence(line)
+
+    async def finish(self, line: str, limit_s: float, watch: Callable[[Status], None] | None = None) -> None:
+        """Send a line whose `ok` waits for motion to end, and show each status meanwhile to `watch`.
+
+        With no `watch`, silence is expected: GRBL reports nothing while it homes.
+        """
+        await self._send_line(line)
+        poll_s = max(self._status_interval_s, _SHORTEST_POLL_S)
+        patience_s = poll_s + self._timeout_s if watch else limit_s
+        now_s = time.monotonic()
+        end_s, deadline_s, next_poll_s = now_s + limit_s, now_s + patience_s, now_s + poll_s
+        while True:
+            heard = await self._hear(min(next_poll_s, deadline_s))
+            now_s = time.monotonic()
+            if heard == "ok":
+                return
+            if isinstance(heard, Status):
+                if watch:
+                    watch(heard)
+                moving = heard.state in _MOVING
+                deadline_s = now_s + patience_s if moving else min(deadline_s, self._deadline_s())
+            if now_s >= end_s or (heard is None and now_s >= deadline_s):
+                raise self._silence(line)
+            if now_s >= next_poll_s:
+                await self._ask_status()
+                next_poll_s = time.monotonic() + poll_s
+
+    async def status(self) -> Status:
+        await self._pace()
+        await self._expect_nothing()
+        await self._ask_status()
+        deadline_s = self._deadline_s()
+        while heard := await self._hear(deadline_s):
+            if isinstance(heard, Status):
+                return heard
+            self._refuse_stray(heard, deadline_s)
+        raise self._silence("?")
+
+    async def steady_status(self) -> Status:
+        """A status that was reported twice alike. Reports have no checksum, and this one will fix a zero."""
+        first, second = await self.status(), await self.status()
+        if str(first) != str(second):
+            raise DeviceFault("corrupted", f"two reports from the resting stage on {self._link.name} differ")
+        return second
+
+    async def first_status(self, within_s: float) -> Status:
+        """A status from a controller that may be booting, or still answering older lines."""
+        give_up_s = time.monotonic() + within_s
+        while True:
+            last_try = time.monotonic() >= give_up_s
+            try:
+                return await self.status()
+            except DeviceFault as fault:
+                if fault.status == "link-lost" or last_try:
+                    raise
+
+    async def brake(self) -> Status:
+        """Come to rest under control, which keeps the position."""
+        give_up_s = time.monotonic() + _BRAKING_S
+        while True:
+            await self._link.send(b"!")
+            status = await self.first_status(_SHORTEST_POLL_S)
+            if status.state not in _MOVING:
+                return status
+            if time.monotonic() > give_up_s:
+                raise DeviceFault("timeout", f"the stage on {self._link.name} does not come to rest")
+
+    async def reset(self) -> None:
+        """Empty GRBL's queue and buffers. No older answer can follow the banner."""
+        await self._link.send(b"\x18")
+        deadline_s = self._deadline_s()
+        while (line := await self._link.read_line(deadline_s)) and time.monotonic() < deadline_s + 1:
+            if banner := _BANNER.search(line.decode("latin-1")):
+                self.version, self.work_offset, self.alarmed = banner[1], np.zeros(3), False
+                return
+        raise self._silence("a reset")
+
+    async def _send_line(self, line: str) -> None:
+        await self._expect_nothing()
+        await self._link.send(f"{line}\n".encode())
+
+    async def _pace(self) -> None:
+        await asyncio.sleep(self._asked_status_s + self._status_interval_s - time.monotonic())
+
+    async def _ask_status(self) -> None:
+        await self._link.send(b"?")
+        self._asked_status_s = time.monotonic()
+
+    async def _expect_nothing(self) -> None:
+        deadline_s = self._deadline_s()
+        while heard := await self._hear(0.0):
+            self._refuse_stray(heard, deadline_s)
+
+    def _refuse_stray(self, heard: Status | str, deadline_s: float) -> None:
+        harmless = isinstance(heard, Status) or heard.startswith(("[", ">"))  # Messages and start-up lines.
+        if not harmless or time.monotonic() > deadline_s + self._timeout_s:
+            raise DeviceFault("corrupted", f"{self._link.name} sent {str(heard)[:80]!r} unasked")
+
+    async def _hear(self, deadline_s: float) -> Status | str | None:
+        received = await self._link.read_line(deadline_s)
+        if not received:
+            return None
+        line, port = received.decode("latin-1"), self._link.name
+        if banner := _BANNER.search(line):
+            self.restarted = True
+            if not self.version and banner[1].startswith("0"):
+                raise DeviceUnusable(f"{port} runs GRBL {banner[1]}; flash GRBL 1.1")
+            raise DeviceFault("reset", f"GRBL on {port} restarted")
+        if line.startswith(("error:", "ALARM:")):
+            self.alarmed |= line.startswith("ALARM:")
+            raise Refusal(line[:80], port)
+        return self._parse_status(line) if line.startswith("<") else line
+
+    def _parse_status(self, line: str) -> Status:
+        report = _STATUS.fullmatch(line)
+        if report is None:
+            raise DeviceFault("corrupted", f"{self._link.name} sent the garbled status {line[:80]!r}")
+        if offset := re.search(r"\|WCO:([^|]*)", report[4]):  # In a few reports only, and after each change.
+            self.work_offset = self._coordinates(offset[1])
+        return Status(report[1], self._coordinates(report[3]), report[2] == "M")
+
+    def _coordinates(self, text: str) -> Floats:
+        numbers = _COORDINATES.fullmatch(text)
+        if numbers is None:
+            raise DeviceFault("corrupted", f"{self._link.name} sent the garbled position {text[:80]!r}")
+        return np.array([float(number) for number in numbers.group(1, 2, 3)])
+
+    def _deadline_s(self) -> float:
+        return time.monotonic() + self._timeout_s + self._link.wire_s(160)  # A full line each way.
+
+    def _silence(self, asked: str) -> DeviceFault:
+        return DeviceFault("timeout", f"GRBL on {self._link.name} gave no answer to '{asked}' in time")

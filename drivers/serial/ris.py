@@ -1,0 +1,218 @@
+"""`serial-ris`: a reflecting surface whose wire format the bench file describes."""
+
+import asyncio
+import cmath
+import math
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field, PositiveFloat, field_validator
+
+from hil.drivers.arms import MAX_CELLS, Arm, ArmSet, Complexes, Integers
+from hil.drivers.errors import DeviceFault, SettingError
+from hil.drivers.geometry import Span, panel_positions, wavelength_m
+from hil.drivers.serial.frames import Frames, WireFormat
+from hil.drivers.serial.link import PortSettings, SerialLink
+from hil.drivers.settings import FrequencyHz, Settings
+from hil.drivers.surface import SurfaceArms, SurfaceControl
+
+_PAUSE_S = 0.025  # Outlasts an FTDI adapter's 16 ms latency timer.
+
+
+class CellState(Settings):
+    phase_deg: float
+    gain_db: float = Field(0.0, ge=-100, le=60)
+
+    @property
+    def reflection(self) -> complex:
+        return cmath.rect(10 ** (self.gain_db / 20), math.radians(self.phase_deg))
+
+
+class SurfaceSettings(PortSettings, SurfaceArms):
+    frequency_hz: FrequencyHz
+    settle_s: float = Field(0.0, ge=0, le=60)
+
+
+class SerialRisSettings(SurfaceSettings, WireFormat):
+    pitch_mm: tuple[PositiveFloat, PositiveFloat]  # Across, then down.
+    band_hz: Span | None = None
+    states: tuple[CellState, ...] | None = None
+
+    @field_validator("pitch_mm", mode="before")
+    @classmethod
+    def _square_pitch(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple):
+            return given
+        return given, given
+
+    @field_validator("states", mode="before")
+    @classmethod
+    def _bare_phases(cls, given: Any) -> Any:
+        if not isinstance(given, list | tuple):
+            return given
+        return [state if isinstance(state, Mapping | CellState) else {"phase_deg": state} for state in given]
+
+    def reflections(self) -> Complexes:
+        """By level. Evenly spaced phases unless `states` says otherwise."""
+        levels = 2**self.bits
+        if self.states is None:
+            return np.exp(2j * np.pi * np.arange(levels) / levels)
+        if len(self.states) != levels:
+            raise SettingError(
+                f"{self.bits}-bit cells have {levels} states, not {len(self.states)}", "states"
+            )
+        return np.array([state.reflection for state in self.states])
+
+
+class SerialRis:
+    """One command at a time, and nothing unasked.
+
+    Answers carry no sequence number. So any surprise is a fault, and no command follows an unfinished
+    exchange until host and board are back in step.
+    """
+
+    Settings: type[SurfaceSettings] = SerialRisSettings
+
+    def __init__(self, settings: SerialRisSettings, *, read_back: bool = True) -> None:
+        if settings.rows * settings.columns > MAX_CELLS:
+            raise SettingError(f"a surface may have at most {MAX_CELLS:,} cells", "rows")
+        self.settings = settings
+        self.settle_s = settings.settle_s
+        self.frequency_hz = settings.frequency_hz
+        self.band_hz = settings.band_hz or (self.frequency_hz, self.frequency_hz)
+        if not self.band_hz[0] <= self.frequency_hz <= self.band_hz[1]:
+            band = f"{self.band_hz[0] / 1e9:g} to {self.band_hz[1] / 1e9:g} GHz"
+            raise SettingError(f"this surface works from {band}", "frequency_hz")
+        self.shape = settings.rows, settings.columns
+        across, down = (pitch_mm / 1e3 / wavelength_m(self.frequency_hz) for pitch_mm in settings.pitch_mm)
+        self.positions = panel_positions(*self.shape, across, down)
+        self.states = settings.reflections()
+        self._frames = Frames(settings)
+        self._reads_back = read_back and bool(self._frames.query)
+        self._link = SerialLink(settings)
+        self._levels: Integers | None = None  # What the board last took.
+        self._confirmed = False  # Whether it has read them back since.
+        self._in_step = False
+
+    def calibrate(self, states: ArrayLike) -> None:
+        """Use this complex reflection for each level. Call it before `control`."""
+        measured = np.asarray(states, dtype=np.complex128)
+        if measured.shape != self.states.shape or not np.isfinite(measured).all():
+            raise SettingError(f"the calibration must hold {len(self.states)} finite states for this surface")
+        self.states = measured
+
+    def control(self, mode: str) -> ArmSet:
+        self._control = SurfaceControl(mode, self.settings, self.shape, self.positions, self.states)
+        return self._control.arms
+
+    async def connect(self) -> Mapping[str, Any]:
+        self._levels, self._in_step = None, False
+        await self._link.open()
+        await self._resynchronise()
+        return {"rows": self.shape[0], "columns": self.shape[1], "bits": self.settings.bits}
+
+    async def close(self) -> None:
+        self._levels, self._in_step = None, False
+        await self._link.close()
+
+    async def apply(self, arm: Arm) -> None:
+        await self.set_levels(self._control.cell_levels(arm))
+
+    async def set_levels(self, levels: ArrayLike) -> None:
+        """Set a level for each cell, in row order from the top left, whatever the control is."""
+        wanted = np.array(levels, dtype=np.int64).ravel()
+        if len(wanted) != len(self.positions) or wanted.min() < 0 or wanted.max() >= len(self.states):
+            raise ValueError(f"a pattern is {len(self.positions)} levels from 0 to {len(self.states) - 1}")
+        confirmed, self._confirmed = self._confirmed, False
+        if confirmed and self._levels is not None and np.array_equal(wanted, self._levels):
+            return  # Its read-back passed, and the next will catch a reset.
+        self._levels = None
+        if not self._in_step:
+            await self._resynchronise()
+        self._in_step = False
+        await self._write(wanted)
+        self._levels, self._in_step = wanted, True
+
+    async def verify(self) -> None:
+        levels, self._levels = self._levels, None
+        if levels is None:
+            raise DeviceFault("reset", f"no pattern is known to be set on {self._link.name}")
+        self._in_step = False
+        if self._reads_back:
+            await self._read_back(levels)
+        else:
+            await self._send(b"")
+        self._levels, self._confirmed, self._in_step = levels, self._reads_back, True
+
+    async def _write(self, levels: Integers) -> None:
+        frames = self._frames
+        command = frames.command(levels)
+        if frames.ack:
+            answer = await self._ask(command, len(frames.ack))
+            if answer != frames.ack:
+                raise self._surprise(answer, "in place of its acknowledgement")
+            return
+        await self._send(command)
+        await asyncio.sleep(self._link.wire_s(len(command)) + _PAUSE_S)
+        if frames.query:  # Nothing else says that the pattern is in force before the measurement starts.
+            await self._read_back(levels)
+
+    async def _read_back(self, levels: Integers) -> None:
+        answer = await self._ask(self._frames.query, self._frames.reply_bytes)
+        if not self._frames.shows(answer, levels):
+            raise self._surprise(answer, "in place of the pattern that was set")
+
+    async def _send(self, command: bytes) -> None:
+        if unasked := await self._link.send_if_quiet(command, b"\r\n " if self._frames.is_text else b""):
+            raise self._surprise(unasked, "unasked")
+
+    async def _ask(self, command: bytes, answer_bytes: int) -> bytes:
+        link = self._link
+        await self._send(command)
+        deadline_s = self._deadline_s(len(command) + answer_bytes)
+        answer = await (
+            link.read_line(deadline_s) if self._frames.is_text else link.read_bytes(answer_bytes, deadline_s)
+        )
+        if answer is None:
+            raise DeviceFault("timeout", f"{link.name} gave no answer within {self.settings.timeout_s:g} s")
+        return answer
+
+    def _deadline_s(self, wire_bytes: int) -> float:
+        return time.monotonic() + self._link.wire_s(wire_bytes) + self.settings.timeout_s
+
+    def _surprise(self, received: bytes, when: str) -> DeviceFault:
+        frames, name = self._frames, self._link.name
+        if frames.banner and frames.banner in received:
+            return DeviceFault("reset", f"the board on {name} restarted")
+        status = "rejected" if frames.nak and received.startswith(frames.nak) else "corrupted"
+        return DeviceFault(status, f"{name} sent {received[:80]!r} {when}")
+
+    async def _resynchronise(self) -> None:
+        """End any half frame, see the board answer, and let every older answer pass."""
+        frames, link, settings = self._frames, self._link, self.settings
+        if not frames.query and not frames.ack:
+            await asyncio.sleep(settings.boot_s)
+            await link.send(frames.ending)
+            await link.discard_until_quiet(_PAUSE_S, self._deadline_s(0))
+            return
+        # A read-back cannot be mistaken for an older acknowledgement. Without one, only silence rules that out.
+        probe = frames.query or frames.command(np.zeros(len(self.positions), dtype=np.int64))
+        answer = frames.reply_pattern if frames.query else re.compile(re.escape(frames.ack))
+        give_up_s = time.monotonic() + settings.boot_s
+        while True:
+            last_try = time.monotonic() >= give_up_s
+            await link.send(frames.ending)
+            await link.discard_until_quiet(_PAUSE_S, self._deadline_s(frames.reply_bytes))
+            await link.send(probe)
+            if await link.skip_past(answer, self._deadline_s(len(probe) + frames.reply_bytes)):
+                break
+            if last_try:
+                hint = "check its power, the port, the baud rate and the framing"
+                raise DeviceFault("timeout", f"the surface on {link.name} does not answer; {hint}")
+        quiet_s = _PAUSE_S if frames.query else settings.timeout_s + link.wire_s(len(probe))
+        await link.discard_until_quiet(quiet_s, self._deadline_s(0) + settings.boot_s)
+        self._in_step = True

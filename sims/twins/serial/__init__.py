@@ -1,0 +1,1 @@
+"""Twins of serial devices, on pseudo-terminals."""
