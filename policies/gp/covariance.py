@@ -17,6 +17,9 @@ RUNG_RATIO = math.sqrt(2)
 _PIECES = 1024
 _REACH = {1.5: 14.0, 2.5: 12.0, math.inf: 7.0}  # lengthscales beyond which a correlation is below 1e-9
 _FAR = 1e-12  # stands for no correlation, and keeps slow denormal numbers out of the factor
+# Minus the log of the mean correlation of two random configurations. Below the last, the model is all but linear,
+# and its bound keeps sending the search far from the best configuration.
+_DECAYS = (16.0, 8.0, 4.0, 2.0, 1.0, 0.5, 0.25)
 _PROFILES: dict[type, Profile] = {
     Sphere: kernels.sphere_kernel,
     Torus: kernels.circle_kernel,
@@ -138,11 +141,11 @@ class LatticeKernel:
         if lengthscale is None:
             lengths = np.geomspace(0.05, kernels.MAX_LENGTHSCALE, 100)
             means = np.array([kernels.cycle_kernel(space.levels, length, nu).mean() for length in lengths])
-            decays = -space.elements * np.log(means)  # minus the log of that mean correlation
-            wanted = [decay for decay in 2.0 ** np.arange(4, -7, -1) if decay < decays[0] * 0.9]
+            decays = -space.elements * np.log(means)
+            wanted = [decay for decay in _DECAYS if decay < decays[0] * 0.9]
             log_decays = np.log(np.maximum(decays, _FAR))
             self.lengthscales: list[float] = np.interp(-np.log(wanted), -log_decays, lengths).tolist()
-            self.first_rung = int(np.argmin(np.abs(np.log(wanted))))
+            self.first_rung = len(wanted) - 2
         else:
             self.lengthscales, self.first_rung = [lengthscale], 0
         # Tiled, so that a difference of levels plus B is an index.

@@ -39,6 +39,26 @@ def _by_part(space: Space, lengthscale: float | list[float | None] | None) -> li
     return list(lengthscale)
 
 
+class Schedule:
+    """The default number of standard deviations in the bound.
+
+    A first search must be wide, since a main lobe stands three or more deviations above the level. With a window
+    whatever is forgotten gets searched again, so the bound then narrows, and more so the shorter the window.
+    """
+
+    def __init__(self, space: Space, window: int | None) -> None:
+        self._arms = math.prod(part.size for part in space.parts if isinstance(part, FiniteSpace))
+        self._on_lattice = any(isinstance(part, DiscreteTorus) for part in space.parts)
+        self._window = window
+        self._settled = 0.8 if self._on_lattice else max(1.5, 0.45 * math.log(window or 1))
+
+    def exploration(self, readings: int) -> float:
+        wide = 1.5 if self._on_lattice else math.sqrt(math.log(self._arms * (readings + 50) / 5))
+        if self._window is None or wide < self._settled:
+            return wide
+        return self._settled + (wide - self._settled) * math.exp(-((readings / (2 * self._window)) ** 2))
+
+
 class GpUcb:
     """Plays the arm with the highest `mean + exploration * sd`. Settings that are left out are learned.
 
@@ -70,14 +90,16 @@ class GpUcb:
         self.gp = GaussianProcess(
             space, seed, covariance, self.window, Known(level_db, amplitude_db, noise_db)
         )
-        on_lattice = any(isinstance(part, DiscreteTorus) for part in space.parts)
-        self.exploration = (1.0 if on_lattice else 2.0) if exploration is None else exploration
+        self._schedule = Schedule(space, self.window)
+        self._exploration = exploration
         self._noted_shape = self.gp.fit.shape
         if isinstance(space, FiniteSpace):
             self.posterior = self.gp.mean_and_sd
 
     def select(self, t: int, context: Context = None) -> Arm:
-        return self.gp.highest_bound(self.exploration)
+        if self._exploration is not None:
+            return self.gp.highest_bound(self._exploration)
+        return self.gp.highest_bound(self._schedule.exploration(self.gp.readings.added))
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         self.gp.observe(t, arm, reward_db)
