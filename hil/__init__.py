@@ -1,1 +1,19 @@
-"""Hardware-in-the-loop testbed controller."""
+"""Hardware-in-the-loop testbed controller for bandit beam and RIS policies."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from hil.errors import BadInput, DeviceFailed, ExpectationFailed, HilError
+
+if TYPE_CHECKING:
+    from hil.api import load_run, resume, run
+    from hil.record.run import Run
+
+__all__ = ["BadInput", "DeviceFailed", "ExpectationFailed", "HilError", "Run", "load_run", "resume", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that `hil --help` and `import hil.drivers` stay quick.
+    if name in __all__:
+        return getattr(importlib.import_module("hil.api"), name)
+    raise AttributeError(f"module 'hil' has no attribute '{name}'")

@@ -1,0 +1,101 @@
+"""What the commands do, for Python callers."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+from hil.campaign.conduct import Operator, conduct
+from hil.campaign.manifest import new_run_id, plan_of
+from hil.campaign.plan import make_plan
+from hil.campaign.session import Session, owning, refuse_to_overwrite
+from hil.engine.stop import Stop
+from hil.errors import ExpectationFailed, HilError
+from hil.files.experiment import ExperimentSource
+from hil.record.layout import Layout
+from hil.record.run import Run
+
+_UNATTENDED = Operator()
+
+
+def run(
+    experiment: ExperimentSource,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    report: bool = True,
+    junit: str | os.PathLike[str] | None = None,
+    operator: Operator = _UNATTENDED,
+) -> Run:
+    """Run an experiment, given as a file or as a mapping with the same keys, and return its record.
+
+    `out` must be new or empty; it defaults to `runs/<run id>`. Simulated trials use `workers` processes
+    (by default every core) or the Dask cluster at `scheduler`. A signal ends the run cleanly, and then
+    raises KeyboardInterrupt or SystemExit. Other endings raise a `HilError`.
+    """
+    run_id = new_run_id()
+    folder = Path("runs", run_id) if out is None else Path(out).expanduser()
+    refuse_to_overwrite(folder)
+    session = Session(make_plan(experiment), Layout(folder), run_id)
+    return _conclude(_carry_out(session, workers, scheduler, operator), operator, report, junit)
+
+
+def resume(
+    folder: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    report: bool = True,
+    junit: str | os.PathLike[str] | None = None,
+    operator: Operator = _UNATTENDED,
+) -> Run:
+    """Carry on a run from its last recorded step. A finished run is left as it is."""
+    with owning(Run(folder)):
+        recorded = Run(folder)
+        if recorded.manifest["state"] != "done":
+            session = Session(plan_of(recorded), recorded, recorded.manifest["run_id"], recorded)
+            recorded = _carry_out(session, workers, scheduler, operator)
+    return _conclude(recorded, operator, report, junit)
+
+
+def load_run(folder: str | os.PathLike[str]) -> Run:
+    """Open a run's folder, finished or not."""
+    return Run(folder)
+
+
+def _carry_out(session: Session, workers: int | None, scheduler: str | None, operator: Operator) -> Run:
+    stop = Stop()
+    try:
+        conduct(session, stop, operator, workers, scheduler)
+        stop.raise_if_signalled()
+    except BaseException:
+        if session.is_open:
+            with contextlib.suppress(HilError):  # The disk may be what failed.
+                _summarise(Run(session.layout.folder), operator, report=False)
+        raise
+    return Run(session.layout.folder)
+
+
+def _summarise(recorded: Run, operator: Operator, report: bool) -> dict[str, Any]:
+    from hil.analysis.summary import write_summary
+
+    summary, files = write_summary(recorded), [recorded.summary_file]
+    if report:
+        from hil.report.overview import write_overview
+        from hil.report.page import write_report
+
+        files += [write_overview(recorded), write_report([recorded], figure_files=False)]
+    operator.conclude(recorded, summary, files)
+    return summary
+
+
+def _conclude(recorded: Run, operator: Operator, report: bool, junit: str | os.PathLike[str] | None) -> Run:
+    from hil.analysis.expect import check_expectations, write_junit
+
+    outcomes = check_expectations(recorded, _summarise(recorded, operator, report))
+    if junit:
+        write_junit(outcomes, Path(junit))
+    if failed := [outcome for outcome in outcomes if not outcome.passed]:
+        raise ExpectationFailed("\n".join(f"expected {o.name}: {o.message}" for o in failed))
+    return recorded

@@ -1,0 +1,152 @@
+"""Carries out a plan's unfinished trials, and ends in a known state whatever happens."""
+
+import contextlib
+import functools
+import itertools
+import logging
+import shlex
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hil.campaign.executors import Cluster, Executor, LocalPool, dask_client, spread
+from hil.campaign.plan import Plan, Trial
+from hil.campaign.session import Session
+from hil.campaign.trial import run_trial
+from hil.engine.stop import Stop, run_to_end
+from hil.errors import BadInput, HilError, describe
+from hil.record.run import Run
+
+_log = logging.getLogger("hil")
+_REPORT_EVERY_S = 0.5
+# Below this many steps, starting workers takes longer than the trials do.
+_STEPS_WORTH_WORKERS = 20_000
+
+
+class Operator:
+    """Whoever watches the run. The command line draws a progress bar; Python callers get this quiet one."""
+
+    def show(self, session: Session) -> None:
+        """Called twice a second from another thread, and once at the end."""
+
+    def ask(self, prompt: str) -> None:
+        input(f"{prompt} (then press Enter) ")
+
+    def conclude(self, run: Run, summary: Mapping[str, Any], files: Sequence[Path]) -> None:
+        """Called once the results are written."""
+
+
+def conduct(
+    session: Session, stop: Stop, operator: Operator, workers: int | None, scheduler: str | None
+) -> None:
+    trials = session.unfinished_trials()
+    state, reason = "failed", None
+    with stop.on_signals():
+        try:
+            with _executor(session, trials, workers, scheduler) as start, _reporting(session, operator):
+                if start:
+                    run_to_end(stop.guard(_run_spread(session, trials, start)))
+                else:
+                    _run_here(session, trials, stop, operator)
+            state = "stopped" if stop.requested and session.progress.steps < session.plan.steps else "done"
+        except (KeyboardInterrupt, SystemExit):
+            if not stop.signal:
+                raise
+            state = "stopped"
+        except Exception as error:
+            reason = str(error) if isinstance(error, HilError) else describe(error)
+            raise
+        finally:
+            if state == "stopped" and stop.signal:
+                reason = signal.Signals(stop.signal).name
+            report = session.close(state, reason)
+            if session.is_open and state != "done":
+                _log.warning(
+                    "%s of %s steps are recorded. To carry on: hil resume %s",
+                    f"{session.progress.steps:,}",
+                    f"{session.plan.steps:,}",
+                    shlex.quote(str(session.layout.folder)),
+                )
+            if report and report.unpublished:
+                _log.warning(
+                    "%s steps did not reach the MQTT broker (%s). All steps are on disk.",
+                    f"{report.unpublished:,}",
+                    report.error or "it was too slow",
+                )
+
+
+def _run_here(session: Session, trials: list[Trial], stop: Stop, operator: Operator) -> None:
+    async def play(condition: int, trials: list[Trial]) -> None:
+        async with session.plan.conditions[condition].bench.connected():
+            session.connected(condition)
+            for trial in trials:
+                await run_trial(session.plan, trial, session.layout, stop, session.progress)
+                session.finished(trial)
+
+    if not trials:  # Killed after its last step: only the closing is left.
+        session.open()
+    asked = None
+    for condition, group in itertools.groupby(trials, lambda trial: trial.condition):
+        prompt = session.plan.conditions[condition].prompt
+        if stop.requested:
+            return
+        if prompt and prompt != asked:
+            try:
+                stop.wait_for(functools.partial(operator.ask, asked := prompt))
+            except EOFError:
+                raise BadInput(f"nobody answered the prompt '{prompt}': standard input is closed") from None
+        run_to_end(stop.guard(play(condition, list(group))))
+
+
+async def _run_spread(session: Session, trials: list[Trial], start: Callable[[], Executor]) -> None:
+    for condition in dict.fromkeys(trial.condition for trial in trials):
+        async with session.plan.conditions[condition].bench.connected():
+            session.connected(condition)
+    await spread(start, trials, session.plan, session.layout, session.progress, session.finished)
+
+
+@contextlib.contextmanager
+def _executor(
+    session: Session, trials: list[Trial], workers: int | None, scheduler: str | None
+) -> Iterator[Callable[[], Executor] | None]:
+    """How to start workers, or None if the trials run in this process."""
+    plan = session.plan
+    if not _can_spread(plan) and (scheduler or (workers or 1) > 1):
+        raise BadInput(
+            "--workers and --scheduler are for simulated trials on the virtual clock, with no prompts"
+        )
+    if scheduler and trials:
+        with dask_client(scheduler) as client:
+            yield functools.partial(Cluster, plan, session.layout, client)
+        return
+    if workers is None and _can_spread(plan) and len(trials) * plan.steps_per_trial >= _STEPS_WORTH_WORKERS:
+        import loky
+
+        workers = loky.cpu_count()
+    workers = min(workers or 1, len(trials))
+    yield functools.partial(LocalPool, plan, session.layout, workers) if workers > 1 else None
+
+
+def _can_spread(plan: Plan) -> bool:
+    return plan.design.clock == "virtual" and not any(condition.prompt for condition in plan.conditions)
+
+
+@contextlib.contextmanager
+def _reporting(session: Session, operator: Operator) -> Iterator[None]:
+    ended = threading.Event()
+
+    def report() -> None:
+        while not ended.wait(_REPORT_EVERY_S):
+            session.publish_status()
+            operator.show(session)
+
+    thread = threading.Thread(target=report, name="progress", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+        operator.show(session)

@@ -1,0 +1,94 @@
+"""What a plan will take, told before anything runs."""
+
+import asyncio
+import dataclasses
+import datetime
+import tempfile
+import time
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from hil.campaign.plan import Plan, Trial
+from hil.campaign.trial import run_trial
+from hil.drivers import Cells
+from hil.engine.bench import Bench
+from hil.engine.ledger import Progress
+from hil.engine.schedule import clock_ttis
+from hil.engine.stop import Stop
+from hil.record.layout import Layout
+
+_SAMPLE_TTIS = 300
+_TIMED_STEP_BYTES = 290  # A real device's step, with its timings and details, less its label and arm.
+
+
+def forecast(plan: Plan) -> list[str]:
+    design, first = plan.design, plan.conditions[0].bench
+    if design.mode == "turns":
+        order = (
+            f"turns of {design.block_ttis} TTIs in shuffled order, each after {design.guard_ttis} guard TTIs"
+        )
+    else:
+        order = "each policy alone, " + (
+            "on the same channel and noise" if first.simulated else "in shuffled order"
+        )
+    metric = first.meter.metric
+    lines = {
+        "Bench": f"{first.file.name}: {first.arms.space!r}, {metric.name} in {metric.unit}",
+        "Policies": ", ".join(spec.label for spec in plan.policies),
+        "Order": order,
+        "Conditions": "; ".join(str(condition.values) for condition in plan.conditions if condition.values),
+        "Steps": f"{plan.steps:,}: {design.ttis:,} TTIs x {len(plan.policies)} policies x "
+        f"{design.trials * len(plan.conditions):,} trials",
+    }
+    if design.clock == "virtual":
+        step_s, step_bytes = _sample(plan)
+        lines["Duration"] = f"about {_duration(step_s * plan.steps)} on one core, from a short sample"
+    else:
+        step_bytes = _TIMED_STEP_BYTES + max(len(spec.label) for spec in plan.policies) + _arm_bytes(first)
+        lines["Duration"] = _airtime(plan)
+    if design.keep == "steps":
+        lines["Disk"] = f"about {decimal(round(step_bytes * plan.steps))}"
+    else:
+        lines["Disk"] = (
+            f"curves only, and about {decimal(round(step_bytes * plan.steps_per_trial))} a running trial"
+        )
+    return [f"{name + ':':<12}{text}" for name, text in lines.items() if text]
+
+
+def _airtime(plan: Plan) -> str:
+    design, policies = plan.design, len(plan.policies)
+    clocks = design.trials * (1 if design.mode == "turns" else policies)
+    benches = [condition.bench for condition in plan.conditions]
+    ttis = [clocks * clock_ttis(design, policies, bench.arms.count or 0) for bench in benches]
+    paces_ms = [plan.tti_ms(bench) or 0.0 for bench in benches]
+    if not all(paces_ms):
+        return f"{sum(ttis):,} TTIs at the bench's own pace: {_duration(sum(ttis) * 0.02)} if one takes 20 ms"
+    total_s = sum(count * pace_ms for count, pace_ms in zip(ttis, paces_ms, strict=True)) / 1e3
+    return f"{_duration(total_s)} ({sum(ttis):,} TTIs)"
+
+
+def _sample(plan: Plan) -> tuple[float, float]:
+    """Seconds and bytes a step, from the start of one simulated trial."""
+    changes = {"ttis": min(plan.design.ttis, _SAMPLE_TTIS), "keep": "steps", "reference": None}
+    short = dataclasses.replace(plan, design=plan.design.model_copy(update=changes))
+
+    async def play(layout: Layout) -> float:
+        async with plan.conditions[0].bench.connected():
+            began_s = time.perf_counter()
+            await run_trial(short, Trial(0, 0, 0), layout, Stop(), Progress())
+            return time.perf_counter() - began_s
+
+    with tempfile.TemporaryDirectory() as folder:
+        layout = Layout(Path(folder))
+        layout.steps_file(0).parent.mkdir()
+        elapsed_s = asyncio.run(play(layout))
+        return elapsed_s / short.steps_per_trial, layout.steps_file(0).stat().st_size / short.steps_per_trial
+
+
+def _arm_bytes(bench: Bench) -> int:
+    return sum(2 * arms.elements if isinstance(arms, Cells) else 4 for arms in bench.arms.sets)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else str(datetime.timedelta(seconds=round(seconds)))

@@ -1,0 +1,100 @@
+"""The manifest: all that is needed to trust a run, and to carry it on."""
+
+import datetime
+import importlib.metadata
+import math
+import platform
+import secrets
+from typing import Any
+
+from hil.campaign.plan import Condition, Plan, checked_plan
+from hil.campaign.policy_specs import read_policies
+from hil.engine.assembly import assemble
+from hil.errors import BadInput
+from hil.files.experiment import Design
+from hil.files.place import Place
+from hil.record.run import FORMAT_VERSION, Run
+
+_PACKAGES = ("hil-testbed", "numpy", "scipy", "numba", "pyadi-iio", "pylibiio", "pyserial", "aiomqtt")
+
+
+def utc_now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+def new_run_id() -> str:
+    return f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def versions() -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return packages | {"python": platform.python_version(), "platform": platform.platform()}
+
+
+def new_manifest(run_id: str, plan: Plan) -> dict[str, Any]:
+    first = plan.conditions[0].bench
+    policies = [{"name": spec.name, "label": spec.label, **_finite(spec.settings)} for spec in plan.policies]
+    design = plan.design.model_dump(mode="json")
+    return {
+        "format_version": FORMAT_VERSION,
+        "run_id": run_id,
+        "state": "running",
+        "started": utc_now(),
+        "experiment": design | {"mqtt": design["mqtt"] or False, "policies": policies},
+        "bench": first.resolved,
+        "metric": {"name": first.meter.metric.name, "unit": first.meter.metric.unit},
+        "simulated": bool(first.simulated),
+        "seeds": {
+            "experiment": plan.design.seed,
+            "policies_in_trial_0": {spec.label: spec.seed(plan.design.seed, 0) for spec in plan.policies},
+        },
+        "versions": versions(),
+        "devices": first.identities,
+        "calibration": first.calibration,
+        "policy_sha256": _policy_hashes(plan),
+        "conditions": [
+            {
+                "values": condition.values,
+                "bench": condition.bench.resolved,
+                "tti_ms": plan.tti_ms(condition.bench),
+                "calibration": condition.bench.calibration,
+                "devices": None,  # Known once connected.
+            }
+            for condition in plan.conditions
+        ],
+    }
+
+
+def plan_of(run: Run) -> Plan:
+    """The plan that the run was started with. Refuses if a file that it depends on has changed since."""
+    place = Place(run.manifest, str(run.manifest_file))
+    experiment = place / "experiment"
+    design = experiment.read(Design, without="policies")
+    conditions = [
+        Condition(stored["values"], assemble(place / "conditions" / index / "bench"))
+        for index, stored in enumerate(run.manifest["conditions"])
+    ]
+    plan = checked_plan(experiment, design, read_policies(experiment / "policies", {}), conditions)
+    for label, sha256 in _policy_hashes(plan).items():
+        if run.manifest["policy_sha256"].get(label) != sha256:
+            raise changed(run, f"the file of policy '{label}'")
+    for condition, stored in zip(conditions, run.manifest["conditions"], strict=True):
+        if condition.bench.calibration["sha256"] != stored["calibration"]["sha256"]:
+            raise changed(run, "the calibration file")
+    return plan
+
+
+def changed(run: Run, what: str) -> BadInput:
+    return BadInput(f"{run.folder}: {what} has changed since the run began; put it back, or start a new run")
+
+
+def _policy_hashes(plan: Plan) -> dict[str, str]:
+    return {spec.label: spec.sha256 for spec in plan.policies if spec.sha256}
+
+
+def _finite(settings: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no infinity, and would store nu=inf as null."""
+    return {
+        key: str(value) if isinstance(value, float) and not math.isfinite(value) else value
+        for key, value in settings.items()
+    }

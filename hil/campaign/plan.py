@@ -1,0 +1,171 @@
+"""An experiment checked from end to end and ready to run. Making a plan touches no device."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hil.campaign.policy_specs import check_policy, read_policies
+from hil.engine.assembly import assemble
+from hil.engine.bench import Bench
+from hil.engine.player import PolicySpec
+from hil.engine.schedule import clock_ttis
+from hil.files.bench_file import find_bench, merge
+from hil.files.experiment import (
+    MAX_CONDITIONS,
+    MAX_TRIALS,
+    Design,
+    ExperimentFile,
+    ExperimentSource,
+    find_experiment,
+)
+from hil.files.place import Place
+from hil.files.yaml_file import Text
+
+VIRTUAL_TTI_MS = 1.0
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One point of the grid of bench settings and operator prompts."""
+
+    values: dict[str, Any]
+    bench: Bench
+
+    @property
+    def prompt(self) -> str | None:
+        return self.values.get("prompt")
+
+
+@dataclass(frozen=True)
+class Trial:
+    index: int  # Over all conditions; it names the trial's files.
+    condition: int
+    number: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    design: Design  # With `clock` and `mode` decided.
+    policies: list[PolicySpec]
+    conditions: list[Condition]
+
+    @property
+    def steps_per_trial(self) -> int:
+        return self.design.ttis * len(self.policies)
+
+    @property
+    def steps(self) -> int:
+        return self.steps_per_trial * self.design.trials * len(self.conditions)
+
+    def trials(self) -> Iterator[Trial]:
+        for index in range(len(self.conditions) * self.design.trials):
+            yield Trial(index, *divmod(index, self.design.trials))
+
+    def keys(self, trial: Trial) -> dict[str, int]:
+        """The fields that tie a step or an event to its trial."""
+        return {"trial": trial.number} | ({"condition": trial.condition} if len(self.conditions) > 1 else {})
+
+    def tti_ms(self, bench: Bench) -> float | None:
+        """None where real devices run as fast as they can."""
+        return self.design.tti_ms or bench.file.tti_ms or (VIRTUAL_TTI_MS if bench.simulated else None)
+
+
+def make_plan(source: ExperimentSource) -> Plan:
+    place = find_experiment(source)
+    if (place / "devices").value and not (place / "bench").value:
+        raise place.error("this is a bench; name it under 'bench' in an experiment ('hil init' writes one)")
+    file = place.read(ExperimentFile)
+    bench_axes, policy_axes = _axes(place / "vary", file)
+    listed = place / "policies"
+    policies = read_policies(listed if listed.value else Place(file.policies, place.where), policy_axes)
+    conditions = _conditions(find_bench(place / "bench"), bench_axes)
+    design = Design.model_construct(**{name: getattr(file, name) for name in Design.model_fields})
+    return checked_plan(place, design, policies, conditions)
+
+
+def checked_plan(
+    place: Place, design: Design, policies: list[tuple[PolicySpec, Place]], conditions: list[Condition]
+) -> Plan:
+    benches = [condition.bench for condition in conditions]
+    if len({(bool(bench.simulated), bench.meter.metric) for bench in benches}) > 1:
+        raise (place / "vary").error(
+            "every condition must measure the same metric, all real or all simulated"
+        )
+    simulated = bool(benches[0].simulated)
+    if design.clock == "virtual" and not simulated:
+        raise (place / "clock").error("real devices run on the wall clock")
+    design = design.model_copy(
+        update={
+            "clock": design.clock or ("virtual" if simulated else "wall"),
+            "mode": design.mode or ("solo" if simulated or len(policies) == 1 else "turns"),
+        }
+    )
+    if design.trials * len(conditions) > MAX_TRIALS:
+        raise (place / "trials").error(f"over all conditions the limit is {MAX_TRIALS:,} trials")
+    if design.keep == "curves" and not simulated:
+        raise (place / "keep").error("steps measured on real devices cannot be made again, so they are kept")
+    if design.mqtt:
+        with (place / "mqtt").blamed():
+            design.mqtt.tls_context()
+    for bench in benches:
+        _check_fits(place, design, len(policies), bench)
+    for bench in benches:
+        for spec, spec_place in policies:
+            check_policy(spec, spec_place, bench.arms)
+    return Plan(design, [spec for spec, _ in policies], conditions)
+
+
+def _check_fits(place: Place, design: Design, policies: int, bench: Bench) -> None:
+    if design.reference and bench.arms.count is None:
+        raise (place / "reference").error(
+            "a sweep visits every arm, so it needs one device and a list of arms"
+        )
+    needed = clock_ttis(design, policies, bench.arms.count or 0)
+    available = bench.simulated and bench.simulated.available_ttis
+    if available and needed > available:
+        raise (place / "ttis").error(
+            f"a trial needs {needed:,} TTIs, and the trace holds {available:,}; ask for fewer, or set its 'loop'"
+        )
+
+
+def _axes(vary: Place, file: ExperimentFile) -> tuple[dict[str, Place], dict[str, Place]]:
+    bench_axes: dict[str, Place] = {}
+    policy_axes: dict[str, Place] = {}
+    for key in vary.value or {}:
+        axis, (head, _, rest) = vary / key, key.partition(".")
+        if len({repr(value) for value in axis.value}) < len(axis.value):
+            raise axis.error("a value is listed twice; use 'trials' to repeat")
+        if key.lower() == "bench.tti_ms" and file.tti_ms:
+            raise axis.error("the experiment's own tti_ms would override this; remove that")
+        if key.lower() == "prompt" or (head.lower() == "bench" and rest):
+            bench_axes[key] = axis
+        elif head.lower() == "policies" and "." in rest:
+            policy_axes[rest] = axis
+        else:
+            raise axis.error("vary takes bench.SETTING, policies.LABEL.SETTING and prompt")
+    if math.prod(len(axis.value) for axis in bench_axes.values()) > MAX_CONDITIONS:
+        raise vary.error(f"this makes more than the limit of {MAX_CONDITIONS:,} conditions")
+    return bench_axes, policy_axes
+
+
+def _conditions(bench: Place, axes: Mapping[str, Place]) -> list[Condition]:
+    conditions = []
+    for point in itertools.product(*(axis.value for axis in axes.values())):
+        values, settings = {}, bench.value
+        for key, value in zip(axes, point, strict=True):
+            if key.lower() == "prompt":
+                values["prompt"] = str(value)
+            else:
+                values[str(key)] = value
+                settings = merge(settings, _nested(key, value))
+        conditions.append(Condition(values, assemble(Place(settings, bench.where, bench.keys))))
+    return conditions
+
+
+def _nested(dotted: str, value: Any) -> Any:
+    """`bench.world.snr_db` as nested mappings, whose keys still point at the line under `vary`."""
+    for part in reversed(dotted.split(".")[1:]):
+        value = {Text.at(part, dotted.file, dotted.line) if isinstance(dotted, Text) else part: value}
+    return value

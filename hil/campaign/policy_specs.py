@@ -1,0 +1,104 @@
+"""Reads an experiment's `policies`, and multiplies them out over `vary`."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from hil.drivers.settings import nearest
+from hil.engine.arms import Arms
+from hil.engine.player import Player, PolicySpec
+from hil.errors import describe
+from hil.files.bench_file import merge
+from hil.files.experiment import MAX_POLICIES, SWITCH_WORDS
+from hil.files.place import Place
+from hil.files.plugins import is_user_code, load_class
+from hil.policies import PolicyError
+
+_LONGEST_LABEL = 200
+
+
+def read_policies(listed: Place, axes: Mapping[str, Place]) -> list[tuple[PolicySpec, Place]]:
+    """Each policy with its place in the file. `axes` maps `label.setting` to a list of values."""
+    several = isinstance(listed.value, list | tuple)
+    places = [listed / index for index in range(len(listed.value))] if several else [listed]
+    specs = [(_read_one(place), place) for place in places]
+    labels = {spec.label.lower(): spec.label for spec, _ in specs}
+    for key, axis in axes.items():
+        if (label := key.rpartition(".")[0]).lower() not in labels:
+            raise axis.error(f"no policy is labelled '{label}'; {nearest(label, labels.values())}")
+
+    varied = [each for spec, place in specs for each in _vary(spec, place, axes)]
+    if len(varied) > MAX_POLICIES:
+        raise listed.error(f"with vary there are {len(varied)} policies, and the limit is {MAX_POLICIES}")
+    seen = set()
+    for spec, place in varied:
+        if spec.label in seen:
+            raise place.error(f"two policies are labelled '{spec.label}'; give each its own label")
+        seen.add(spec.label)
+    return varied
+
+
+def check_policy(spec: PolicySpec, place: Place, arms: Arms) -> None:
+    """Build the policy once, which also compiles it."""
+    try:
+        Player(spec, arms, seed=0, trial=0)
+    except PolicyError as error:
+        raise (place / error.setting if error.setting else place).error(str(error)) from None
+    except Exception as error:
+        raise place.error(f"cannot build '{spec.label}': {describe(error)}") from error
+
+
+def _read_one(place: Place) -> PolicySpec:
+    given = place.value if isinstance(place.value, Mapping) else {}
+    named = place / "name" if given else place
+    name, cls, sha256 = named.value, None, None
+    if isinstance(name, type):
+        cls, name = name, f"{name.__module__}:{name.__qualname__}"
+    elif not isinstance(name, str):
+        raise named.error("a policy is a name, or a mapping such as {name: gp-ucb, window: 25}")
+    elif is_user_code(name):
+        with named.blamed():
+            loaded = load_class(name, "select")
+        cls, name, sha256 = loaded.cls, loaded.name, loaded.sha256
+    else:
+        name = name.lower()
+
+    label = (place / "label").value
+    label = (cls.__name__ if cls else name) if label is None else label
+    if not isinstance(label, str | int | float) or not 0 < len(str(label)) <= _LONGEST_LABEL:
+        raise (place / "label").error(f"a label is text of up to {_LONGEST_LABEL} characters")
+    if not str(label).isprintable():
+        raise (place / "label").error("a label is one line of printable text")
+    if (place / "seed").value is not None:
+        raise (place / "seed").error("a policy's seed comes from the experiment's seed and the trial")
+    settings = {
+        str(key): _plain(value) for key, value in given.items() if str(key).lower() not in ("name", "label")
+    }
+    return PolicySpec(name=name, label=str(label), settings=settings, sha256=sha256, cls=cls)
+
+
+def _vary(spec: PolicySpec, place: Place, axes: Mapping[str, Place]) -> list[tuple[PolicySpec, Place]]:
+    own = {
+        key.rpartition(".")[2]: axis
+        for key, axis in axes.items()
+        if key.rpartition(".")[0].lower() == spec.label.lower()
+    }
+    if not own:
+        return [(spec, place)]
+    first = next(iter(own.values()))
+    if math.prod(len(axis.value) for axis in own.values()) > MAX_POLICIES:
+        raise first.error(f"this makes more than the limit of {MAX_POLICIES} policies")
+    varied = []
+    for values in itertools.product(*(axis.value for axis in own.values())):
+        changes = {setting: _plain(value) for setting, value in zip(own, values, strict=True)}
+        label = " ".join([spec.label, *(f"{setting}={value}" for setting, value in changes.items())])
+        copy = spec.model_copy(update={"label": label, "settings": merge(spec.settings, changes)})
+        varied.append((copy, Place({}, first.where, f"policy '{label}'")))
+    return varied
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str):
+        return SWITCH_WORDS.get(value.lower(), str(value))
+    return value

@@ -1,0 +1,88 @@
+"""Records full sweeps as a trace, so that every policy can later meet the same measured channel."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from hil.campaign.manifest import utc_now, versions
+from hil.campaign.plan import VIRTUAL_TTI_MS
+from hil.campaign.session import refuse_to_overwrite
+from hil.drivers import Directions
+from hil.engine.assembly import load_bench
+from hil.engine.bench import Bench
+from hil.engine.clock import Pace
+from hil.engine.ledger import Progress
+from hil.engine.loop import Loop
+from hil.engine.stop import Stop, run_to_end
+from hil.errors import BadInput
+from hil.files.bench_file import BenchSource
+from hil.record.layout import Layout
+from hil.record.writer import Lines, TrialLog, make_folder, replace_file
+
+TRACE_FILE = "trace.csv"
+
+
+def record_sweeps(source: BenchSource, folder: Path, sweeps: int, seed: int) -> Path:
+    """Returns the bench file that replays the trace. Each sweep is on disk as soon as it ends."""
+    refuse_to_overwrite(folder)
+    bench, stop = load_bench(source), Stop()
+    arms = bench.arms.count
+    if arms is None:
+        raise BadInput(f"{source}: a sweep visits every arm, so it needs one device and a list of arms")
+    tti_s = (bench.file.tti_ms or (VIRTUAL_TTI_MS if bench.simulated else 0.0)) / 1e3
+    if bench.simulated and sweeps * arms > (bench.simulated.available_ttis or np.inf):
+        raise BadInput(f"{source}: the trace ends before {sweeps:,} sweeps of {arms:,} TTIs")
+
+    async def record() -> None:
+        async with bench.connected():
+            if bench.simulated:
+                bench.simulated.begin_trial(seed, 0, tti_s)
+            make_folder(folder)
+            with Lines(folder / TRACE_FILE) as trace:
+                await _sweep(bench, arms, trace, folder, sweeps, tti_s, stop)
+
+    with stop.on_signals():
+        run_to_end(stop.guard(record()))
+    stop.raise_if_signalled()
+    return folder / "bench.yaml"
+
+
+async def _sweep(
+    bench: Bench, arms: int, trace: Lines, folder: Path, sweeps: int, tti_s: float, stop: Stop
+) -> None:
+    log = TrialLog(trace, Layout(folder).events_file, {})
+    provenance = {"devices": bench.identities, "calibration": bench.calibration, "versions": versions()}
+    log.event("recording", bench=bench.resolved, metric=bench.meter.metric, **provenance)
+    loop = Loop(bench, log, tti_s, None if bench.simulated else Pace(tti_s), stop, Progress())
+    for sweep in range(sweeps):
+        began_s = time.perf_counter()
+        rewards_db = await loop.probe(sweep * arms, range(arms))
+        trace.write_raw(f"{','.join('nan' if r is None else f'{r:.4f}' for r in rewards_db)}\n".encode())
+        sweep_s = tti_s * arms if bench.simulated else time.perf_counter() - began_s
+        if not bench.simulated:
+            log.event("sweep", row=sweep, duration_s=sweep_s)
+        if sweep == 0:
+            replace_file(folder / "bench.yaml", _replay_bench(bench, arms, sweep_s).encode())
+
+
+def _replay_bench(bench: Bench, arms: int, sweep_s: float) -> str:
+    """A row lasts as many TTIs as it took to measure, so the channel moves as fast as it really did."""
+    trace: dict[str, Any] = {"driver": "replay", "file": TRACE_FILE, "unit": "dB", "ttis_per_row": arms}
+    beams = bench.arms.sets[0]
+    if isinstance(beams, Directions) and np.allclose(beams.points[:, 2], 0):
+        trace["azimuth_deg"] = (
+            np.degrees(np.arctan2(beams.points[:, 1], beams.points[:, 0])).round(6).tolist()
+        )
+    replay = {
+        "name": bench.file.name,
+        "tti_ms": float(f"{1e3 * sweep_s / arms:.4g}"),
+        "devices": {"trace": trace},
+        "control": {"trace": "steering" if "azimuth_deg" in trace else "codebook"},
+        "measure": "trace",
+    }
+    origin = "simulated" if bench.simulated else "measured"
+    header = f"# Sweeps of {bench.meter.metric.name} in {bench.meter.metric.unit}, {origin} at {utc_now()}\n"
+    return header + yaml.safe_dump(replay, sort_keys=False, default_flow_style=None, allow_unicode=True)

@@ -1,0 +1,171 @@
+"""A run's folder while this process owns it: the lock, the manifest's state, and the MQTT link."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import filelock
+import orjson
+
+from hil.campaign.manifest import changed, new_manifest, utc_now, versions
+from hil.campaign.plan import Plan, Trial
+from hil.engine.ledger import Progress
+from hil.errors import BadInput, DeviceFailed
+from hil.files.place import Place
+from hil.mqtt.link import Link, LinkReport
+from hil.record.layout import Layout
+from hil.record.run import LineCounter, Run
+from hil.record.writer import drop_torn_line, make_folder, to_json, write_event, write_json, writing
+
+
+def refuse_to_overwrite(folder: Path) -> None:
+    if Layout(folder).manifest_file.exists():
+        raise BadInput(f"{folder} holds a run already; choose another --out, or 'hil resume' it")
+    if folder.exists() and (
+        not folder.is_dir() or any(p != Layout(folder).lock_file for p in folder.iterdir())
+    ):
+        raise BadInput(f"{folder} is not an empty folder; choose another --out")
+
+
+@contextlib.contextmanager
+def owning(layout: Layout) -> Iterator[None]:
+    lock = filelock.FileLock(layout.lock_file, blocking=False, thread_local=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise BadInput(f"{layout.folder}: another process is writing this run") from None
+    except OSError as error:
+        raise BadInput(f"cannot write in {layout.folder}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _link(plan: Plan, run_id: str, folder: Path) -> Link | None:
+    if not plan.design.mqtt:
+        return None
+    with Place({}, "mqtt").blamed():
+        return Link(plan.design.mqtt, plan.conditions[0].bench.file.name, run_id, folder)
+
+
+class Session:
+    """Nothing is written until the first bench has connected, so a wrong cable costs no folder."""
+
+    def __init__(self, plan: Plan, layout: Layout, run_id: str, resumed: Run | None = None) -> None:
+        self.plan, self.layout = plan, layout
+        self.manifest = resumed.manifest if resumed else new_manifest(run_id, plan)
+        self.progress = Progress()
+        self.link = _link(plan, run_id, layout.folder)
+        self.manifest["broker"] = self.link and self.link.url
+        self.is_open = False
+        self._resumed = resumed
+        self._bench = plan.conditions[0].bench
+        self._held = contextlib.ExitStack()
+        self._finished: list[Trial] = []
+
+    def unfinished_trials(self) -> list[Trial]:
+        """Also counts the steps that are on record."""
+        unfinished: list[Trial] = []
+        for trial in self.plan.trials():
+            steps = self._recorded_steps(trial) if self._resumed else 0
+            self.progress.steps += steps
+            reduced = self.plan.design.keep == "steps" or self.layout.curves_file(trial.index).exists()
+            (self._finished if steps >= self.plan.steps_per_trial and reduced else unfinished).append(trial)
+        return unfinished
+
+    def connected(self, condition: int) -> None:
+        """Note which devices answered for a condition."""
+        self._bench = self.plan.conditions[condition].bench
+        stored, identities = (
+            self.manifest["conditions"][condition],
+            orjson.loads(to_json(self._bench.identities)),
+        )
+        if stored["devices"] is None:
+            stored["devices"] = identities
+        elif self._resumed and self._bench.simulated and stored["devices"] != identities:
+            raise changed(self._resumed, "the trace or the simulated bench")
+        if not self.is_open:
+            self.open()
+        write_json(self.layout.manifest_file, self.manifest)
+        if not self._bench.simulated:
+            write_event(self.layout.events_file, "connected", condition=condition, devices=identities)
+
+    def finished(self, trial: Trial) -> None:
+        if self.link:
+            self.link.finished(self.layout.steps_file(trial.index).name)
+
+    def publish_status(self) -> None:
+        if self.link:
+            health = {"devices": dict(self._bench.health), "planned_steps": self.plan.steps}
+            self.link.set_status({"state": self.manifest["state"], **asdict(self.progress), **health})
+
+    def close(self, state: str, reason: str | None) -> LinkReport | None:
+        with self._held:
+            if not self.is_open:
+                if self.link:
+                    self.link.close()
+                return None
+            self.manifest |= {"state": state, "ended": utc_now(), "reason": reason}
+            try:
+                write_json(self.layout.manifest_file, self.manifest)
+                if state != "done":
+                    write_event(self.layout.events_file, state, reason=reason, steps=self.progress.steps)
+            except DeviceFailed:
+                if state != "failed":  # Otherwise the disk is what failed, and that is being reported.
+                    raise
+            finally:
+                self.publish_status()
+                report = self.link.close() if self.link else None
+            return report
+
+    def open(self) -> None:
+        if self._resumed:
+            self._mark_gap()
+        else:
+            self._create()
+        write_json(self.layout.manifest_file, self.manifest)
+        self.is_open = True
+        if self.link:
+            self.link.start()
+        for trial in self._finished:
+            self.finished(trial)
+        self.publish_status()
+
+    def _create(self) -> None:
+        layout = self.layout
+        make_folder(layout.folder)
+        self._held.enter_context(owning(layout))
+        refuse_to_overwrite(layout.folder)
+        write_json(layout.manifest_file, self.manifest)
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        layout, before = self.layout, None
+        with writing(layout.folder):
+            for name in ("steps", "arms", self.plan.design.keep):
+                (layout.folder / name).mkdir(exist_ok=True)
+            layout.events_file.touch()
+        for index, condition in enumerate(self.plan.conditions):
+            if (arms := condition.bench.arms.describe()) != before:
+                write_json(layout.space_file(index), before := arms, indent=False)
+
+    def _mark_gap(self) -> None:
+        self._lay_out()  # The run may have been killed before it had.
+        drop_torn_line(self.layout.events_file)
+        written: list[Path] = [self.layout.manifest_file, *self.layout.folder.glob("*/*.jsonl")]
+        gap: dict[str, Any] = {
+            "gap_s": round(time.time() - max(file.stat().st_mtime for file in written), 3),
+            "steps": self.progress.steps,
+            "after": "crash" if self.manifest["state"] == "running" else self.manifest["state"],
+        }
+        write_event(self.layout.events_file, "resume", **gap, versions=versions())
+        self.manifest |= {"state": "running", "ended": None, "reason": None}
+
+    def _recorded_steps(self, trial: Trial) -> int:
+        if self.layout.curves_file(trial.index).exists():
+            return self.plan.steps_per_trial
+        return LineCounter(self.layout.steps_file(trial.index, self.plan.design.keep)).count()

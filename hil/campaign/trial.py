@@ -1,0 +1,130 @@
+"""Runs one trial on a connected bench, from its start or from where its record ends."""
+
+import contextlib
+import gc
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hil.campaign.plan import Plan, Trial
+from hil.engine.bench import Bench
+from hil.engine.clock import Pace
+from hil.engine.ledger import Progress
+from hil.engine.loop import Loop
+from hil.engine.player import Player
+from hil.engine.schedule import ReferenceSweep, Turn, after, schedule
+from hil.engine.stop import Stop
+from hil.errors import BadInput
+from hil.record.layout import Layout
+from hil.record.run import read_lines
+from hil.record.writer import Lines, TrialLog, drop_torn_line
+
+_SWEEP_STREAM = 0x5EEB
+
+
+async def run_trial(plan: Plan, trial: Trial, layout: Layout, stop: Stop, progress: Progress) -> None:
+    design, bench, keys = plan.design, plan.conditions[trial.condition].bench, plan.keys(trial)
+    tti_s = (plan.tti_ms(bench) or 0.0) / 1e3
+    players = {spec.label: Player(spec, bench.arms, design.seed, trial.number) for spec in plan.policies}
+    if bench.simulated:
+        bench.simulated.begin_trial(design.seed, trial.number, tti_s)
+
+    file = layout.steps_file(trial.index, design.keep)
+    earlier = (
+        [e for e in read_lines(layout.events_file) if keys.items() <= e.items()] if file.exists() else []
+    )
+    drop_torn_line(file)
+    recorded = _replay(file, earlier, players, stop, must_match=bool(bench.simulated))
+    swept = {(event["tti"], event["policy"]) for event in earlier if event["kind"] == "reference"}
+    items = schedule(design, list(players), trial.number, bench.arms.count or 0, not bench.simulated)
+
+    with Lines(file) as lines, _start_up_objects_frozen():
+        log = TrialLog(lines, layout.events_file, keys)
+        loop = Loop(bench, log, tti_s, Pace(tti_s) if design.clock == "wall" else None, stop, progress)
+        try:
+            for item in after(recorded, items):
+                if isinstance(item, Turn):
+                    await loop.play(players[item.label], item)
+                elif (item.first_tti, item.beside) not in swept:
+                    await _reference(loop, log, item, plan, trial, bench)
+            await loop.ledger.drain()
+        finally:
+            loop.ledger.close()
+    if design.keep == "curves":
+        from hil.analysis.digest import keep_curves
+
+        keep_curves(layout, trial.index, file)
+
+
+def _replay(
+    file: Path, events: list[dict[str, Any]], players: Mapping[str, Player], stop: Stop, must_match: bool
+) -> int:
+    """Bring fresh policies to where they were, by making the recorded calls again. Returns the steps read.
+
+    Unlike a snapshot, this needs nothing of a user's policy, and never loads code from a run's folder.
+    """
+    late = {(e["policy"], e["tti"]): e["reward_db"] for e in events if e["kind"] == "late_report"}
+    number = 0
+    for number, step in enumerate(read_lines(file), 1):
+        stop.check()
+        try:
+            player, tti = players[step["policy"]], step["tti"]
+            arm, reward_db = (
+                player.arms.checked(step["arm"]),
+                late.get((player.label, tti), step["reward_db"]),
+            )
+            context = np.array(step["context"], dtype=float) if "context" in step else None
+        except (KeyError, TypeError, ValueError) as error:
+            raise BadInput(f"{file}:{number}: damaged: not a step of this run ({error})") from None
+        # On real devices rewards may have come late, so the choices need not repeat.
+        if not _same(player.select(tti, context), arm) and must_match:
+            raise BadInput(
+                f"{file}:{number}: policy '{player.label}' no longer chooses the recorded arm, so the trial "
+                "cannot go on as it would have. Its code has changed, or it does not draw from its seed. "
+                "Delete this file to play the trial again."
+            )
+        player.last_arm = arm
+        if reward_db is not None:
+            player.update(tti, arm, reward_db, context)
+    return number
+
+
+def _same(first: object, second: object) -> bool:
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return all(map(_same, first, second))
+    return bool(np.all(first == second))
+
+
+async def _reference(
+    loop: Loop, log: TrialLog, sweep: ReferenceSweep, plan: Plan, trial: Trial, bench: Bench
+) -> None:
+    """Choose on one pass and score on fresh readings: the highest of many noisy readings is biased upwards."""
+    assert plan.design.reference and bench.arms.count
+    random = np.random.default_rng([plan.design.seed, trial.number, _SWEEP_STREAM, sweep.first_tti])
+    order = random.permutation(bench.arms.count).tolist()
+    rewards_db = dict(zip(order, await loop.probe(sweep.first_tti, order), strict=True))
+    measured = {arm: reward_db for arm, reward_db in rewards_db.items() if reward_db is not None}
+    best_arm = max(measured, key=measured.__getitem__, default=None)
+    repeats = await loop.probe(sweep.first_tti + len(order), [best_arm] * plan.design.reference.repeats)
+    scores_db = [score_db for score_db in repeats if score_db is not None]
+    log.event(
+        "reference",
+        tti=sweep.first_tti,
+        ttis=len(order) + len(repeats),
+        policy=sweep.beside,
+        best_arm=best_arm,
+        score_db=float(np.mean(scores_db)) if scores_db else None,
+        rewards_db=[rewards_db[arm] for arm in range(len(order))],
+    )
+
+
+@contextlib.contextmanager
+def _start_up_objects_frozen() -> Iterator[None]:
+    """A full garbage collection would walk every imported library, and stall a TTI for tens of milliseconds."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()

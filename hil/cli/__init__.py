@@ -1,0 +1,39 @@
+"""The `hil` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import contextlib
+import logging
+import sys
+
+import typer
+
+from hil.cli import benches, results, running, starting
+from hil.errors import HilError
+
+app = typer.Typer(
+    help="Run bandit beam and RIS policies on real, twinned and simulated benches.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(running.demo)
+app.command()(starting.init)
+app.command("list")(starting.list_all)
+app.command()(running.run)
+app.command()(running.resume)
+app.command()(results.report)
+app.command()(results.export)
+app.command()(benches.record)
+app.command()(benches.safe)
+
+
+def main() -> None:
+    messages = logging.StreamHandler()
+    messages.setFormatter(logging.Formatter("hil: %(message)s"))
+    logging.getLogger("hil").addHandler(messages)
+    try:
+        app(prog_name="hil")
+    except HilError as error:
+        with contextlib.suppress(OSError):
+            print(f"hil: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

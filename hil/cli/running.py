@@ -1,0 +1,73 @@
+"""Commands that run an experiment."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from hil.cli.starting import EXAMPLES
+
+Out = Annotated[Path | None, Option(metavar="DIR", help="A new or empty folder. Default: runs/<run id>.")]
+Workers = Annotated[
+    int | None, Option(min=1, max=1024, help="Processes for simulated trials. Default: all cores.")
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run simulated trials on this Dask cluster.")
+]
+Report = Annotated[bool, Option(help="Write overview.png and report.html at the end.")]
+Junit = Annotated[Path | None, Option(metavar="FILE", help="Write the outcome of 'expect' as JUnit XML.")]
+
+
+def demo(out: Out = None) -> None:
+    """Compare policies on a simulated walker. Needs no hardware and no broker."""
+    run(EXAMPLES / "demo.yaml", out)
+
+
+def run(
+    experiment: Annotated[Path, Argument(help="An experiment file; 'hil init' writes one.")],
+    out: Out = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the plan, its duration and its disk need.")
+    ] = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    report: Report = True,
+    junit: Junit = None,
+) -> None:
+    """Run an experiment, and record every step."""
+    from hil import api
+    from hil.cli.terminal import Terminal
+
+    if dry_run:
+        from hil.campaign.forecast import forecast
+        from hil.campaign.plan import make_plan
+
+        print("\n".join(forecast(make_plan(experiment))))
+        return
+    with Terminal() as terminal:
+        api.run(
+            experiment,
+            out,
+            workers=workers,
+            scheduler=scheduler,
+            report=report,
+            junit=junit,
+            operator=terminal,
+        )
+
+
+def resume(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder of an unfinished run.")],
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    report: Report = True,
+    junit: Junit = None,
+) -> None:
+    """Carry on a run after a crash, a signal or a full disk."""
+    from hil import api
+    from hil.cli.terminal import Terminal
+
+    with Terminal() as terminal:
+        api.resume(
+            folder, workers=workers, scheduler=scheduler, report=report, junit=junit, operator=terminal
+        )

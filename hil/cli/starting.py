@@ -1,0 +1,66 @@
+"""Commands that show what there is, and give a place to start."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from hil.errors import BadInput
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def example_benches() -> dict[str, Path]:
+    """The simulated scenes, then the templates for real benches."""
+    from hil.files.bench_file import scenes
+
+    return scenes() | {file.stem: file for file in sorted((EXAMPLES / "benches").glob("*.yaml"))}
+
+
+def init(
+    folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write the files.")] = Path(),
+    bench: Annotated[str, Option(help="The bench to start from; see 'hil list'.")] = "sim:phaser-walk",
+) -> None:
+    """Write an experiment, a bench and a policy to edit."""
+    from hil.drivers.settings import choose
+    from hil.files.place import Place
+
+    benches = example_benches()
+    with Place(None, "--bench").blamed():
+        bench_file = benches[choose(bench, benches, "bench")]
+    sources = {
+        folder / "experiment.yaml": EXAMPLES / "experiment.yaml",
+        folder / "bench.yaml": bench_file,
+        folder / "my_policy.py": EXAMPLES / "my_policy.py",
+    }
+    if taken := [str(file) for file in sources if file.exists()]:
+        raise BadInput(f"{', '.join(taken)}: there already, so nothing was written; name another folder")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for file, source in sources.items():
+            file.write_bytes(source.read_bytes())
+    except OSError as error:
+        raise BadInput(f"cannot write {error.filename}: {error.strerror}") from None
+    print(f"Wrote {', '.join(map(str, sources))}.\nNext: hil run {folder / 'experiment.yaml'}")
+
+
+def list_all() -> None:
+    """List the policies, drivers, scenes and bench templates."""
+    from hil.files.plugins import describe_drivers
+    from hil.policies import describe_policies
+
+    benches = {
+        name: file.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
+        for name, file in example_benches().items()
+    }
+    sections = {
+        "Policies": describe_policies(),
+        "Drivers": describe_drivers(),
+        "Scenes (bench: NAME)": {name: text for name, text in benches.items() if name.startswith("sim:")},
+        "Templates (hil init --bench NAME)": {
+            n: text for n, text in benches.items() if not n.startswith("sim:")
+        },
+    }
+    width = max(len(name) for rows in sections.values() for name in rows)
+    for title, rows in sections.items():
+        print(title, *(f"  {name:<{width}}  {summary}" for name, summary in rows.items()), "", sep="\n")

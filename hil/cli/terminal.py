@@ -1,0 +1,92 @@
+"""What a person sees of a run: a progress bar, then a table."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from hil.campaign.conduct import Operator
+from hil.campaign.session import Session
+from hil.record.run import Run
+
+
+class Terminal(Operator):
+    def __init__(self) -> None:
+        # No markup, so that users' labels stay text.
+        self._console = Console(markup=False, emoji=False, highlight=False)
+        errors = Console(stderr=True)
+        self._bar = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=errors,
+            auto_refresh=False,
+            transient=True,
+            disable=not errors.is_terminal,
+        )
+        self._task = self._bar.add_task("checking and compiling", total=None)
+        self._announced = False
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(OSError):
+            self._bar.stop()
+
+    def show(self, session: Session) -> None:
+        progress, link = session.progress, session.link
+        counts = {"faults": progress.faults, "overruns": progress.overruns}
+        notes = [f"{count:,} {name}" for name, count in counts.items() if count]
+        notes += [link.problem] if link and link.problem else []
+        text = ", ".join(["steps", *notes]) if session.is_open else "connecting"
+        with contextlib.suppress(OSError):  # The terminal may have gone, and the run must still end cleanly.
+            if session.is_open and not self._announced:
+                self._announced = True
+                broker = f", and publishing to {link.url}" if link else ""
+                self._bar.console.out(f"Recording in {session.layout.folder}{broker}", highlight=False)
+            self._bar.update(self._task, completed=progress.steps, total=session.plan.steps, description=text)
+            self._bar.refresh()
+
+    def ask(self, prompt: str) -> None:
+        self._bar.stop()
+        super().ask(prompt)
+        self._bar.start()
+
+    def conclude(self, run: Run, summary: Mapping[str, Any], files: Sequence[Path]) -> None:
+        with contextlib.suppress(OSError):
+            self._bar.stop()
+            self._console.print(_table(run, summary))
+            for line in [*summary["verdict"], "", *map(str, files)]:
+                self._console.print(line, soft_wrap=True)
+
+
+def _table(run: Run, summary: Mapping[str, Any]) -> Table:
+    columns = {
+        "steps": ("steps", ","),
+        "rewarded_steps": ("rewarded", ","),
+        "mean_reward_db": (f"reward ({run.manifest['metric']['unit']})", ".2f"),
+        "mean_loss_db": ("loss (dB)", ".2f"),
+        "mean_gap_db": ("gap (dB)", ".2f"),
+        "overruns": ("overruns", ","),
+    }
+    rows = summary["policies"]
+    shown = {
+        key: form for key, form in columns.items() if any(row.get(key) is not None for row in rows.values())
+    }
+    table = Table(box=box.SIMPLE_HEAD)
+    table.add_column("policy", overflow="fold")
+    for title, _ in shown.values():
+        table.add_column(title, justify="right")
+    for label, row in rows.items():
+        table.add_row(
+            label, *("-" if row.get(k) is None else format(row[k], f) for k, (_, f) in shown.items())
+        )
+    return table

@@ -1,0 +1,76 @@
+"""Joins the devices' arms to the policy's: builds the space, and checks what a policy picks from it."""
+
+import operator
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hil.drivers import Arm, ArmSet, Cells, Directions, Indexed, Orientations, Phases
+from hil.policies import Codebook, DiscreteTorus, Product, Rotations, Space, Sphere, Torus
+
+
+class Arms:
+    """The arms of one controlled device, or the pairs of two."""
+
+    def __init__(self, sets: Sequence[ArmSet]) -> None:
+        self.sets = tuple(sets)
+        spaces = [_space(arms) for arms in sets]
+        self.space: Space = Product(*spaces) if len(spaces) == 2 else spaces[0]
+        self._limits = [
+            arms if isinstance(arms, Cells) else space.size for arms, space in zip(sets, spaces, strict=True)
+        ]
+
+    @property
+    def count(self) -> int | None:
+        """How many arms a sweep visits; None where they are pairs or patterns."""
+        return self._limits[0] if len(self._limits) == 1 and isinstance(self._limits[0], int) else None
+
+    def checked(self, arm: Any) -> Any:
+        """A private copy of the arm in plain form. Unchecked, index -1 would be played as the last arm."""
+        if len(self._limits) == 1:
+            return _checked(arm, self._limits[0])
+        first, second = arm
+        return _checked(first, self._limits[0]), _checked(second, self._limits[1])
+
+    def describe(self) -> list[dict[str, Any]]:
+        """For the manifest: what each device's arms mean."""
+        return [_describe(arms) for arms in self.sets]
+
+
+def _space(arms: ArmSet) -> Any:
+    match arms:
+        case Directions():
+            return Sphere(arms.points, arms.weights)
+        case Phases():
+            return Torus(arms.points, arms.weights)
+        case Orientations():
+            return Rotations(arms.points)
+        case Cells():
+            return DiscreteTorus(arms.elements, arms.levels, arms.positions, arms.states)
+        case Indexed():
+            return Codebook(arms.size)
+
+
+def _checked(arm: Any, limit: int | Cells) -> Arm:
+    if isinstance(limit, int):
+        index = operator.index(arm)
+        if 0 <= index < limit:
+            return index
+        raise ValueError(f"arm {index} is not between 0 and {limit - 1}")
+    levels = np.asarray(arm).astype(np.int64, casting="same_kind")
+    # Seen as unsigned, a negative level is too large as well.
+    if levels.shape == (limit.elements,) and levels.view(np.uint64).max() < limit.levels:
+        return levels
+    raise ValueError(f"arm {reprlib.repr(arm)} is not {limit.elements} levels from 0 to {limit.levels - 1}")
+
+
+def _describe(arms: ArmSet) -> dict[str, Any]:
+    kind = type(arms).__name__.lower()
+    if isinstance(arms, Indexed):
+        return {"kind": kind, "size": arms.size}
+    if isinstance(arms, Cells):
+        positions = None if arms.positions is None else arms.positions.round(6).tolist()
+        return {"kind": kind, "elements": arms.elements, "levels": arms.levels, "positions": positions}
+    return {"kind": kind, "size": len(arms.points), "points": arms.points.round(6).tolist()}

@@ -1,0 +1,134 @@
+"""Builds a bench from its file, and refuses one that cannot work. No device is touched."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from hil.drivers import ArmSet, Controllable, Device, Meter, SettingError, Simulated, Tuned
+from hil.drivers.settings import choose, nearest
+from hil.engine.arms import Arms
+from hil.engine.bench import Bench
+from hil.errors import describe
+from hil.files.bench_file import BenchFile, BenchSource, open_bench
+from hil.files.place import Place
+from hil.files.plugins import find_driver
+
+_FREQUENCY_TOLERANCE = 0.02
+
+
+def load_bench(source: BenchSource) -> Bench:
+    return assemble(open_bench(source))
+
+
+def load_devices(source: BenchSource) -> dict[str, Device]:
+    """The devices alone, so that a transmitter can be muted whatever else is wrong with its bench."""
+    place = open_bench(source)
+    return {name: _construct(place / "devices" / name)[0] for name in place.read(BenchFile).devices}
+
+
+def assemble(place: Place) -> Bench:
+    file = place.read(BenchFile)
+    resolved = file.model_dump(mode="json", exclude={"devices", "world"})
+    resolved["devices"] = {}
+    devices: dict[str, Any] = {}
+    for name in file.devices:
+        devices[name], resolved["devices"][name] = _construct(place / "devices" / name)
+    resolved["world"] = _join_world(place, devices)
+    _check_bands(place, devices)
+
+    controls: dict[str, ArmSet] = {}
+    for given, mode in file.control.items():
+        name = _device_that_is(Controllable, "be controlled", given, devices, place / "control" / given)
+        try:
+            controls[name] = devices[name].control(mode)
+        except SettingError as error:
+            at_fault = place / "devices" / name / error.key if error.key else place / "control" / given
+            raise at_fault.error(str(error)) from None
+    meter = _device_that_is(Meter, "measure", file.measure, devices, place / "measure")
+    _check_alike(place, devices, meter, controls)
+    for name, device in devices.items():
+        if hasattr(device, "check"):
+            with (place / "devices" / name).blamed():
+                device.check()
+    try:
+        arms = Arms(list(controls.values()))
+    except ValueError as error:
+        raise (place / "control").error(str(error)) from None
+    return Bench(file, resolved, devices, list(controls), meter, arms)
+
+
+def _construct(place: Place) -> tuple[Device, dict[str, Any]]:
+    named = place / "driver"
+    if not isinstance(named.value, str):
+        near = nearest("driver", map(str, place.value))
+        typo = f"; {near.replace('did you mean', 'is it misspelt as')}" if near.endswith("?") else ""
+        raise named.error(f"this is required{typo}")
+    with named.blamed():
+        driver = find_driver(named.value)
+    if not hasattr(driver.cls, "Settings"):
+        raise named.error("a driver's class needs a 'Settings' model")
+    settings = place.read(driver.cls.Settings, without="driver")
+    try:
+        device = driver.cls(settings)
+    except SettingError:
+        with place.blamed():
+            raise
+    except Exception as error:
+        raise place.error(describe(error)) from error
+    if not isinstance(device, Device):
+        raise named.error("a driver needs the methods 'connect' and 'close'")
+    return device, {"driver": driver.name} | settings.model_dump(mode="json")
+
+
+def _join_world(place: Place, devices: Mapping[str, Any]) -> dict[str, Any] | None:
+    simulated = {name: device for name, device in devices.items() if hasattr(device, "join")}
+    given = place / "world"
+    if not simulated:
+        if given.value is not None:
+            raise given.error("only simulated devices live in a world, and this bench has none")
+        return None
+    from hil.sims.world import World, WorldSettings
+
+    settings = WorldSettings.model_validate({}) if given.value is None else given.read(WorldSettings)
+    with given.blamed():
+        world = World(settings)
+    for name, device in simulated.items():
+        with (place / "devices" / name).blamed():
+            device.join(world)
+    return settings.model_dump(mode="json")
+
+
+def _device_that_is(capability: type, verb: str, given: str, devices: Mapping[str, Any], place: Place) -> str:
+    with place.blamed():
+        name = given if given in devices else choose(given, devices, "device")
+    if not isinstance(devices[name], capability):
+        raise place.error(f"'{name}' cannot {verb}")
+    return name
+
+
+def _check_alike(place: Place, devices: Mapping[str, Any], meter: str, controls: Mapping[str, Any]) -> None:
+    """A simulated meter cannot see a real device, nor a real meter a simulated one."""
+
+    def realm(device: Any) -> object:
+        return "world" if hasattr(device, "join") else device if isinstance(device, Simulated) else "real"
+
+    for name in controls:
+        if realm(devices[name]) != realm(devices[meter]):
+            raise (place / "control" / name).error(
+                f"nothing that '{name}' does can reach '{meter}': they are not both real, or in one simulation"
+            )
+
+
+def _check_bands(place: Place, devices: Mapping[str, Any]) -> None:
+    tuned = [(name, device) for name, device in devices.items() if isinstance(device, Tuned)]
+    for (name, device), (other_name, other) in itertools.permutations(tuned, 2):
+        low_hz, high_hz = other.band_hz
+        if not low_hz <= device.frequency_hz <= high_hz:
+            cause = f"the band of '{other_name}' is {low_hz / 1e9:g} to {high_hz / 1e9:g} GHz"
+        elif abs(device.frequency_hz / other.frequency_hz - 1) > _FREQUENCY_TOLERANCE:
+            cause = f"'{other_name}' is set for {other.frequency_hz / 1e9:g} GHz"
+        else:
+            continue
+        raise (place / "devices" / name / "frequency_hz").error(
+            f"the bands do not meet: '{name}' works at {device.frequency_hz / 1e9:g} GHz, and {cause}"
+        )

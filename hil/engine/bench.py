@@ -1,0 +1,197 @@
+"""A bench's devices, driven as one."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
+from typing import Any
+
+from hil.drivers import (
+    ContextSource,
+    DeviceFault,
+    DeviceUnusable,
+    Meter,
+    PendingReading,
+    Reading,
+    Simulated,
+    Verifiable,
+)
+from hil.engine.arms import Arms
+from hil.engine.clock import sleep_until
+from hil.errors import DeviceFailed, describe
+from hil.files.bench_file import BenchFile
+
+_FIRST_RETRY_S = 0.05
+_LONGEST_RETRY_S = 2.0
+_FAULTS_BEFORE_GIVING_UP = 5
+
+
+class BenchFault(Exception):
+    """The faults of one TTI, by device."""
+
+    def __init__(self, faults: Mapping[str, DeviceFault]) -> None:
+        super().__init__("\n".join(f"{name}: {fault}" for name, fault in faults.items()))
+        self.faults = faults
+        self.status = next(iter(faults.values())).status
+
+
+class Bench:
+    def __init__(
+        self,
+        file: BenchFile,
+        resolved: dict[str, Any],
+        devices: dict[str, Any],
+        controls: list[str],
+        meter: str,
+        arms: Arms,
+    ) -> None:
+        self.file = file
+        self.resolved = resolved  # A bench mapping with every default and path written out.
+        self.devices = devices
+        self.arms = arms
+        self.meter: Meter = devices[meter]
+        self.simulated = self.meter if isinstance(self.meter, Simulated) else None
+        self.context_source = next((d for d in devices.values() if isinstance(d, ContextSource)), None)
+        self.calibration: dict[str, Any] = {"state": "uncalibrated", "file": None, "sha256": None}
+        self.identities: dict[str, Mapping[str, Any]] = {}
+        self.health = dict.fromkeys(devices, "not connected")
+        self._controls = controls
+        self._meter_name = meter
+        self._verified = [name for name, device in devices.items() if isinstance(device, Verifiable)]
+        self._settle_s = 0.0
+        self._faults_in_a_row = 0
+        self._failing_since_s = 0.0
+
+    @contextlib.asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        """Connect all devices together, and leave each one safe however the block ends."""
+        try:
+            try:
+                await self._connect(self.devices)
+            except BenchFault as fault:
+                raise DeviceFailed(str(fault)) from None
+            if not self.simulated:
+                self._settle_s = max(self.devices[name].settle_s for name in self._controls)
+            yield
+        except BaseException as error:
+            try:
+                await self._close()
+            except DeviceFailed as unsafe:
+                if isinstance(error, DeviceFailed):
+                    raise DeviceFailed(f"{error}\n{unsafe}") from None
+                raise
+            raise
+        await self._close()
+
+    async def apply(self, arm: Any) -> None:
+        """Put a checked arm in force, and wait until it has settled."""
+        if len(self._controls) == 1:
+            name = self._controls[0]
+            try:
+                await self.devices[name].apply(arm)
+            except Exception as error:
+                raise _failure({name: error}) from error
+        else:
+            parts = zip(self._controls, arm, strict=True)
+            await self._together({name: self.devices[name].apply(part) for name, part in parts})
+        if self._settle_s:
+            await sleep_until(time.perf_counter() + self._settle_s)
+
+    async def measure(self) -> Reading | PendingReading:
+        """A reading, if every device that can tell says that it was taken under the last arm."""
+        reading: Reading | PendingReading
+        if self._verified:
+            checks = [(name, self.devices[name].verify()) for name in self._verified]
+            reading, *_ = await _gather([(self._meter_name, self.meter.measure()), *checks])
+        else:
+            try:
+                reading = await self.meter.measure()
+            except Exception as error:
+                raise _failure({self._meter_name: error}) from error
+        self._faults_in_a_row = 0
+        return reading
+
+    async def recover(self, fault: BenchFault) -> None:
+        """Reconnect what failed. Gives up on a device that stays away, or that connects and keeps failing."""
+        limit_s, began_s = self.file.reconnect_s, time.monotonic()
+        if not self._faults_in_a_row:
+            self._failing_since_s = began_s
+        self._faults_in_a_row += 1
+        if self._faults_in_a_row > _FAULTS_BEFORE_GIVING_UP and began_s - self._failing_since_s > limit_s:
+            raise DeviceFailed(f"{fault}\nEvery TTI has failed for {limit_s:g} s (reconnect_s).")
+        pause_s = _FIRST_RETRY_S
+        while True:
+            self.health |= {name: cause.status for name, cause in fault.faults.items()}
+            try:
+                return await self._connect(fault.faults)
+            except BenchFault as again:
+                fault = again
+            if time.monotonic() - began_s > limit_s:
+                raise DeviceFailed(f"{fault}\nIt did not come back within {limit_s:g} s (reconnect_s).")
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
+
+    async def _connect(self, names: Iterable[str]) -> None:
+        async def connect(name: str) -> None:
+            self.identities[name] = await self.devices[name].connect() or {}
+            self.health[name] = "ok"
+
+        await self._together({name: connect(name) for name in names})
+
+    async def _close(self) -> None:
+        closing = asyncio.ensure_future(_gather([(name, d.close()) for name, d in self.devices.items()]))
+        try:
+            try:
+                await asyncio.shield(closing)
+            except asyncio.CancelledError:  # A stop must not cut the muting short.
+                await closing
+                raise
+        except (BenchFault, DeviceFailed) as error:
+            raise DeviceFailed(
+                f"{error}\nIt may not have been left safe: check it, or run 'hil safe'."
+            ) from None
+
+    async def _together(self, calls: Mapping[str, Awaitable[Any]]) -> None:
+        if not self.simulated:
+            await _gather(list(calls.items()))
+            return
+        # Simulated calls never wait, and tasks would cost more than they do.
+        errors = {}
+        for name, call in calls.items():
+            try:
+                await call
+            except Exception as error:
+                errors[name] = error
+        if errors:
+            raise _failure(errors)
+
+
+async def make_safe(devices: Mapping[str, Any]) -> list[str]:
+    """Mute each device that can transmit, whichever others fail. Returns their names."""
+    names = [name for name, device in devices.items() if hasattr(device, "make_safe")]
+    try:
+        await _gather([(name, devices[name].make_safe()) for name in names])
+    except (BenchFault, DeviceFailed) as error:
+        raise DeviceFailed(f"{error}\nIt is not known to be muted: cut its power.") from None
+    return names
+
+
+async def _gather(calls: list[tuple[str, Awaitable[Any]]]) -> list[Any]:
+    """Every call runs to its end, so that one failure neither hides another nor leaves a call in flight."""
+    results = await asyncio.gather(*(call for _, call in calls), return_exceptions=True)
+    named = zip(calls, results, strict=True)
+    if errors := {name: result for (name, _), result in named if isinstance(result, BaseException)}:
+        raise _failure(errors)
+    return results
+
+
+def _failure(errors: Mapping[str, BaseException]) -> Exception:
+    faults = {name: error for name, error in errors.items() if isinstance(error, DeviceFault)}
+    if len(faults) == len(errors):
+        return BenchFault(faults)
+    return DeviceFailed(
+        "\n".join(
+            f"{name}: {error if isinstance(error, DeviceFault | DeviceUnusable) else describe(error)}"
+            for name, error in errors.items()
+        )
+    )

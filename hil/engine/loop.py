@@ -1,0 +1,111 @@
+"""The control loop. One TTI is: select, apply, settle, measure, update, record."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from hil.drivers import PendingReading, Reading
+from hil.engine.bench import Bench, BenchFault
+from hil.engine.clock import Pace
+from hil.engine.ledger import Ledger, Progress, Step, usable
+from hil.engine.player import Player
+from hil.engine.schedule import Turn
+from hil.engine.stop import Stop
+from hil.record.writer import TrialLog
+
+
+class Loop:
+    """Plays the TTIs of one trial. With no `pace` the clock is virtual, and a step holds no timings."""
+
+    def __init__(
+        self, bench: Bench, log: TrialLog, tti_s: float, pace: Pace | None, stop: Stop, progress: Progress
+    ) -> None:
+        self.ledger = Ledger(log, progress)
+        self._bench = bench
+        self._log = log
+        self._tti_s = tti_s
+        self._pace = pace
+        self._stop = stop
+        self._progress = progress
+
+    async def play(self, player: Player, turn: Turn) -> None:
+        guard = range(turn.first_tti - turn.guard_ttis, turn.first_tti)
+        await self.probe(guard.start, [player.last_arm] * len(guard))
+        for tti in range(turn.first_tti, turn.first_tti + turn.ttis):
+            await self._step(player, tti)
+
+    async def probe(self, first_tti: int, arms: Iterable[Any]) -> list[float | None]:
+        """Read one arm a TTI, outside any policy's sight. An arm of None leaves its TTI idle."""
+        readings: list[Reading | PendingReading] = []
+        for tti, arm in enumerate(arms, first_tti):
+            await self._begin(tti)
+            reading: Reading | PendingReading = Reading(None, "idle")
+            try:
+                if arm is not None:
+                    await self._bench.apply(arm)
+                    reading = await self._bench.measure()
+            except BenchFault as fault:
+                await self._recover(tti, fault)
+            readings.append(reading)
+        return [usable(await _reported(reading)).reward_db for reading in readings]
+
+    async def _step(self, player: Player, tti: int) -> None:
+        bench, fault = self._bench, None
+        now = await self._begin(tti)
+        began_ns = time.perf_counter_ns()
+        context = bench.context_source and bench.context_source.context()
+        arm = player.select(tti, context)
+        step: Step = {**self._log.keys, "policy": player.label, "tti": tti, "time": now, "arm": arm}
+        if context is not None:
+            step["context"] = context
+
+        selected_ns = applied_ns = time.perf_counter_ns()
+        try:
+            await bench.apply(arm)
+            applied_ns = time.perf_counter_ns()
+            reading = await bench.measure()
+        except BenchFault as raised:
+            fault, reading = raised, Reading(None, raised.status)
+        measured_ns = time.perf_counter_ns()
+
+        if isinstance(reading, Reading):
+            self.ledger.credit(step, player, reading)
+        else:
+            self.ledger.expect(step, player, reading)
+        if self._pace:
+            step["select_us"] = (selected_ns - began_ns) // 1000
+            step["apply_us"] = (applied_ns - selected_ns) // 1000
+            step["measure_us"] = (measured_ns - applied_ns) // 1000
+            step["update_us"] = (time.perf_counter_ns() - measured_ns) // 1000
+            if overrun_s := self._pace.overrun_s():
+                step["overrun_us"] = round(overrun_s * 1e6)
+                self._progress.overruns += 1
+        self.ledger.enter(step)
+        if fault:
+            await self._recover(tti, fault)
+
+    async def _begin(self, tti: int) -> float:
+        """Start a TTI, and return its time in seconds: Unix time, or from the trial's start if virtual."""
+        self._stop.check()
+        if self._bench.simulated:
+            self._bench.simulated.seek(tti)
+        if self._pace is None:
+            return tti * self._tti_s
+        await self._pace.next_slot()
+        return time.time()
+
+    async def _recover(self, tti: int, fault: BenchFault) -> None:
+        self._progress.faults += 1
+        for device, cause in fault.faults.items():
+            self._log.event("fault", tti=tti, device=device, status=cause.status, message=str(cause))
+        await self._bench.recover(fault)
+        self._log.event("recovered", tti=tti, devices=list(fault.faults))
+
+
+async def _reported(reading: Reading | PendingReading) -> Reading:
+    if isinstance(reading, Reading):
+        return reading
+    await asyncio.wait([reading.reading], timeout=reading.wait_s)
+    arrived = reading.reading.done() and not reading.reading.cancelled()
+    return reading.reading.result() if arrived else Reading(None, "no-report")

@@ -1,0 +1,54 @@
+"""A policy as the loop sees it: named, seeded, and checked at every call."""
+
+import hashlib
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from hil.engine.arms import Arms
+from hil.errors import BadInput, describe
+from hil.policies import make_policy
+
+
+class PolicySpec(BaseModel):
+    name: str
+    label: str
+    settings: dict[str, Any]
+    sha256: str | None = None  # Of a user's own file.
+    cls: type[Any] | None = Field(None, exclude=True)
+
+    def seed(self, seed: int, trial: int) -> int:
+        """From the label, so that adding or reordering policies changes nothing for the others."""
+        digest = hashlib.sha256(f"{seed}/{trial}/{self.label}".encode()).digest()
+        return int.from_bytes(digest[:4])
+
+
+class Player:
+    def __init__(self, spec: PolicySpec, arms: Arms, seed: int, trial: int) -> None:
+        self.label = spec.label
+        self.last_arm: Any = None
+        self.arms = arms
+        self._policy = make_policy(spec.cls or spec.name, arms.space, spec.seed(seed, trial), **spec.settings)
+        self._notes = getattr(self._policy, "notes", None)
+
+    def select(self, tti: int, context: Any) -> Any:
+        try:
+            arm = self._policy.select(tti, context=context)
+        except Exception as error:
+            raise self._failure(tti, describe(error)) from error
+        try:
+            self.last_arm = self.arms.checked(arm)
+        except (TypeError, ValueError) as error:
+            raise self._failure(tti, f"it chose no valid arm: {error}") from None
+        return self.last_arm
+
+    def update(self, tti: int, arm: Any, reward_db: float, context: Any) -> Any:
+        """Teach the policy, and return what it wants noted in the step."""
+        try:
+            self._policy.update(tti, arm, reward_db, context=context)
+            return self._notes and self._notes()
+        except Exception as error:
+            raise self._failure(tti, describe(error)) from error
+
+    def _failure(self, tti: int, cause: str) -> BadInput:
+        return BadInput(f"policy '{self.label}' failed in TTI {tti}: {cause}")

@@ -1,0 +1,80 @@
+"""Who has the air in each TTI of a trial. It depends on the design, seed and trial alone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hil.files.experiment import Design
+
+_ORDER_STREAM = 0x0DE5
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A policy plays `ttis` steps from `first_tti`, just after `guard_ttis` that are thrown away."""
+
+    label: str
+    first_tti: int
+    ttis: int
+    guard_ttis: int = 0
+
+
+@dataclass(frozen=True)
+class ReferenceSweep:
+    first_tti: int
+    beside: str | None  # In solo mode, the policy on whose clock it falls.
+
+
+def schedule(
+    design: Design, labels: Sequence[str], trial: int, arms: int, shuffle_solo: bool
+) -> Iterator[Turn | ReferenceSweep]:
+    random = np.random.default_rng([design.seed, trial, _ORDER_STREAM])
+    if design.mode == "turns":
+        yield from _rounds(design, labels, design.block_ttis, arms, random)
+        return
+    round_ttis = design.reference.every_ttis if design.reference else design.ttis
+    for index in random.permutation(len(labels)) if shuffle_solo else range(len(labels)):
+        yield from _rounds(design, [labels[index]], round_ttis, arms, random)
+
+
+def clock_ttis(design: Design, policies: int, arms: int) -> int:
+    """Where the trial's clock ends: after all policies when they take turns, or else after each."""
+    sharing = policies if design.mode == "turns" else 1
+    block_ttis = design.block_ttis if design.mode == "turns" else design.ttis
+    rounds = -(-design.ttis // block_ttis)
+    total = sharing * (design.ttis + (rounds * design.guard_ttis if sharing > 1 else 0))
+    if design.reference:
+        if design.mode != "turns":
+            block_ttis = design.reference.every_ttis
+        rounds_apart = -(-design.reference.every_ttis // (sharing * block_ttis))
+        total += -(-design.ttis // (block_ttis * rounds_apart)) * (arms + design.reference.repeats)
+    return total
+
+
+def after(steps: int, items: Iterator[Turn | ReferenceSweep]) -> Iterator[Turn | ReferenceSweep]:
+    """What is left of a schedule once `steps` are on record."""
+    for item in items:
+        if not steps:
+            yield item
+        elif isinstance(item, Turn):
+            if steps < item.ttis:
+                yield replace(item, first_tti=item.first_tti + steps, ttis=item.ttis - steps, guard_ttis=0)
+            steps = max(0, steps - item.ttis)
+
+
+def _rounds(
+    design: Design, labels: Sequence[str], block_ttis: int, arms: int, random: np.random.Generator
+) -> Iterator[Turn | ReferenceSweep]:
+    guard_ttis = design.guard_ttis if len(labels) > 1 else 0
+    tti, steps_until_sweep = 0, 0
+    for played in range(0, design.ttis, block_ttis):
+        if design.reference and steps_until_sweep <= 0:
+            yield ReferenceSweep(tti, labels[0] if len(labels) == 1 else None)
+            tti += arms + design.reference.repeats
+            steps_until_sweep = design.reference.every_ttis
+        ttis = min(block_ttis, design.ttis - played)
+        for index in random.permutation(len(labels)):
+            yield Turn(labels[index], tti + guard_ttis, ttis, guard_ttis)
+            tti += guard_ttis + ttis
+            steps_until_sweep -= ttis

@@ -1,0 +1,94 @@
+"""Ends a job cleanly on a signal."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from types import FrameType
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_PATIENCE_S = 3.0
+
+
+class Stop:
+    """A request to stop. Code that never waits calls `check`; code that waits runs under `guard`."""
+
+    def __init__(self) -> None:
+        self.requested = False
+        self.signal: int | None = None
+        self._requested_s = 0.0
+        self._interrupt: Callable[[], object] | None = None
+
+    def request(self, by_signal: int | None = None) -> None:
+        if self.requested:
+            return
+        self.requested, self.signal, self._requested_s = True, by_signal, time.monotonic()
+        if self._interrupt:
+            self._interrupt()
+
+    def check(self) -> None:
+        if self.requested:
+            raise asyncio.CancelledError
+
+    async def guard(self, work: Coroutine[Any, Any, object]) -> None:
+        """Run `work` until it ends or a stop cancels it, which happens once at most."""
+        task = asyncio.ensure_future(work)
+        self._interrupt = lambda: task.get_loop().call_soon_threadsafe(task.cancel)
+        if self.requested:
+            task.cancel()
+        try:
+            await task
+        except asyncio.CancelledError:
+            if not self.requested:
+                raise
+        finally:
+            self._interrupt = None
+
+    @contextlib.contextmanager
+    def on_signals(self) -> Iterator[None]:
+        numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else []
+        # A job started under nohup is meant to outlive its terminal.
+        numbers = [n for n in numbers if n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN]
+        before = {number: signal.signal(number, self._handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def wait_for(self, blocking: Callable[[], object]) -> None:
+        """Make a blocking call, such as a question to the operator, that a signal breaks off."""
+        self._interrupt = self.raise_if_signalled
+        try:
+            blocking()
+        finally:
+            self._interrupt = None
+
+    def raise_if_signalled(self) -> None:
+        """Once all is safe, let the signal end the caller's script as it would have."""
+        if self.signal == signal.SIGINT:
+            raise KeyboardInterrupt
+        if self.signal:
+            raise SystemExit(128 + self.signal)
+
+    def _handle(self, number: int, _frame: FrameType | None) -> None:
+        if self.requested and time.monotonic() - self._requested_s > _PATIENCE_S:
+            self.raise_if_signalled()  # Asked again: a user's policy may be in an endless loop.
+        self.request(number)
+
+
+def run_to_end(work: Coroutine[Any, Any, Result]) -> Result:
+    """`asyncio.run` that also works in a notebook, whose own event loop is running."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, work).result()
+    return asyncio.run(work)

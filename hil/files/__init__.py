@@ -1,0 +1,1 @@
+"""Reads what users type: experiments, benches, and the code that they name."""

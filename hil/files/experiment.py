@@ -1,0 +1,66 @@
+"""The experiment file: what to do."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from hil.drivers import Settings
+from hil.files.place import Place
+from hil.files.yaml_file import read_yaml
+from hil.mqtt.settings import MqttSettings
+
+ExperimentSource = str | os.PathLike[str] | Mapping[str, Any]
+MAX_POLICIES = 256
+MAX_CONDITIONS = 1_000
+MAX_TRIALS = 1_000_000  # Over all conditions.
+SWITCH_WORDS = {"on": True, "yes": True, "off": False, "no": False}
+
+
+class Reference(Settings):
+    """Sweeps that the policies never see. The best arm of a sweep is scored on `repeats` fresh readings."""
+
+    every_ttis: int = Field(ge=1)
+    repeats: int = Field(8, ge=1, le=10_000)
+
+
+class Design(Settings):
+    """Everything in an experiment that is neither a policy nor a bench."""
+
+    ttis: int = Field(1000, ge=1, le=10**10)
+    tti_ms: float | None = Field(None, gt=0)
+    trials: int = Field(1, ge=1, le=MAX_TRIALS)
+    seed: int = Field(1, ge=0, lt=2**63)
+    mqtt: MqttSettings | None = Field(default_factory=MqttSettings)
+    clock: Literal["virtual", "wall"] | None = None
+    mode: Literal["turns", "solo"] | None = None
+    block_ttis: int = Field(20, ge=1)
+    guard_ttis: int = Field(1, ge=0, le=10_000)
+    reference: Reference | None = None
+    keep: Literal["steps", "curves"] = "steps"
+
+    @field_validator("mqtt", mode="before")
+    @classmethod
+    def _switch(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            given = (SWITCH_WORDS | {"true": True, "false": False, "none": False}).get(given.lower(), given)
+        return ({} if given else None) if isinstance(given, bool) else given
+
+
+class ExperimentFile(Design):
+    bench: Any
+    policies: list[Any] = Field(["gp-ucb"], min_length=1, max_length=MAX_POLICIES)
+    vary: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({})
+
+    @field_validator("policies", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str | Mapping | type) else given
+
+
+def find_experiment(source: ExperimentSource) -> Place:
+    if isinstance(source, Mapping):
+        return Place(source, "experiment")
+    return Place(read_yaml(Path(source)), str(source))

@@ -1,0 +1,93 @@
+"""Turns a complaint about a setting into a message that names its file, line and key."""
+
+import contextlib
+import re
+import reprlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from hil.drivers import SettingError
+from hil.errors import BadInput
+from hil.files.yaml_file import Text
+
+Model = TypeVar("Model", bound=BaseModel)
+_MOST_PROBLEMS = 5
+
+
+def key_of(mapping: Mapping[Any, Any], name: object) -> Any:
+    """The mapping's own spelling of a key, or None."""
+    return next((key for key in mapping if str(key).lower() == str(name).lower()), None)
+
+
+@dataclass(frozen=True)
+class Place:
+    """A value in a user's file. `place / "key"` goes one level down, whether or not the key is there."""
+
+    value: Any
+    where: str  # The file, with the nearest known line.
+    keys: str = ""
+
+    def __truediv__(self, step: object) -> Self:
+        if isinstance(self.value, list | tuple) and isinstance(step, int):
+            value = marker = self.value[step] if step < len(self.value) else None
+            if isinstance(value, Mapping):
+                marker = next(iter(value), None)
+            keys = f"{self.keys}[{step}]"
+        else:
+            given = self.value if isinstance(self.value, Mapping) else {}
+            marker = next((key for key in given if key == step), None) or key_of(given, step)
+            value = given.get(marker)
+            keys = f"{self.keys}.{step}".lstrip(".")
+        where = f"{marker.file}:{marker.line}" if isinstance(marker, Text) else self.where
+        return replace(self, value=value, where=where, keys=keys)
+
+    def error(self, message: str) -> BadInput:
+        return BadInput(": ".join(part for part in (self.where, self.keys, message) if part))
+
+    def read(self, model: type[Model], without: str | None = None) -> Model:
+        """The value as a model, less the key `without`."""
+        given = self.value
+        if without:
+            given = {key: value for key, value in given.items() if str(key).lower() != without}
+        with self.blamed():
+            return model.model_validate(given)
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Report a bad setting as lying at or below this place."""
+        try:
+            yield
+        except SettingError as error:
+            raise (self / error.key if error.key else self).error(str(error)) from None
+        except ValidationError as error:
+            messages = dict.fromkeys(str(self._explain(problem)) for problem in error.errors())
+            raise BadInput("\n".join(list(messages)[:_MOST_PROBLEMS])) from None
+
+    def _explain(self, problem: ErrorDetails) -> BadInput:
+        place = self
+        for step in problem["loc"]:
+            # A union puts its member's name in the path, and that is no key of the user's.
+            if (place / step).value is not None or (step == problem["loc"][-1] and _holds_keys(place)):
+                place /= step
+        cause = problem.get("ctx", {}).get("error")
+        if isinstance(cause, Exception):
+            key = getattr(cause, "key", None)
+            return (place / key if key else place).error(str(cause))
+        if problem["type"] == "missing":
+            return place.error("this is required")
+        if problem["type"] in ("model_type", "dict_type"):
+            return place.error("expected settings of the form 'key: value' here")
+        given = problem["input"]
+        message = problem["msg"].replace("Input should", "should").split(", unable to")[0]
+        if isinstance(given, str) and re.fullmatch(r"[-+]?\d+,\d+(e\d+)?", given):
+            message += " with a decimal point and no comma"
+        shown = "empty" if given is None else reprlib.repr(str(given) if isinstance(given, str) else given)
+        return place.error(f"{message}, but is {shown}")
+
+
+def _holds_keys(place: Place) -> bool:
+    return isinstance(place.value, Mapping | list)

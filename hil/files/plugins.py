@@ -1,0 +1,105 @@
+"""Finds the class behind a name: one of ours, an entry point, or a user's single file."""
+
+import hashlib
+import importlib.metadata
+import pkgutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from hil.drivers import SettingError, UserPath
+from hil.drivers.settings import choose
+from hil.errors import describe
+
+# Named as text, so that a bench imports only the drivers that it uses.
+DRIVERS = {
+    "phaser": ("hil.drivers.radio.phaser:Phaser", "ADALM-Phaser: steering or phases; measures"),
+    "pluto": ("hil.drivers.radio.pluto:Pluto", "ADALM-Pluto: measures, and transmits if asked"),
+    "open-source-ris": ("hil.drivers.serial.open_source_ris:OpenSourceRis", "16 x 16 1-bit surface"),
+    "serial-ris": ("hil.drivers.serial.ris:SerialRis", "A surface whose frames the bench file describes"),
+    "grbl": ("hil.drivers.serial.grbl:Grbl", "Orientation stage of up to three axes"),
+    "replay": ("hil.sims.replay:Replay", "Plays measured sweeps"),
+    "sim-array": ("hil.sims.devices:SimArray", "Simulated array: steering or phases; measures"),
+    "sim-surface": ("hil.sims.devices:SimSurface", "Simulated surface: cells or steering"),
+    "sim-stage": ("hil.sims.devices:SimStage", "Simulated stage: orientation"),
+    "sim-receiver": ("hil.sims.devices:SimReceiver", "Simulated single antenna; measures"),
+}
+_MODULE_PREFIX = "hil_user_"
+
+
+@dataclass(frozen=True)
+class UserClass:
+    cls: type[Any]
+    name: str  # Finds the class again from any folder.
+    sha256: str | None
+
+
+def is_user_code(name: str) -> bool:
+    return name.lower().endswith(".py") or ":" in name
+
+
+def describe_drivers() -> dict[str, str]:
+    installed = {point.name: point.value for point in importlib.metadata.entry_points(group="hil.drivers")}
+    return installed | {name: summary for name, (_, summary) in DRIVERS.items()}
+
+
+def find_driver(name: str) -> UserClass:
+    if is_user_code(name):
+        return load_class(name, "connect")
+    if name.lower() in DRIVERS:
+        return UserClass(pkgutil.resolve_name(DRIVERS[name.lower()][0]), name.lower(), None)
+    installed = describe_drivers()
+    name = choose(name, installed, "driver")
+    return UserClass(load_class(installed[name], "connect").cls, name, None)
+
+
+def load_class(name: str, method: str) -> UserClass:
+    """`package.module:Class`, `file.py:Class`, or `file.py` if just one of its classes has `method`."""
+    source, _, class_name = (name, "", "") if name.lower().endswith(".py") else name.rpartition(":")
+    if not source.lower().endswith(".py"):
+        try:
+            return UserClass(pkgutil.resolve_name(name), str(name), None)
+        except Exception as error:
+            raise SettingError(f"cannot load '{name}': {type(error).__name__}: {error}") from None
+
+    file = TypeAdapter(UserPath).validate_python(name)
+    file = file.with_name(Path(source).name)
+    module, sha256 = _import_file(file)
+    classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
+    classes = {key: cls for key, cls in classes.items() if hasattr(cls, method)}
+    if not class_name:
+        own = [key for key, cls in classes.items() if cls.__module__ == module.__name__]
+        if len(own) != 1:
+            found = f"name one, as in {file.name}:{own[0]}" if own else "it has none"
+            raise SettingError(f"{file} must hold one class with a '{method}' method; {found}")
+        class_name = own[0]
+    class_name = choose(class_name, classes, "class")
+    return UserClass(classes[class_name], f"{file}:{class_name}", sha256)
+
+
+def user_modules() -> list[ModuleType]:
+    """The files loaded so far, which another process cannot import by name."""
+    return [module for name, module in sys.modules.items() if name.startswith(_MODULE_PREFIX)]
+
+
+def _import_file(file: Path) -> tuple[ModuleType, str]:
+    try:
+        code = file.read_bytes()
+    except OSError as error:
+        raise SettingError(f"{file}: {error.strerror}") from None
+    sha256 = hashlib.sha256(code).hexdigest()
+    # Its own name could shadow a real module, and an edited file must load afresh in a notebook.
+    name = _MODULE_PREFIX + hashlib.sha256(bytes(file) + code).hexdigest()[:16]
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(file)
+        try:
+            exec(compile(code, file, "exec"), vars(module))
+        except Exception as error:
+            del sys.modules[name]
+            raise SettingError(f"cannot load {file}: {describe(error)}") from None
+    return sys.modules[name], sha256

@@ -1,0 +1,110 @@
+"""Reads a YAML file into plain data whose text remembers where it was typed."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from hil.errors import BadInput
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 20
+MAX_VALUES = 100_000  # With every alias written out.
+
+# YAML 1.2's reading: 10.25e9 is a number, while off, 010 and 1:30 stay text until a setting says otherwise.
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,30})")
+_FLOAT = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)")
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False, ".inf": "inf"}
+
+
+class Text(str):
+    """A key or a value, with the file and line that hold it."""
+
+    file: Path
+    line: int
+
+    @classmethod
+    def at(cls, text: str, file: Path, line: int) -> Self:
+        located = cls(text)
+        located.file, located.line = file, line
+        return located
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+
+def read_yaml(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            raw = stream.read(MAX_BYTES + 1)
+        if len(raw) > MAX_BYTES:
+            raise BadInput(f"{file}: larger than the limit of {MAX_BYTES // 1024} KiB")
+        root = yaml.compose(raw.decode(json.detect_encoding(raw)).expandtabs(4), yaml.BaseLoader)
+    except OSError as error:
+        raise BadInput(f"{file}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{file}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+    except RecursionError:
+        raise BadInput(f"{file}: nested deeper than the limit of {MAX_DEPTH}") from None
+    except yaml.MarkedYAMLError as error:
+        place = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        since = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+        raise BadInput(f"{file}{place}: not valid YAML: {error.problem}{since}") from None
+    except yaml.YAMLError as error:
+        raise BadInput(f"{file}: not valid YAML: {str(error).splitlines()[0]}") from None
+    if not isinstance(root, yaml.MappingNode):
+        raise BadInput(f"{file}: expected lines of the form 'key: value'")
+    return _Builder(file).mapping(root, 0)
+
+
+class _Builder:
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._values = 0
+
+    def value(self, node: yaml.Node, depth: int) -> Any:
+        self._values += 1
+        if depth > MAX_DEPTH:
+            raise self._error(node, f"nested deeper than the limit of {MAX_DEPTH}")
+        if self._values > MAX_VALUES:
+            raise self._error(
+                node, f"with its aliases written out it passes the limit of {MAX_VALUES:,} values"
+            )
+        if isinstance(node, yaml.MappingNode):
+            return self.mapping(node, depth)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value(item, depth + 1) for item in node.value]
+        if isinstance(node, yaml.ScalarNode) and not node.style and node.tag.endswith(":str"):
+            if node.value.lower() in _WORDS:
+                return _WORDS[node.value.lower()]
+            if _INTEGER.fullmatch(node.value):
+                return int(node.value.replace("_", ""))
+            if _FLOAT.fullmatch(node.value):
+                return float(node.value)
+        return self._text(node)
+
+    def mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            key, value = self._text(key_node), self.value(value_node, depth + 1)
+            if key == "<<":
+                for source in reversed(value if isinstance(value, list) else [value]):
+                    if not isinstance(source, dict):
+                        raise self._error(key_node, "'<<' merges mappings only")
+                    merged |= source
+            elif own.setdefault(key, value) != value:
+                raise self._error(key_node, f"'{key}' is given twice, with different values")
+        return merged | own
+
+    def _text(self, node: yaml.Node) -> Text:
+        if not isinstance(node, yaml.ScalarNode):
+            raise self._error(node, "a key must be a single word")
+        return Text.at(node.value, self._file, node.start_mark.line + 1)
+
+    def _error(self, node: yaml.Node, message: str) -> BadInput:
+        return BadInput(f"{self._file}:{node.start_mark.line + 1}: {message}")

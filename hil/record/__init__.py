@@ -1,0 +1,1 @@
+"""A run's folder: written as it happens, and the authority afterwards."""

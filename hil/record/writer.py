@@ -1,0 +1,132 @@
+"""Writes a run's files so that a crash at any moment leaves them readable."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import orjson
+
+from hil.errors import BadInput, DeviceFailed
+
+_LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+_TAIL_BYTES = 65_536
+
+
+@contextlib.contextmanager
+def writing(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _cannot_write(file, error) from None
+
+
+def _cannot_write(file: Path, error: OSError) -> DeviceFailed:
+    return DeviceFailed(f"cannot write {file}: {error.strerror}")
+
+
+def _plain(value: Any) -> Any:
+    """What JSON has no form for. Users' own policies and drivers may hand over anything."""
+    return (
+        value.tolist()
+        if hasattr(value, "tolist")
+        else dict(value)
+        if isinstance(value, Mapping)
+        else str(value)
+    )
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"cannot create {folder}: {error.strerror}") from None
+
+
+def replace_file(file: Path, content: bytes) -> None:
+    """Readers see the old file or the new one, never a part."""
+    draft = file.with_name(f".{file.name}.{os.getpid()}.part")
+    with writing(file):
+        try:
+            with draft.open("wb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def to_json(content: Any, indent: bool = False) -> bytes:
+    """JSON that ends in a newline."""
+    try:
+        return orjson.dumps(content, _plain, _LINE | orjson.OPT_INDENT_2 if indent else _LINE)
+    except orjson.JSONEncodeError as error:
+        raise BadInput(f"a value cannot be recorded as JSON: {error}") from None
+
+
+def write_json(file: Path, content: Any, indent: bool = True) -> None:
+    replace_file(file, to_json(content, indent))
+
+
+def whole_bytes(file: Path) -> int:
+    """The file's length up to its last newline. What follows is a line torn by a crash."""
+    with file.open("rb") as stream:
+        end = stream.seek(0, os.SEEK_END)
+        while end:
+            start = stream.seek(max(0, end - _TAIL_BYTES))
+            if (newline := stream.read(end - start).rfind(b"\n")) >= 0:
+                return start + newline + 1
+            end = start
+    return 0
+
+
+def drop_torn_line(file: Path) -> None:
+    if file.exists() and (length := whole_bytes(file)) < file.stat().st_size:
+        with writing(file):
+            os.truncate(file, length)
+
+
+class Lines:
+    """An append-only JSON Lines file. Each line reaches the operating system before `write` returns."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        with writing(file):
+            self._stream = file.open("ab", buffering=0)
+
+    def write(self, content: Mapping[str, Any]) -> None:
+        self.write_raw(to_json(content))
+
+    def write_raw(self, lines: bytes) -> None:
+        try:
+            while lines:
+                lines = lines[self._stream.write(lines) :]
+        except OSError as error:
+            drop_torn_line(self._file)
+            raise _cannot_write(self._file, error) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stream.close()
+
+
+def write_event(file: Path, kind: str, **fields: Any) -> None:
+    with Lines(file) as events:
+        events.write({"kind": kind, "time": time.time(), **fields})
+
+
+class TrialLog:
+    """Where one trial's steps and events go. `keys` says which trial that is."""
+
+    def __init__(self, steps: Lines, events_file: Path, keys: Mapping[str, int]) -> None:
+        self.keys = keys
+        self.step = steps.write
+        self._events_file = events_file
+
+    def event(self, kind: str, **fields: Any) -> None:
+        write_event(self._events_file, kind, **self.keys, **fields)
