@@ -123,7 +123,7 @@ class ReferenceMeter:
         streams = np.empty((2, count), dtype=np.complex64)
         streams[0], streams[1] = samples[start : start + count] * oscillator, oscillator
         bodies = streams.reshape(2, symbols, -1)[..., signal.prefix_samples :]
-        grids = scipy.fft.fft(bodies, norm="forward")[..., signal.subcarriers]
+        grids = scipy.fft.fft(bodies, norm="forward").take(signal.subcarriers, axis=-1)
         grids = grids * self._descramblers[-whole_symbols % SYMBOLS :][:symbols]
         grids *= self._unwinding(grids[0])
 

@@ -3,11 +3,16 @@
 import csv
 import re
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from hil.drivers.arms import Floats, Integers
 from hil.sims.replay.table import Table, TraceError, Words, refuse_too_large
+
+Flags: TypeAlias = NDArray[np.bool_]
 
 _SEPARATORS = "\t;|, "  # A later one may stand inside the cells of an earlier one.
 _BETWEEN_CELLS = "\x1f"
@@ -45,7 +50,7 @@ def _separator(lines: list[str]) -> str:
     return sniffer.sniff(sample, _SEPARATORS).delimiter
 
 
-def _split(path: Path, text: str) -> tuple[pl.Series, np.ndarray]:
+def _split(path: Path, text: str) -> tuple[pl.Series, Integers]:
     """Each line's cells, and its number. Lines with nothing in them are left out."""
     lines = pl.Series([text]).str.split("\n").explode()
     filled = lines.str.contains(r"""[^\s,;|"]""")
@@ -91,7 +96,7 @@ class _Sheet:
         self._numbers, self._is_text = np.full(inside.shape, np.nan), np.zeros_like(inside)
         self._numbers[inside], self._is_text[inside] = numbers[kept], is_text[kept]
 
-    def _parse(self) -> tuple[np.ndarray, np.ndarray]:
+    def _parse(self) -> tuple[Floats, Flags]:
         """Each cell's number, and whether it is text."""
         plain = self._cells.cast(pl.Float64, strict=False)
         numbers, is_text = plain.to_numpy(writable=True), plain.is_null().to_numpy(writable=True)
@@ -147,7 +152,7 @@ class _Sheet:
     def _place(self, row: int) -> str:
         return f"{self._path}, line {self._lines[row]}"
 
-    def _first_data_row(self, numeric: np.ndarray) -> int:
+    def _first_data_row(self, numeric: Flags) -> int:
         """The first line that is well filled with numbers, or the sparser ones that lead up to it."""
         fits = (self._widths >= self._width) & (self._counts > 0) & ~self._is_text[:, numeric].any(axis=1)
         if not fits.any():
@@ -161,33 +166,29 @@ class _Sheet:
             first -= 1
         return first
 
-    def _header(self, first: int, numeric: np.ndarray) -> list[str] | None:
+    def _header(self, first: int, numeric: Flags) -> list[str] | None:
         """The names above the data. What stands above those is a title, unless it looks like damaged data."""
-        names, top = None, first
-        if first and (names := self._names(first - 1)):
-            top -= 1
-            if top and all(map(_UNIT.fullmatch, names)) and (above := self._names(top - 1)):
-                names, top = (
-                    [f"{name} {unit}".strip() for name, unit in zip(above, names, strict=True)],
-                    top - 1,
-                )
         for row in range(max(first - _HEAD_LINES, 0), first):
-            slips = np.flatnonzero(self._is_text[row] & numeric)
-            found = np.flatnonzero(~np.isnan(self._numbers[row]))
-            if not len(slips) and len(found) > 1:
-                self._refuse_ragged(row, row + 1)
-            # A header may have numbers for names, but only after its words, and those start with no digit.
-            if len(slips) and len(found) and len(found) + len(slips) >= numeric.sum():
-                text = self._row(row)[slips[0]]
-                if (
-                    re.match(r"[-+]?\.?\d", text)
-                    or (len(found) >= len(slips) and found[0] < slips[0] < found[-1])
-                    or (len(slips) == 1 and found[0] < slips[0])
-                ):
-                    raise TraceError(
-                        f"{self._place(row)}, column {slips[0] + 1}", f"'{text[:40]}' is not a number"
-                    )
+            self._refuse_damaged(row, numeric)
+        names = self._names(first - 1) if first else None
+        if names and first > 1 and all(map(_UNIT.fullmatch, names)) and (above := self._names(first - 2)):
+            return [f"{name} {unit}".strip() for name, unit in zip(above, names, strict=True)]
         return names
+
+    def _refuse_damaged(self, row: int, numeric: Flags) -> None:
+        slips = np.flatnonzero(self._is_text[row] & numeric)
+        found = np.flatnonzero(~np.isnan(self._numbers[row]))
+        if not len(slips) and len(found) > 1:
+            self._refuse_ragged(row, row + 1)
+        if not 0 < len(slips) <= len(found) or len(found) + len(slips) < numeric.sum():
+            return
+        if not self._counts[row + 1]:  # A title such as "Carrier;28", over the header.
+            return
+        # A header may have numbers for names, but they are in order, follow its words and have no header above.
+        text, steps = self._row(row)[slips[0]], np.diff(self._numbers[row, found])
+        in_order = len(steps) and (np.all(steps > 0) or np.all(steps < 0)) and slips[0] < found[0]
+        if not in_order or re.match(r"[-+]?\.?\d|#.*[!?]", text) or (row and self._names(row - 1)):
+            raise TraceError(f"{self._place(row)}, column {slips[0] + 1}", f"'{text[:40]}' is not a number")
 
     def _names(self, row: int) -> list[str] | None:
         names = self._row(row)
@@ -201,7 +202,7 @@ class _Sheet:
         names = names[: self._width]
         return names if all(names[1:]) or 2 * sum(map(bool, names)) > self._width else None
 
-    def _blank_cut_cell(self, first: int, numeric: np.ndarray) -> bool:
+    def _blank_cut_cell(self, first: int, numeric: Flags) -> bool:
         """Whether the last line is cut short. Its last cell is then dropped: -6 may have been -63.5."""
         column = int(self._widths[-1]) - 1
         if column == self._width - 1 and not self._ends_in_newline and numeric[column] and self._row(-1)[-1]:
@@ -212,6 +213,7 @@ class _Sheet:
             cut = column < self._width - 1
         if cut:
             self._numbers[-1, column], self._is_text[-1, column] = np.nan, False
+            self._is_text[-1, numeric] = False
         return bool(cut)
 
     def _refuse_ragged(self, start: int, stop: int) -> None:

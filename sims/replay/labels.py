@@ -39,7 +39,7 @@ def _judge(edge: Floats, rest: Floats, from_text: bool) -> _Verdict:
     from_zero = names.counts_up(edge) or edge.min() <= 0 <= edge.max()
     if (apart and even and (from_zero or long)) or (long and names.counts_up(edge)):
         return _Verdict.LABELS
-    rounded = even or (np.all(steps != 0) and np.all(edge * 2 % 1 == 0))
+    rounded = even or (np.all(steps != 0) and np.all(edge % 0.5 == 0))
     if (rounded and (apart or from_zero)) or (long and (apart or even or (from_zero and np.all(steps != 0)))):
         return _Verdict.UNCLEAR
     return _Verdict.UNCLEAR if np.abs(edge).min() > 1e6 and apart else _Verdict.MEASURED  # Clock times.
@@ -104,16 +104,31 @@ def label_columns(table: Table, settings: ReplaySettings) -> list[int]:
             after = [at for at in table.columns[column + 1 :][:_SAMPLE] if at not in table.words]
             whole = table.whole_lines().numbers
             verdict = _judge(whole[:, column], whole[:, after[-8:]].T, table.lines is not None)
-            if table.lines is not None and not name and np.isnan(whole[:, column]).all():
-                verdict = _Verdict.UNCLEAR  # A spreadsheet's margin, or an arm that was never measured.
-        if verdict is _Verdict.LABELS:
+            if (
+                verdict is _Verdict.MEASURED
+                and table.lines is not None
+                and not name
+                and _is_odd(whole, column)
+            ):
+                verdict = _Verdict.UNCLEAR
+        named_apart = arms_are_numbered and not like_an_arm
+        if verdict is _Verdict.LABELS or (verdict is _Verdict.UNCLEAR and named_apart):
             labels.append(column)
-        elif verdict is _Verdict.UNCLEAR or (arms_are_numbered and not like_an_arm):
+        elif verdict is _Verdict.UNCLEAR or named_apart:
             listed = ", ".join(str(at + 1) for at in [*labels, column])
             mend = f"set label_columns: [{listed}] if so, or [{listed.rpartition(', ')[0]}] if it is measured"
             cause = f"{table.describe(column)} may be an index, a time or another label; {mend}"
             raise TraceError(table.path, cause, "label_columns")
     return labels
+
+
+def _is_odd(numbers: Floats, column: int) -> bool:
+    """Whether a column is empty, as a spreadsheet's margin is, or holds counts beside values that are none."""
+    cells, last = numbers[:_SAMPLE, column], numbers[:_SAMPLE, -1]
+    counts = len(cells) >= _LONG_RUN and np.all((cells >= 0) & (cells == cells.round()))
+    return bool(
+        np.isnan(numbers[:, column]).all() or (counts and np.any((last < 0) | (last > np.floor(last))))
+    )
 
 
 def _is_named_as_label(table: Table, column: int) -> bool:

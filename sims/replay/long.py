@@ -27,10 +27,14 @@ def is_long(table: Table, settings: ReplaySettings) -> bool:
         return False
     if any(len(np.unique(numbers[:, column])) < len(numbers) for column in _named_arm_columns(table)):
         return True
+    # With no names to go by: labels repeat, and either run through one cycle or fill a grid.
     if table.lines is None:
         return False
-    if any(_cycles(column) for column in numbers.T[:-1]) and not _cycles(numbers[:, -1]):
+    repeating = [len(np.unique(column)) <= 0.7 * len(column) for column in numbers.T[:-1]]
+    if any(_cycles(column) for column in numbers.T[:-1][repeating]) and not _cycles(numbers[:, -1]):
         return True
+    if not all(repeating):
+        return False
     moments, arms = group_rows(numbers[:, :-2]), group_rows(numbers[:, -2:-1])
     shape = moments.max() + 1, arms.max() + 1
     once_each = len(np.unique(moments * shape[1] + arms)) == len(numbers)
@@ -191,7 +195,7 @@ def _shared_labels(table: Table, keys: list[int], codes: dict[str, int]) -> Floa
 
 
 def _refuse_unlabelled(table: Table, columns: list[int]) -> None:
-    for row, at in np.argwhere(np.isnan(table.numbers[:, columns]))[:1]:
+    for row, at in np.argwhere(~np.isfinite(table.numbers[:, columns]))[:1]:
         raise TraceError(table.place(row, columns[at]), "the label is missing")
     table.values([column for column in columns if not table.is_text(column)])
 
@@ -213,7 +217,7 @@ def _grid(
     shape = int(moments.max()) + 1, int(arms.max()) + 1
     if len(arms) <= _LEAST_FILL * shape[0] * shape[1] and settings.label_columns is None:
         cause = f"only {len(arms):,} values fill {shape[0]:,} moments by {shape[1]:,} arms"
-        mend = "set label_columns to the columns that are equal throughout a sweep"
+        mend = "set label_columns to those that are equal throughout a sweep, or layout if the table is wide"
         raise TraceError(place(0), f"{cause}; {mend}", "label_columns")
     refuse_too_large(place(0), shape[0] * shape[1])
     source, lines = np.full(shape, -1), np.arange(len(arms))

@@ -14,6 +14,7 @@ USUALLY_DB = {"snr", "sinr", "rssi", "rsrp"}
 DB = {"db", "dbm", "dbfs"}
 POWER = {"power", "pwr", "rss", "level", "gain", "value", "reward", *USUALLY_DB, *DB}
 MEAN = {"mean", "avg", "average"}
+SUMMARY = {"total", "sum", "max", "min", *MEAN}
 MOMENT = {
     *("t", "time", "timestamp", "date", "datetime", "seconds", "ms", "tti", "index", "idx", "id", "row"),
     *("sample", "seq", "step", "frame", "moment", "scene", "sweep", "pass", "position", "distance", "pan"),
@@ -21,7 +22,7 @@ MOMENT = {
     *LONGITUDE,
 }
 
-_NUMBER = r"[-+]?\d+(?:[.,]\d+)?"
+_NUMBER = r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]\d+)?"
 # A degree sign from a file in another encoding arrives as the replacement character.
 _DEGREES = r"(?:°|º|\ufffd|deg)"
 _WITH_UNIT = re.compile(rf"({_NUMBER})[\s_(\[]*({_DEGREES}|rad)", re.IGNORECASE)

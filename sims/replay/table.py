@@ -87,7 +87,7 @@ class Table:
     def values(self, columns: list[int]) -> Floats:
         """Columns that must hold numbers."""
         for column in sorted(self.words.keys() & columns):
-            row = self.words[column].first_row
+            row = min(self.words[column].first_row, len(self.numbers) - 1)
             text = self.spell(column, self.numbers[row, column])
             raise TraceError(self.place(row, column), f"'{text[:40]}' is not a number")
         return self.numbers[:, columns]

@@ -1,5 +1,7 @@
 """One table with a row for each moment, or a row for each arm."""
 
+import numpy as np
+
 from hil.sims.replay import names
 from hil.sims.replay.labels import label_columns
 from hil.sims.replay.settings import ReplaySettings
@@ -9,6 +11,9 @@ from hil.sims.replay.trace import Trace, positions_in
 
 def wide_trace(table: Table, settings: ReplaySettings) -> Trace:
     labels = label_columns(table, settings)
+    for column in table.words.keys() & labels:
+        if names.words_in(last := table.spell(column, table.numbers[-1, column])) & names.SUMMARY:
+            raise TraceError(table.place(-1), f"'{last}' sums up the other rows; remove it")
     columns = sorted(set(table.columns) - set(labels))
     headings = [table.name(column) for column in columns]
     layout = settings.layout or _layout(table, labels, headings)
@@ -19,6 +24,10 @@ def wide_trace(table: Table, settings: ReplaySettings) -> Trace:
             if arm_names is None or names.angles_deg(spelled, table.name(column)) is not None:
                 arm_names, heading = spelled, table.name(column)
         values = table.values(columns).T
+        if table.cut_short and np.isnan(values[:, -1]).all():
+            raise TraceError(
+                table.place(-1), "this is a note or an arm with no values; remove or complete it"
+            )
         return Trace(
             values,
             lambda moment, arm: table.place(arm, columns[moment]),

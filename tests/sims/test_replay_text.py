@@ -171,6 +171,10 @@ def test_what_is_unclear_is_asked_for(saved, rows, key, settings):
         ("t,beam,dB\n0,0,-1\n0,1,-2\n1,0,-3\n1,,-4\n", r"line 5, column 2 \('beam'\): the label is missing"),
         ("-60 dBm,-61 dBm\n", "units belong in the header"),
         ("", "no numbers"),
+        ("beam,a,b\n0,-2,-3\n1,-9,-6\nend of sweep\n", "line 4: this is a note or an arm"),
+        ("".join(f"{at},{at**3 % 7},-6{at}.5\n" for at in range(9)), "column 2 may be an index"),
+        ("t,a,b\n#REF!,-2,-3\n1,-9,-6\n2,-2,-9\n", "line 2, column 1: '#REF!' is not a number"),
+        ("t,a,b\nmon,-2,-3\ntue,-9,-6\nMean,-5.5,-4.5\n", "line 4: 'Mean' sums up the other rows"),
     ],
 )
 def test_damage_is_named_with_its_place(saved, text, message):
