@@ -11,7 +11,7 @@ from hil.drivers.meters.waveform import BLOCK_SUBCARRIERS, SYMBOLS, ReferenceSig
 
 _LEAST_SINR = 10**-2.3  # The bottom of NR's reporting range, and about this estimator's own floor.
 _SIGNIFICANT = 24.0  # A correlation peak over the mean, which noise reaches in under 1 search in 100,000.
-_UNMISTAKABLE = 0.1  # Of the capture's energy. The prefix causes false peaks, of at most 0.04.
+_UNMISTAKABLE = 0.045  # Of the power at all delays. A wrong offset causes false peaks of about half this.
 _SEARCH_PARTS = 4  # The search uses this fraction of a slot, so its frequency steps can be as many bins.
 
 
@@ -39,7 +39,7 @@ class ReferenceMeter:
         self._offset_hz = 0.0
         self._matched = scipy.fft.fft(signal.waveform).conj().astype(np.complex64)
         self._conjugate_twice = np.tile(signal.waveform.conj(), 2)
-        self._descramblers = np.tile(signal.elements.conj(), (signal.slots + 1, 1))
+        self._descramblers = np.tile(signal.elements.conj().astype(np.complex64), (signal.slots + 1, 1))
         reach = int(np.ceil(max_offset_hz / self._bin_hz / _SEARCH_PARTS)) * _SEARCH_PARTS
         self._offset_bins = np.arange(-reach, reach + 1)
         self._search_bins = self._offset_bins[::_SEARCH_PARTS]
@@ -124,7 +124,7 @@ class ReferenceMeter:
         streams[0], streams[1] = samples[start : start + count] * oscillator, oscillator
         bodies = streams.reshape(2, symbols, -1)[..., signal.prefix_samples :]
         grids = scipy.fft.fft(bodies, norm="forward").take(signal.subcarriers, axis=-1)
-        grids = grids * self._descramblers[-whole_symbols % SYMBOLS :][:symbols]
+        grids *= self._descramblers[-whole_symbols % SYMBOLS :][:symbols]
         grids *= self._unwinding(grids[0])
 
         # The second grid is what the receiver's DC offset does; taking out the capture's mean left a little.
@@ -132,12 +132,12 @@ class ReferenceMeter:
         varying, from_dc = grids - means[:, None]
         dc = np.vdot(from_dc, varying) / (np.vdot(from_dc, from_dc).real + 1e-6)
         noise = (np.abs(varying - dc * from_dc) ** 2).sum(axis=0) / (symbols - 1)
-        return means[0] - dc * means[1], noise
+        return (means[0] - dc * means[1]).astype(np.complex128), noise.astype(np.float64)
 
-    def _unwinding(self, grid: Complexes) -> Complexes:
+    def _unwinding(self, grid: Samples) -> Complexes:
         """Undoes the turning that is left: common from the carrier, and sloped from the sample clock."""
         half, subcarriers = len(grid) // 2, self._signal.subcarriers
-        turns = grid[half:].sum(axis=0) * grid[:half].sum(axis=0).conj()
+        turns = grid[half:].sum(axis=0, dtype=np.complex128) * grid[:half].sum(axis=0).conj()
         common_rad = np.angle(turns.sum())
         weights = np.abs(turns) + LEAST_NOISE**2
         centred = subcarriers - weights @ subcarriers / weights.sum()

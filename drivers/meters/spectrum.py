@@ -27,7 +27,7 @@ class Peak:
 
 @functools.lru_cache(maxsize=8)
 def _hann(count: int) -> Floats:
-    return (1 - np.cos(2 * np.pi * np.arange(count) / count)) / count
+    return np.hanning(count + 1)[:-1].astype(np.float64) * (2 / count)
 
 
 class Spectrum:

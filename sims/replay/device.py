@@ -44,7 +44,9 @@ class Replay:
         if settings.start_row >= self._rows:
             raise TraceError(paths[0], f"its rows are 0 to {self._rows - 1}", "start_row")
         self._azimuths_deg = _azimuths_deg(trace, settings)
-        self._degrees, self._east_north_m = locate(trace, settings) or (None, None)
+        located = locate(trace, settings)
+        self._degrees = located[0] if located else None
+        self._east_north_m = located[1] if located else None
         self._identity = self._describe(trace, tables)
         self.metric = Metric("power", "dB" if settings.unit == "linear" else settings.unit)
         self._arm = 0

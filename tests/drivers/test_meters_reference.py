@@ -87,6 +87,12 @@ def test_a_sample_clock_50_ppm_off_is_not_taken_for_noise():
     assert estimate.sinr_db > 40
 
 
+@pytest.mark.parametrize("jump_hz", [2e3, 4e3, 6e3, 48e3, 60e3, 96e3, 240e3])
+def test_a_jump_in_offset_causes_no_false_lock(jump_hz):
+    rng, meter = np.random.default_rng(6), ReferenceMeter(SIGNAL)
+    assert meter.measure(receive(rng, 30, ONE_PATH, jump_hz)[0]).sinr_db == pytest.approx(30, abs=0.3)
+
+
 def test_a_null_reads_the_floor_and_keeps_the_offset():
     rng, meter = np.random.default_rng(4), ReferenceMeter(SIGNAL)
     meter.measure(receive(rng, 10, ONE_PATH, 123e3)[0])
