@@ -72,7 +72,7 @@ class Grbl:
         self._rest: Floats = np.zeros(3)
         self._target: Floats = np.zeros(3)
         self._zero_lost = False
-        self._link_broke = False  # Since the zero was last checked. A restart's banner may have gone unheard.
+        self._was_deaf = False  # Whether a restart could have gone unheard since the zero was last checked.
         self._activity: Literal["none", "moving", "homing"] = "none"
         self._in_step = False
         self._arm: int | None = None
@@ -85,7 +85,7 @@ class Grbl:
     async def connect(self) -> Mapping[str, Any]:
         self._arm, self._in_step = None, False
         if not self._link.is_open:  # An open port is kept: opening one restarts an Arduino.
-            self._link_broke = True
+            self._was_deaf = True
             await self._link.open()
         await self._stop_and_check_zero()
         if self._controller is None:
@@ -100,7 +100,7 @@ class Grbl:
         elif self._home is None:
             self._home = np.where(self._motor_turns.any(axis=0), 0.0, self._rest)
         await self._set_modes()
-        self._in_step = True
+        self._in_step, self._grbl.resetting = True, False
         return {"model": "GRBL", "firmware": self._grbl.version, "settings": self._controller}
 
     async def close(self) -> None:
@@ -186,6 +186,7 @@ class Grbl:
     async def _stop_and_check_zero(self) -> None:
         grbl = self._grbl
         before = await self._come_to_rest()
+        was_deaf, self._was_deaf = self._was_deaf, True  # Our reset's banner looks like a restart's.
         await grbl.reset()
         self._activity = "none"
         after = await grbl.steady_status()
@@ -195,9 +196,9 @@ class Grbl:
         if self._home is not None:
             # A restart clears the count, so a count of zero is believed only where nothing else explains it.
             zero_expected = not (self._rest.any() and self._target.any())
-            zero_is_true = zero_expected and not self._link_broke and before and not before.position.any()
+            zero_is_true = zero_expected and not was_deaf and before and not before.position.any()
             self._zero_lost |= grbl.restarted or not (after.position.any() or zero_is_true)
-        grbl.restarted = self._link_broke = False
+        grbl.restarted = self._was_deaf = False
         self._rest = self._target = after.position
 
     async def _come_to_rest(self) -> Status | None:

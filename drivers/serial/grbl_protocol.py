@@ -41,6 +41,7 @@ class GrblProtocol:
         self.work_offset: Floats = np.zeros(3)
         self.restarted = False  # Set by any banner that was not asked for.
         self.alarmed = False  # Until the next reset.
+        self.resetting = False  # While true, a late banner may be that of our own reset.
         self._link = link
         self._timeout_s = timeout_s
         self._status_interval_s = status_interval_s
@@ -128,6 +129,7 @@ class GrblProtocol:
 
     async def reset(self) -> None:
         """Empty GRBL's queue and buffers. No older answer can follow the banner."""
+        self.resetting = True
         await self._link.send(b"\x18")
         deadline_s = self._deadline_s()
         while (line := await self._link.read_line(deadline_s)) and time.monotonic() < deadline_s + 1:
@@ -163,7 +165,7 @@ class GrblProtocol:
             return None
         line, port = received.decode("latin-1"), self._link.name
         if banner := _BANNER.search(line):
-            self.restarted = True
+            self.restarted |= not self.resetting
             if not self.version and banner[1].startswith("0"):
                 raise DeviceUnusable(f"{port} runs GRBL {banner[1]}; flash GRBL 1.1")
             raise DeviceFault("reset", f"GRBL on {port} restarted")

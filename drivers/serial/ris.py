@@ -60,7 +60,7 @@ class SerialRisSettings(SurfaceSettings, WireFormat):
         """By level. Evenly spaced phases unless `states` says otherwise."""
         levels = 2**self.bits
         if self.states is None:
-            return np.exp(2j * np.pi * np.arange(levels) / levels)
+            return np.asarray(np.exp(2j * np.pi * np.arange(levels) / levels))
         if len(self.states) != levels:
             raise SettingError(
                 f"{self.bits}-bit cells have {levels} states, not {len(self.states)}", "states"

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -176,7 +176,7 @@ class GrblTwin(TerminalTwin):
             return "error:5"
         self.state, self._blocked = "Home", True
         self._moves.append(self._position + self._switch_deg - _PULL_OFF_DEG - self._angles_deg)
-        self._schedule_step()
+        self._unless_interrupted(_STEP_S, self._step)
         return None
 
     def _g_code(self, line: str) -> str | None:
@@ -221,19 +221,18 @@ class GrblTwin(TerminalTwin):
             return
         if self._moves:
             self.state = "Run"
-            self._schedule_step()
+            self._unless_interrupted(_STEP_S, self._step)
         elif self._dwell_s is not None:
-            motion = self._motion
-            self.after(self._dwell_s, lambda: motion == self._motion and self._unblock())
+            self._unless_interrupted(self._dwell_s, self._unblock)
 
     def _unblock(self) -> None:
         self._dwell_s, self._blocked = None, False
         self._say("ok")
         self._work_through_lines()
 
-    def _schedule_step(self) -> None:
+    def _unless_interrupted(self, delay_s: float, action: Callable[[], None]) -> None:
         motion = self._motion
-        self.after(_STEP_S, lambda: motion == self._motion and self._step())
+        self.after(delay_s, lambda: action() if motion == self._motion else None)
 
     def _step(self) -> None:
         remaining = self._moves[0] - self._position
@@ -242,7 +241,7 @@ class GrblTwin(TerminalTwin):
         self._turn(stride)
         if steps_left > 1:
             self._position = self._position + stride
-            self._schedule_step()
+            self._unless_interrupted(_STEP_S, self._step)
             return
         self._position = self._moves.popleft()
         homed, self.state = self.state == "Home", "Idle"

@@ -179,5 +179,5 @@ def _checksum(kind: str, data: bytes) -> bytes:
             polynomial = 0x07 if kind == "crc8" else 0x1021
             for bit in reversed(range(8)):
                 feedback = (register >> 8 * size - 1 ^ byte >> bit) & 1
-                register = (register << 1 ^ polynomial * feedback) % 256**size
-    return (register % 256**size).to_bytes(size, "little" if kind == "crc16-modbus" else "big")
+                register = (register << 1 ^ polynomial * feedback) % (1 << 8 * size)
+    return (register % (1 << 8 * size)).to_bytes(size, "little" if kind == "crc16-modbus" else "big")

@@ -139,7 +139,7 @@ class TerminalTwin(abc.ABC):
         while not self._stopping.is_set():
             self._follow_the_cable()
             wait_s = min(self._events[0][0] - time.monotonic(), _TICK_S) if self._events else _TICK_S
-            masters = self._terminal[:1] if self._terminal else ()
+            masters = [self._terminal[0]] if self._terminal else []
             if select.select(masters, (), (), max(wait_s, 0))[0]:
                 self._read(masters[0])
             while self._events and self._events[0][0] <= time.monotonic():

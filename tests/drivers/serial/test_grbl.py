@@ -185,14 +185,19 @@ def test_without_homing_a_lost_zero_ends_the_run(air, kind):
         run_connected(device, scenario)
 
 
-def test_without_homing_a_dropped_line_keeps_the_zero(air):
+@pytest.mark.parametrize("kinds", [["timeout"], ["late-reply", "late-reply", "late-reply"]])
+def test_without_homing_a_slow_link_keeps_the_zero(air, kinds):
     async def scenario():
         await device.apply(5)
-        twin.faults.inject("timeout")
-        assert await turn(air, device, 0) is None
-        assert await turn(air, device, 0) == pytest.approx(POSES[0], abs=1e-3)
+        for kind in kinds:
+            twin.faults.inject(kind)
+        with pytest.raises(DeviceFault):
+            await device.verify()
+        while (seen := await turn(air, device, 0)) is None:
+            pass
+        assert seen == pytest.approx(POSES[0], abs=1e-3)
 
-    with stage_on_twin(air, homing=False, timeout_s=0.4) as (twin, device):
+    with stage_on_twin(air, homing=False, timeout_s=0.1) as (twin, device):
         run_connected(device, scenario)
 
 
