@@ -8,6 +8,7 @@ from typing import Any
 
 from hil.drivers import (
     ContextSource,
+    Controllable,
     DeviceFault,
     DeviceUnusable,
     Meter,
@@ -57,7 +58,8 @@ class Bench:
         self.health = dict.fromkeys(devices, "not connected")
         self._controls = controls
         self._meter_name = meter
-        self._verified = [name for name, device in devices.items() if isinstance(device, Verifiable)]
+        unused = {name for name in devices if isinstance(devices[name], Controllable)} - {*controls, meter}
+        self._verified = [n for n in devices if isinstance(devices[n], Verifiable) and n not in unused]
         self._settle_s = 0.0
         self._faults_in_a_row = 0
         self._failing_since_s = 0.0
