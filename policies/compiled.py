@@ -1,9 +1,13 @@
 """The one way in which this package uses numba."""
 
+import inspect
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -13,6 +17,7 @@ _TYPES = {
     "ints": numba.int64[::1],
     "floats": numba.float64[::1],
     "ints2": numba.int64[:, ::1],
+    "fixed2": numba.int32[:, ::1],
     "floats2": numba.float64[:, ::1],
     "floats3": numba.float64[:, :, ::1],
 }
@@ -20,11 +25,19 @@ _TYPES = {
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 
 
+def _callees_digest(function: Callable[..., Any]) -> str:
+    """For the cache's file name: numba watches a function's own file, but not those of the functions it calls."""
+    files = {inspect.getfile(other.py_func) for other in function.__globals__.values() if is_jitted(other)}
+    files.discard(inspect.getfile(function))
+    return "".join(f"_{zlib.crc32(Path(file).read_bytes()):08x}" for file in sorted(files))
+
+
 def compiled(arguments: str) -> Callable[[Function], Function]:
     """Compile at import, for these argument types alone, so that no call can stall on the compiler."""
     signature = tuple(_TYPES[word] for word in arguments.split())
 
     def compile_now(function: Function) -> Function:
+        function.__qualname__ += _callees_digest(function)
         try:
             return cast(Function, numba.njit(signature, cache=True, **_OPTIONS)(function))
         except (RuntimeError, OSError):  # neither the package nor the user's cache folder can be written

@@ -7,7 +7,7 @@ import numpy as np
 
 from hil.policies.compiled import compiled, helper
 from hil.policies.gp.covariance import Covariance, FiniteKernel
-from hil.policies.gp.factor import MEAN, NOISE, solve_lower, solve_upper
+from hil.policies.gp.factor import MEAN, NOISE, revise, solve_lower, solve_upper
 from hil.policies.gp.learner import Fit
 from hil.policies.gp.posterior import Posterior
 from hil.policies.gp.readings import Readings
@@ -150,7 +150,7 @@ class PointPosterior(Posterior):
             for place, part in enumerate(covariance.parts)
             if isinstance(part, FiniteKernel)
         }
-        self._every_slot = np.arange(readings.capacity)
+        self._work = np.zeros((2, readings.capacity + 3))
 
     def correlations(self, point: Integers) -> Floats:
         """With the site in each slot."""
@@ -164,13 +164,16 @@ class PointPosterior(Posterior):
                 part.scale_row(self.shape.rungs[place], self.readings.points, columns, point, row)
         return row
 
-    def _correlations(self, slot: int) -> tuple[Floats, Integers]:
-        point = self.readings.points[slot]
-        for place, part in enumerate(self.covariance.parts):
-            if isinstance(part, FiniteKernel) and not self.holds(slot):
-                arm = point[self.covariance.columns[place].start]
-                part.fill_row(self.shape.rungs[place], arm, self.rows[place][slot], np.empty(part.size))
-        return self.correlations(point), self._every_slot
+    def revise(self, slots: list[int]) -> None:
+        for slot in slots:
+            point = self.readings.points[slot]
+            for place, part in enumerate(self.covariance.parts):
+                if isinstance(part, FiniteKernel) and not self.holds(slot):
+                    arm = point[self.covariance.columns[place].start]
+                    part.fill_row(self.shape.rungs[place], arm, self.rows[place][slot])
+            factor = (self.upper, self.order, self.sites, self.held)
+            site = (self.readings.sums, slot, self.shape.noise_ratio, self.correlations(point))
+            self.sites = revise(*factor, *site, self._work[0], self._work[1])
 
 
 class LocalSearch:

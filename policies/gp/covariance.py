@@ -28,7 +28,7 @@ _PROFILES: dict[type, Profile] = {
 
 
 @compiled("floats3 int floats2 float floats floats")
-def _scale_row(
+def scale_by_chords(
     features: Floats, centre: int, cubics: Floats, per_chord: float, work: Floats, row: Floats
 ) -> None:
     """Multiply `row` by the correlations of its arms with arm `centre`."""
@@ -53,7 +53,7 @@ def _scale_row(
 @compiled("floats3 floats2 float floats floats2")
 def _scale_gram(features: Floats, cubics: Floats, per_chord: float, work: Floats, gram: Floats) -> None:
     for i in range(len(gram)):
-        _scale_row(features, i, cubics, per_chord, work, gram[i, :i])
+        scale_by_chords(features, i, cubics, per_chord, work, gram[i, :i])
 
 
 @compiled("ints2 int ints floats floats")
@@ -105,11 +105,11 @@ class FiniteKernel:
         embedding = space.embedding()
         if embedding is None:
             # Distinct arms are a whole piece or more apart, so they are independent.
-            self._features = np.arange(space.size, dtype=np.float64).reshape(1, 1, -1)
-            self._tables = [(np.array([[1.0, 0, 0, 0], [_FAR, 0, 0, 0]]), 1.0)]
+            self.features = np.arange(space.size, dtype=np.float64).reshape(1, 1, -1)
+            self.tables = [(np.array([[1.0, 0, 0, 0], [_FAR, 0, 0, 0]]), 1.0)]
             self.lengthscales, self.first_rung = [0.0], 0
             return
-        self._features = embedding.transpose(1, 2, 0).copy()
+        self.features = embedding.transpose(1, 2, 0).copy()
         if lengthscale is None:
             spacing, extent = _spacing_and_extent(embedding)
             likely = max(math.sqrt(spacing * extent) / 2.5, spacing / 2, 0.004)
@@ -119,16 +119,16 @@ class FiniteKernel:
         else:
             self.lengthscales, self.first_rung = [lengthscale], 0
         profile = next(profile for kind, profile in _PROFILES.items() if isinstance(space, kind))
-        self._tables = [_cubic_pieces(profile, length, nu) for length in self.lengthscales]
+        self.tables = [_cubic_pieces(profile, length, nu) for length in self.lengthscales]
 
-    def fill_row(self, rung: int, arm: int, row: Floats, work: Floats) -> None:
+    def fill_row(self, rung: int, arm: int, row: Floats) -> None:
         """Write the correlations of `arm` with every arm."""
         row.fill(1.0)
-        _scale_row(self._features, arm, *self._tables[rung], work, row)
+        scale_by_chords(self.features, arm, *self.tables[rung], np.empty(self.size), row)
 
     def scale_gram(self, rung: int, points: Integers, columns: slice, gram: Floats) -> None:
-        features = self._features.take(points[:, columns.start], axis=2)
-        _scale_gram(features, *self._tables[rung], np.empty(len(points)), gram)
+        features = self.features.take(points[:, columns.start], axis=2)
+        _scale_gram(features, *self.tables[rung], np.empty(len(points)), gram)
 
 
 class LatticeKernel:

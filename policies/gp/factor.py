@@ -9,13 +9,13 @@ import math
 import numpy as np
 
 from hil.policies.compiled import compiled, helper
-from hil.policies.gp.readings import COUNT, SQUARES, TOTAL
+from hil.policies.gp.readings import COUNT, TOTAL
 from hil.policies.spaces import Floats, Integers
 
 NOISE, MEAN = range(2)  # rows of `held`: each slot's noise variance (0 if not in the factor) and mean reading
 VARIANCE, FROM_REWARDS, FROM_ONES = range(3)  # rows of `moments`; mean = FROM_REWARDS + level (1 - FROM_ONES)
 
-_NEGLIGIBLE = 1e-14
+_MIN_NOISE = 1e-9  # above the rounding error of a tabulated kernel
 _MIN_VARIANCE = 1e-12
 _unsigned = np.uint64  # an unsigned index needs no test for wrapping, so its loop vectorises
 
@@ -66,26 +66,32 @@ def solve_upper(upper: Floats, n: int, x: Floats) -> None:
 
 @helper
 def _remove(upper: Floats, order: Integers, n: int, place: int, spill: Floats) -> None:
-    """Delete a row and column, and rotate the row's remainder into the rows below it."""
+    """Delete a row and column, and rotate the row's remainder into the rows below it.
+
+    `spill` ends as the column that the site would have if it were the last.
+    """
     one = _unsigned(1)
     for i in range(place):
         row = upper[i]
+        spill[i] = row[place]
         for j in range(_unsigned(place), _unsigned(n - 1)):
             row[j] = row[j + one]
     for j in range(_unsigned(place + 1), _unsigned(n)):
         spill[j] = upper[place, j]
+    diagonal = upper[place, place]
     for i in range(place + 1, n):
         order[i - 1] = order[i]
         source, target = upper[i], upper[i - 1]
         scale = 1 / math.sqrt(source[i] ** 2 + spill[i] ** 2)
         cosine, sine = source[i] * scale, spill[i] * scale
+        spill[i - 1], diagonal = sine * diagonal, cosine * diagonal
         for j in range(_unsigned(i), _unsigned(n)):
             kept, spilt = source[j], spill[j]
             target[j - one] = cosine * kept + sine * spilt
             spill[j] = cosine * spilt - sine * kept
 
 
-@compiled("floats2 ints int floats2 floats2 int float floats ints floats floats")
+@compiled("floats2 ints int floats2 floats2 int float floats floats floats")
 def revise(
     upper: Floats,
     order: Integers,
@@ -95,14 +101,13 @@ def revise(
     slot: int,
     noise_ratio: float,
     correlations: Floats,
-    lookup: Integers,
     work: Floats,
     change: Floats,
 ) -> int:
     """Bring one site in the factor into line with `sums`, and return the new number of sites.
 
-    Its correlation with slot s is `correlations[lookup[s]]`. The posterior moves along one direction: a weighted
-    sum of the sites' kernel rows. `change` receives those weights by slot, then how far each moment moves.
+    `correlations` are the site's with each slot. The posterior moves along one direction: a weighted sum of the
+    sites' kernel rows. `change` receives those weights by slot, then how far each moment moves.
     """
     old_noise, old_mean = held[NOISE, slot], held[MEAN, slot]
     if old_noise > 0:
@@ -111,11 +116,16 @@ def revise(
             place -= 1
         _remove(upper, order, n, place, work)
         n -= 1
-    for i in range(n):
-        work[i] = correlations[lookup[order[i]]]
-    variance = max(1 - solve_lower(upper, n, work), _MIN_VARIANCE)
+    if sums[slot, COUNT] > 0 or old_noise == 0:
+        # A site that stays is solved afresh from the kernel, so that no error stays with it.
+        for i in range(n):
+            work[i] = correlations[order[i]]
+        solve_lower(upper, n, work)
+    variance = 1.0
     for i in range(n):
         upper[i, n] = work[i]
+        variance -= work[i] ** 2
+    variance = max(variance, _MIN_VARIANCE)
     solve_upper(upper, n, work)
 
     for i in range(len(change)):
@@ -130,7 +140,7 @@ def revise(
     old_gain = 1 / (variance + old_noise) if old_noise > 0 else 0.0
     gain = noise = mean = 0.0
     if sums[slot, COUNT] > 0:
-        noise, mean = noise_ratio / sums[slot, COUNT], sums[slot, TOTAL] / sums[slot, COUNT]
+        noise, mean = max(noise_ratio / sums[slot, COUNT], _MIN_NOISE), sums[slot, TOTAL] / sums[slot, COUNT]
         gain = 1 / (variance + noise)
         upper[n, n] = math.sqrt(variance + noise)
         order[n] = slot
@@ -141,44 +151,6 @@ def revise(
     moves[FROM_REWARDS] = gain * (mean - predicted) - old_gain * (old_mean - predicted)
     moves[FROM_ONES] = (gain - old_gain) * unexplained
     return n
-
-
-@compiled("floats2 floats2 int ints floats2 floats2")
-def spread(
-    rows: Floats, changes: Floats, count: int, used: Integers, directions: Floats, moments: Floats
-) -> None:
-    """Apply one or two changes from `revise` to every arm's moments, reading each kernel row once."""
-    slots, arms = len(rows), moments.shape[1]
-    u, v = changes[0], changes[count - 1]
-    n = 0
-    for slot in range(slots):
-        if abs(u[slot]) + abs(v[slot]) > _NEGLIGIBLE:
-            used[n] = slot
-            n += 1
-    first, second = directions[0], directions[1]
-    for k in range(arms):
-        first[k] = second[k] = 0.0
-    for i in range(0, n - 3, 4):
-        a, b, c, d = used[i], used[i + 1], used[i + 2], used[i + 3]
-        ua, ub, uc, ud, va, vb, vc, vd = u[a], u[b], u[c], u[d], v[a], v[b], v[c], v[d]
-        for k in range(arms):
-            ra, rb, rc, rd = rows[a, k], rows[b, k], rows[c, k], rows[d, k]
-            first[k] += ua * ra + ub * rb + uc * rc + ud * rd
-            second[k] += va * ra + vb * rb + vc * rc + vd * rd
-    for i in range(n - n % 4, n):
-        a = used[i]
-        ua, va = u[a], v[a]
-        for k in range(arms):
-            first[k] += ua * rows[a, k]
-            second[k] += va * rows[a, k]
-    for j in range(count):
-        moves = changes[j, slots:]
-        variance, from_rewards, from_ones = moves[VARIANCE], moves[FROM_REWARDS], moves[FROM_ONES]
-        for k in range(arms):
-            along = directions[j, k]
-            moments[VARIANCE, k] += variance * along * along
-            moments[FROM_REWARDS, k] += from_rewards * along
-            moments[FROM_ONES, k] += from_ones * along
 
 
 @compiled("floats2 floats2 float int floats2")
@@ -208,16 +180,3 @@ def likelihood_terms(
         mean_mean += means[i] * means[i]
         log_det += 2 * math.log(work[i, i])
     return one_one, one_mean, mean_mean, log_det
-
-
-@compiled("floats2")
-def repeat_terms(sums: Floats) -> tuple[float, float, int]:
-    """The number of repeated readings, their squared scatter about their sites' means, and the most-read site."""
-    repeats = scatter = 0.0
-    most = 0
-    for i in range(len(sums)):
-        repeats += sums[i, COUNT] - 1
-        scatter += max(sums[i, SQUARES] - sums[i, TOTAL] ** 2 / sums[i, COUNT], 0.0)
-        if sums[i, COUNT] > sums[most, COUNT]:
-            most = i
-    return repeats, scatter, most

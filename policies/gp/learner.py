@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hil.policies.compiled import compiled
 from hil.policies.gp import factor
 from hil.policies.gp.covariance import Covariance, Rungs
-from hil.policies.gp.readings import Readings
+from hil.policies.gp.readings import COUNT, SQUARES, TOTAL, Readings
 from hil.policies.spaces import Floats, Integers
 
 # Weak priors, each worth a few readings. They keep a run of similar readings from collapsing the amplitude.
@@ -24,8 +25,9 @@ FRESH_BATCHES = 4
 REMEMBERED_SITES = 80
 REMEMBERED_BATCHES = 24
 MAX_REPEATS = 40  # counted in one batch, so that a settled arm does not outvote the rest
-MIN_GAIN = 0.5  # in log likelihood, for a new shape to be worth a rebuild
-MAX_REST = 40
+# A new shape must gain this much log likelihood to be worth a rebuild, and more as that grows dearer.
+MIN_GAIN, SITES_PER_GAIN = 0.5, 70
+MIN_REST = 30  # readings between rounds once a run is under way, and one more for each site
 
 
 class Shape(NamedTuple):
@@ -49,21 +51,33 @@ class Known(NamedTuple):
     noise_db: float | None
 
 
+@compiled("floats2 ints")
+def _survey(sums: Floats, slots: Integers) -> tuple[float, float, float]:
+    """Move the most-read site to the front. Returns the repeats, their mean squared scatter, and the mean."""
+    count = total = scatter = 0.0
+    for i in range(len(slots)):
+        site = sums[slots[i]]
+        count += site[COUNT]
+        total += site[TOTAL]
+        scatter += max(site[SQUARES] - site[TOTAL] ** 2 / site[COUNT], 0.0)
+        if site[COUNT] > sums[slots[0], COUNT]:
+            slots[0], slots[i] = slots[i], slots[0]
+    repeats = count - len(slots)
+    return repeats, scatter / max(repeats, 1.0), total / count
+
+
 class Batch:
     """A few sites, frozen. Batches count as independent draws of the same GP."""
 
-    def __init__(self, points: Integers, sums: Floats, carried_over: bool) -> None:
-        repeats, scatter, most_read = factor.repeat_terms(sums)
+    def __init__(self, points: Integers, sums: Floats, slots: Integers, has_forgotten: bool) -> None:
+        repeats, mean_scatter, self.mean_db = _survey(sums, slots)
         self.repeats = min(repeats, MAX_REPEATS)
-        self.scatter = self.repeats * (scatter / max(repeats, 1) + MIN_NOISE_DB**2)
+        self.scatter = self.repeats * (mean_scatter + MIN_NOISE_DB**2)
+        self.points, self.sums = points.take(slots, axis=0), sums.take(slots, axis=0)
         # Once a window has slid, its favourite arm is there because forgotten readings were high. Conditioning on
         # that arm keeps it from dragging the level up to the peak.
-        self.given = int(carried_over)
-        if carried_over and most_read:
-            for table in (points, sums):
-                table[0], table[most_read] = table[most_read], table[0].copy()
-        self.points, self.sums = points, sums
-        self.sites = len(points) - self.given
+        self.given = int(has_forgotten)
+        self.sites = len(slots) - self.given
         self.grams: dict[Rungs, Floats] = {}
         self.terms: dict[Shape, tuple[float, ...]] = {}
 
@@ -72,7 +86,8 @@ class Learner:
     """Hill-climbs over shapes in rounds; level and amplitude have closed forms for each shape.
 
     A round scores the present shape and its neighbours on the newest sites, and on batches kept from earlier
-    windows, since one short window says little. Work is counted in operations, never timed, so runs repeat.
+    windows, since one short window says little. Work is counted in operations, never timed, so runs repeat: each
+    piece of it returns its rough cost in microseconds.
     """
 
     def __init__(self, covariance: Covariance, readings: Readings, known: Known) -> None:
@@ -80,13 +95,15 @@ class Learner:
         self._covariance = covariance
         self._readings = readings
         self._coordinates = readings.points.shape[1]
-        self._remembered: deque[Batch] = deque()
+        self._remembered: deque[Batch] = deque(maxlen=REMEMBERED_BATCHES)
         self._remembered_at = 0
+        self._remembering = False
+        self._frozen = (readings.points, readings.sums, False)
+        self._uncut: list[Integers] = []
         self._batches: list[Batch] = []
         self._waiting: list[Shape] = []
         self._scores: list[tuple[float, Fit]] = []
         self._next_round = 0
-        self._anchor_db = 0.0
         self._work = np.zeros((BATCH_SITES + 3, BATCH_SITES))
 
         amplitude_db, noise_db = known.amplitude_db or PRIOR_AMPLITUDE_DB, known.noise_db or PRIOR_NOISE_DB
@@ -99,51 +116,58 @@ class Learner:
 
     def advance(self, shape: Shape, budget: float) -> Fit | None:
         """Spend about `budget` microseconds. At the end of a round, returns the fit to use next."""
-        if not self._waiting:
-            if self._idle or self._readings.added < self._next_round:
-                return None
-            self._begin_round(shape)
-            budget -= 4 + 4 * len(self._batches)
-        while self._waiting and budget > 0:
-            candidate = self._waiting[-1]
-            for batch in self._batches:
-                if candidate not in batch.terms:
-                    if budget <= 0:
-                        return None
-                    budget -= self._evaluate(batch, candidate)
-            self._scores.append(self._score(self._waiting.pop()))
-            budget -= 3 + len(self._batches) / 4
-        if self._waiting:
+        if self._idle or self._readings.added < self._next_round:
             return None
-        self._next_round = self._readings.added + min(self._readings.added // 8, MAX_REST)
-        present_score, present = self._scores[0]
-        best_score, best = max(self._scores)
-        return best if best_score > present_score + MIN_GAIN else present
+        while budget > 0:
+            if self._uncut:
+                budget -= self._cut_batch()
+            elif self._waiting:
+                budget -= self._consider(self._waiting[-1])
+            elif self._scores:
+                return self._end_round()
+            else:
+                budget -= self._begin_round(shape)
+        return None
 
-    def _begin_round(self, shape: Shape) -> None:
+    def _begin_round(self, shape: Shape) -> float:
         readings = self._readings
-        slots = np.array(list(readings.slots.values())[-BATCH_SITES * FRESH_BATCHES :], dtype=np.int64)
-        points, sums = readings.points.take(slots, axis=0), readings.sums.take(slots, axis=0)
-        count, total_db, _ = np.add.reduce(sums).tolist()
-        self._anchor_db = total_db / count
+        slots = np.fromiter(readings.slots.values(), np.int64)[-BATCH_SITES * FRESH_BATCHES :]
         size = math.ceil(len(slots) / math.ceil(len(slots) / BATCH_SITES))
-        fresh = [
-            Batch(points[start : start + size], sums[start : start + size], readings.has_forgotten)
-            for start in range(0, len(slots), size)
-        ]
-        self._batches = fresh + list(self._remembered) if readings.has_forgotten else fresh
-        if readings.window and readings.added >= self._remembered_at + readings.window * 3 // 4:
+        self._uncut = [slots[start : start + size] for start in range(0, len(slots), size)]
+        self._frozen = (readings.points.copy(), readings.sums.copy(), readings.has_forgotten)
+        self._batches = list(self._remembered) if readings.has_forgotten else []
+        self._waiting = [*self._neighbours(shape), shape]
+        self._remembering = bool(
+            readings.window and readings.added >= self._remembered_at + 0.75 * readings.window
+        )
+        if self._remembering:
             self._remembered_at = readings.added
-            self._remember(fresh)
-        self._waiting, self._scores = [*self._neighbours(shape), shape], []
+        return 20
 
-    def _remember(self, batches: list[Batch]) -> None:
-        kept = self._remembered
-        kept.extend(batch for batch in batches if batch.sites > 1)
-        while len(kept) > REMEMBERED_BATCHES or (
-            kept and sum(b.sites for b in kept) - kept[0].sites >= REMEMBERED_SITES
-        ):
-            kept.popleft()
+    def _cut_batch(self) -> float:
+        points, sums, has_forgotten = self._frozen
+        batch = Batch(points, sums, self._uncut.pop(0), has_forgotten)
+        self._batches.insert(0, batch)
+        if self._remembering and batch.sites > 1:
+            kept = self._remembered
+            kept.append(batch)
+            while sum(other.sites for other in kept) - kept[0].sites >= REMEMBERED_SITES:
+                kept.popleft()
+        return 8
+
+    def _consider(self, shape: Shape) -> float:
+        for batch in self._batches:
+            if shape not in batch.terms:
+                return self._evaluate(batch, shape)
+        self._scores.append(self._score(self._waiting.pop()))
+        return 6 + len(self._batches) / 4
+
+    def _end_round(self) -> Fit:
+        sites = min(len(self._readings.slots), 200)
+        self._next_round = self._readings.added + min(self._readings.added // 8, MIN_REST + sites)
+        (present_score, present), (best_score, best) = self._scores[0], max(self._scores)
+        self._scores, self._batches = [], []
+        return best if best_score > present_score + MIN_GAIN + (sites / SITES_PER_GAIN) ** 2 else present
 
     def _neighbours(self, shape: Shape) -> list[Shape]:
         place = self._ratios.index(shape.noise_ratio)
@@ -159,17 +183,16 @@ class Learner:
         return shapes
 
     def _evaluate(self, batch: Batch, shape: Shape) -> float:
-        """Fill in the batch's likelihood terms for a shape, and return the cost."""
+        """Do the next piece of work towards the batch's likelihood terms for a shape."""
         pairs = len(batch.points) ** 2
-        cost = 2 + pairs / 200
         if shape.rungs not in batch.grams:
             batch.grams[shape.rungs] = self._covariance.gram(shape.rungs, batch.points)
-            cost += 5 + pairs * (10 + self._coordinates) / 3000
+            return 6 + pairs * (10 + self._coordinates) / 3000
         terms = factor.likelihood_terms(
             batch.grams[shape.rungs], batch.sums, shape.noise_ratio, batch.given, self._work
         )
         batch.terms[shape] = (*terms, batch.sites, batch.repeats, batch.scatter)
-        return cost
+        return 3 + pairs / 200
 
     def _known_amplitude_db(self, shape: Shape) -> float | None:
         _, amplitude_db, noise_db = self.known
@@ -179,11 +202,11 @@ class Learner:
         """The log of likelihood times prior, at the best level and amplitude for this shape."""
         totals = map(sum, zip(*[batch.terms[shape] for batch in self._batches], strict=True))
         one_one, one_mean, mean_mean, log_det, sites, repeats, scatter = totals
-        level_db = self.known.level_db
+        level_db, anchor_db = self.known.level_db, self._batches[0].mean_db
         if level_db is None:
-            level_db = (one_mean + PRIOR_LEVEL_READINGS * self._anchor_db) / (one_one + PRIOR_LEVEL_READINGS)
+            level_db = (one_mean + PRIOR_LEVEL_READINGS * anchor_db) / (one_one + PRIOR_LEVEL_READINGS)
         squares = mean_mean - 2 * level_db * one_mean + level_db**2 * one_one
-        squares += PRIOR_LEVEL_READINGS * (level_db - self._anchor_db) ** 2
+        squares += PRIOR_LEVEL_READINGS * (level_db - anchor_db) ** 2
         squares += PRIOR_AMPLITUDE_READINGS * PRIOR_AMPLITUDE_DB**2
         squares += (scatter + PRIOR_NOISE_READINGS * PRIOR_NOISE_DB**2) / shape.noise_ratio
         noise_readings = repeats + PRIOR_NOISE_READINGS

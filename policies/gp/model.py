@@ -7,15 +7,16 @@ from typing import Any
 from hil.policies.base import PolicyError, RewardOrigin
 from hil.policies.gp.covariance import Covariance
 from hil.policies.gp.learner import Fit, Known, Learner
-from hil.policies.gp.posterior import ArmPosterior, ExhaustiveSearch, Posterior, Search
+from hil.policies.gp.listed import ArmPosterior, ExhaustiveSearch
+from hil.policies.gp.posterior import Posterior, Search
 from hil.policies.gp.readings import Readings
 from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers, Space
 
 MAX_SITES = 2_048
-MAX_TABLE = 2**25  # sites times arms, or times elements: 256 MB of kernel rows
+MAX_TABLE = 2**25  # sites times arms, or times elements
 
 # Rough microseconds of learning in one step. They are constants, so that runs repeat on any machine.
-_LISTED_BUDGET = 22.0
+_LISTED_BUDGET = 30.0
 _SEARCHED_BUDGET = 120.0
 
 
@@ -77,9 +78,11 @@ class GaussianProcess:
         changed = self.readings.add(t, key, point, self._relative(reward_db))
         self._search.heard(key)
         self._posterior.revise(changed)
+        # The more the update itself cost, the less is left for learning.
+        budget = self._budget * max(0.3, 1 - self._posterior.sites / 250)
         if self._next_fit:
-            self._rebuild(self._next_fit, changed)
-        elif fit := self._learner.advance(self.fit.shape, self._budget):
+            self._rebuild(self._next_fit, changed, budget)
+        elif fit := self._learner.advance(self.fit.shape, budget):
             if fit.shape == self.fit.shape:
                 self.fit = fit
             else:
@@ -94,20 +97,22 @@ class GaussianProcess:
             self.fit = self.fit._replace(level_db=level_db)
         return relative_db
 
-    def _rebuild(self, fit: Fit, changed: list[int]) -> None:
+    def _rebuild(self, fit: Fit, changed: list[int], budget: float) -> None:
         """Keep the spare posterior current and give it a few more sites, newest first. Swap once it has all."""
         spare = self._spare
         due = [slot for slot in changed if spare.holds(slot) or spare.lacks(slot)]
-        cost = (
-            6
-            + spare.sites**2 / 4000
-            + (self.space.size * (60 + spare.sites) / 16_000 if self._listed else 10)
-        )
-        quota = max(2, len(due) + (not due or self.readings.added % 2), int(self._budget / cost))
-        while self._backlog and len(due) < quota:
-            slot = self._backlog.pop()
+        rows_cost = self.space.size * (80 + spare.sites) / 20_000 if self._listed else 20
+        cost = 4 + spare.sites**2 / 5000 + rows_cost
+        quota = 2 * max(1, round(budget / cost / 2))  # two sites share one pass over the kernel rows
+        if len(due) == quota and self.readings.added % 8 == 0:
+            quota += 2
+        while self._backlog:
+            slot = self._backlog[-1]
             if spare.lacks(slot) and slot not in due:
+                if len(due) == quota:
+                    break
                 due.append(slot)
+            self._backlog.pop()
         for start in range(0, len(due), 2):
             spare.revise(due[start : start + 2])
         if not self._backlog:

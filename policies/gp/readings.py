@@ -5,9 +5,22 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from hil.policies.spaces import Integers
+from hil.policies.compiled import compiled
+from hil.policies.spaces import Floats, Integers
 
 COUNT, TOTAL, SQUARES = range(3)
+
+
+@compiled("floats2 int float float")
+def _pool(sums: Floats, slot: int, sign: float, reward_db: float) -> bool:
+    """Add a reading to its site, or take it away. Returns whether that left the site empty."""
+    sums[slot, COUNT] += sign
+    sums[slot, TOTAL] += sign * reward_db
+    sums[slot, SQUARES] += sign * reward_db**2
+    if sums[slot, COUNT] > 0:
+        return False
+    sums[slot, TOTAL] = sums[slot, SQUARES] = 0.0
+    return True
 
 
 class Readings:
@@ -24,7 +37,6 @@ class Readings:
         self.points = np.zeros((capacity, coordinates), dtype=np.int64)
         self.sums = np.zeros((capacity, 3))  # COUNT, TOTAL and SQUARES by slot
         self._keys: list[Hashable] = [None] * capacity
-        self._sums = [(0, 0.0, 0.0)] * capacity
         self._free = list(range(capacity))
         self._kept: list[tuple[int, int, int, float]] = []
 
@@ -39,7 +51,7 @@ class Readings:
             slot = self.slots[key] = heapq.heappop(self._free)
             self._keys[slot] = key
             self.points[slot] = point
-        self._pool(slot, 1, reward_db)
+        _pool(self.sums, slot, 1.0, reward_db)
         self.added += 1
         if self.window is None:
             return [slot]
@@ -48,15 +60,7 @@ class Readings:
             heapq.heappush(self._kept, reading)
             return [slot]
         _, _, old_slot, old_reward_db = heapq.heappushpop(self._kept, reading)
-        self._pool(old_slot, -1, old_reward_db)
+        if _pool(self.sums, old_slot, -1.0, old_reward_db):
+            del self.slots[self._keys[old_slot]]
+            heapq.heappush(self._free, old_slot)
         return [slot] if old_slot == slot else [old_slot, slot]
-
-    def _pool(self, slot: int, sign: int, reward_db: float) -> None:
-        count, total, squares = self._sums[slot]
-        if count + sign:
-            sums = (count + sign, total + sign * reward_db, squares + sign * reward_db * reward_db)
-        else:
-            sums = (0, 0.0, 0.0)
-            del self.slots[self._keys[slot]]
-            heapq.heappush(self._free, slot)
-        self._sums[slot] = self.sums[slot] = sums
