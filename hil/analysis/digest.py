@@ -1,0 +1,215 @@
+"""Reduces a trial to a small digest for each policy. Summary and report are made from digests alone."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hil.analysis.alignment import alignment
+from hil.analysis.blocks import Block, read_blocks
+from hil.analysis.histogram import Histogram
+from hil.analysis.settings import Analysis
+from hil.analysis.statistics import ratio
+from hil.analysis.sweeps import Sweep, latest, recent_sweeps, scored
+from hil.analysis.trial_steps import PHASES, PolicySteps, read_trial
+from hil.drivers import Metric
+from hil.drivers.arms import Floats
+from hil.errors import BadInput
+from hil.record.layout import Layout
+from hil.record.run import read_json
+from hil.record.writer import write_json
+
+_MOST_BINS = 200
+UNITS_PER_DECADE = 50  # Durations are counted on a log scale, in bins half a percent wide.
+FIGURES = (
+    *(
+        "steps",
+        "rewarded_steps",
+        "reward_db",
+        "loss_db",
+        "gap_db",
+        "sweep_age_ttis",
+        "throughput",
+        "duty_cycle",
+    ),
+    *(
+        "outage_share",
+        "outage_or_missing_share",
+        "aligned",
+        "align_ttis",
+        "beam_losses",
+        "recoveries",
+        "lost_ttis",
+    ),
+    *("overruns", *PHASES),
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a digest depends on, beside the trial's record."""
+
+    labels: Sequence[str]
+    analysis: Analysis
+    metric: Metric
+    bench: Mapping[str, Any]  # Resolved.
+    timed: bool
+    swept: bool
+
+
+@dataclass
+class Digest:
+    figures: dict[str, float]  # Of FIGURES, those that are known.
+    statuses: dict[str, int]  # Why steps have no reward.
+    curves: dict[str, Floats]  # At `bin_ends`.
+    histograms: dict[str, Histogram]
+    arms: dict[str, Any] | None  # In trial 0 only.
+
+
+def bin_ends(steps: int) -> Floats:
+    """How many of its steps a policy has played at the end of each point of a curve."""
+    width = max(1, -(-steps // _MOST_BINS))
+    return np.minimum(np.arange(width, steps + width, width, dtype=float), steps)
+
+
+def is_rate(metric: Metric) -> bool:
+    return "bit/s" in metric.unit
+
+
+def digest_trial(blocks: Iterable[Block], recipe: Recipe, sweeps: list[Sweep], number: int) -> list[Digest]:
+    policies = read_trial(blocks, recipe.labels, recipe.timed, with_arms=number == 0)
+    ends = bin_ends(max(steps.count for steps in policies))
+    clock_ttis = max(steps.last_tti for steps in policies) + 1
+    return [
+        _digest(steps, recipe, scored(sweeps, label), ends, clock_ttis)
+        for label, steps in zip(recipe.labels, policies, strict=True)
+    ]
+
+
+def keep_curves(
+    layout: Layout, index: int, steps_file: Path, recipe: Recipe, keys: Mapping[str, int]
+) -> None:
+    """Replace a finished trial's steps by its digests."""
+    sweeps = recent_sweeps(layout.events_file, keys, recipe.labels) if recipe.swept else []
+    digests = digest_trial(read_blocks(steps_file), recipe, sweeps, keys["trial"])
+    write_json(layout.curves_file(index), dict(zip(recipe.labels, digests, strict=True)), indent=False)
+    steps_file.unlink()
+
+
+def read_curves(file: Path, labels: Sequence[str]) -> list[Digest]:
+    content = read_json(file)
+    try:
+        digests = [Digest(**content[label]) for label in labels]
+        for digest, label in zip(digests, labels, strict=True):
+            digest.curves = {name: np.array(curve, dtype=float) for name, curve in digest.curves.items()}
+            digest.histograms = {
+                name: Histogram(stored["first"], np.array(stored["counts"], dtype=np.int64))
+                for name, stored in content[label]["histograms"].items()
+            }
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise BadInput(f"{file}: damaged: not the curves of this run ({error})") from None
+    return digests
+
+
+def _digest(
+    steps: PolicySteps, recipe: Recipe, sweeps: list[Sweep], ends: Floats, clock_ttis: float
+) -> Digest:
+    if not steps.count:
+        return Digest({"steps": 0, "rewarded_steps": 0}, {}, {}, {}, None)
+    ttis, reward_db = steps.take("tti"), steps.take("reward_db")
+    figures: dict[str, float] = {
+        "steps": steps.count,
+        "rewarded_steps": steps.count - steps.statuses.total(),
+        "duty_cycle": steps.count / clock_ttis,
+        "throughput": _mean(_throughput(reward_db, steps, recipe)),
+    }
+    histograms = {"reward_db": Histogram.of(reward_db)}
+    if recipe.timed:
+        _add_timing(steps, ttis, figures, histograms)
+
+    series = {"reward_db": reward_db, "loss_db": steps.take("loss_db")}
+    if sweeps:
+        score_db, age_ttis = latest(sweeps, ttis)
+        series["gap_db"], figures["sweep_age_ttis"] = score_db - reward_db, _mean(age_ttis)
+    means = {name: _mean(values) for name, values in series.items()}
+    series = {name: values for name, values in series.items() if not math.isnan(means[name])}
+    curves = {name: _binned(values, ends) for name, values in series.items()}
+    if "loss_db" in curves:
+        # A step of unknown loss counts as an average one. Left out, it would count as a perfect one.
+        widths = np.diff(np.minimum(ends, steps.count), prepend=0)
+        filled_db = np.where(np.isnan(curves["loss_db"]), means["loss_db"], curves["loss_db"])
+        curves["regret_db"] = np.where(widths > 0, np.cumsum(filled_db * widths), np.nan)
+
+    shortfall_db = series.get("loss_db", series.get("gap_db"))
+    figures |= means | _outage(reward_db, shortfall_db, recipe.analysis)
+    if shortfall_db is not None:
+        figures |= alignment(shortfall_db, recipe.analysis.aligned_db)
+    swept = [(sweep.end_tti, sweep.best_arm) for sweep in sweeps]
+    return Digest(
+        {name: value for name, value in figures.items() if not math.isnan(value)},
+        dict(steps.statuses),
+        {name: curve.round(4) for name, curve in curves.items()},
+        histograms,
+        {"played": steps.arms, "last": steps.last_arm, "swept": swept} if steps.arms else None,
+    )
+
+
+def _mean(values: Floats) -> float:
+    known = values[~np.isnan(values)]
+    return float(known.sum()) / len(known) if len(known) else math.nan
+
+
+def _binned(values: Floats, ends: Floats) -> Floats:
+    starts, known = np.arange(0, len(values), int(ends[0])), ~np.isnan(values)
+    means = np.full(len(ends), np.nan)
+    sums = np.add.reduceat(np.where(known, values, 0.0), starts)
+    means[: len(starts)] = ratio(sums, np.add.reduceat(known, starts, dtype=float))
+    return means
+
+
+def _outage(reward_db: Floats, shortfall_db: Floats | None, analysis: Analysis) -> dict[str, float]:
+    if analysis.outage_below_db is not None:
+        excess_db = analysis.outage_below_db - reward_db
+    elif shortfall_db is not None:
+        excess_db = shortfall_db - analysis.outage_db
+    else:
+        return {}
+    down, up = np.count_nonzero(excess_db > 0), np.count_nonzero(excess_db <= 0)
+    return {
+        "outage_share": float(down / (down + up)) if down + up else math.nan,
+        "outage_or_missing_share": float((len(excess_db) - up) / len(excess_db)),
+    }
+
+
+def _throughput(reward_db: Floats, steps: PolicySteps, recipe: Recipe) -> Floats:
+    """In Mbit/s where the reward is a rate. Otherwise Shannon's bound in bit/s/Hz, where the SNR is known."""
+    if is_rate(recipe.metric):
+        return _power(reward_db) / 1e6
+    noise_floor_dbm = recipe.bench["devices"].get(recipe.bench["measure"], {}).get("noise_floor_dbm")
+    if recipe.metric.name == "power" and noise_floor_dbm is not None:  # That power includes the noise.
+        return np.maximum(reward_db - float(noise_floor_dbm), 0.0) / (10 * math.log10(2))
+    return np.log2(1 + _power(reward_db if recipe.metric.name in ("snr", "sinr") else steps.take("snr_db")))
+
+
+def _power(values_db: Floats) -> Floats:
+    return np.exp(np.minimum(values_db, 1000) * (math.log(10) / 10))
+
+
+def _add_timing(
+    steps: PolicySteps, ttis: Floats, figures: dict[str, float], histograms: dict[str, Histogram]
+) -> None:
+    figures["overruns"] = int(np.count_nonzero(~np.isnan(steps.take("overrun_us"))))
+    decide_us = np.zeros(steps.count)
+    for phase in PHASES:
+        spent_us = steps.take(phase)
+        figures[phase] = _mean(spent_us)
+        if phase in ("select_us", "update_us"):
+            decide_us += spent_us
+    apart = np.diff(ttis)
+    nearest = apart == apart.min(initial=np.inf)  # Not across another policy's turn, or a sweep.
+    period_us = np.diff(steps.take("time"))[nearest] * 1e6 / apart[nearest]
+    for name, durations_us in (("decide", decide_us), ("period", period_us)):
+        histograms[name] = Histogram.of(UNITS_PER_DECADE * np.log10(np.maximum(durations_us, 1.0)))

@@ -1,0 +1,104 @@
+"""Holds a run against its experiment's `expect` block."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from hil.analysis.settings import Expectations, Lead
+from hil.analysis.text import printable
+from hil.files.place import Place
+from hil.record.run import Run
+from hil.record.writer import replace_file, writing
+
+# For each limit: the summary's figure, and why that may be unknown.
+_FIGURES = {
+    "max_loss_db": (
+        "mean_loss_db",
+        "only simulation and replay know the loss; use max_gap_db with 'reference'",
+    ),
+    "max_gap_db": ("mean_gap_db", "it needs scored sweeps; add 'reference' to the experiment"),
+    "min_reward_db": ("mean_reward_db", "no step has a reward"),
+    "max_outage_share": (
+        "outage_or_missing_share",
+        "it needs the loss, 'reference' or analysis.outage_below_db",
+    ),
+    "max_overrun_share": ("overrun_share", "only a wall clock with a tti_ms has deadlines"),
+    "max_missing_share": ("missing_share", "no step is on record"),
+}
+_MOST_MISSING_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    passed: bool
+    message: str
+
+
+def check_expectations(run: Run, summary: Mapping[str, Any]) -> list[Outcome]:
+    """An outcome for each expectation in each condition. One that cannot be judged fails."""
+    expect = Place(run.manifest["experiment"].get("expect") or {}, str(run.manifest_file)).read(Expectations)
+    outcomes = list(_outcomes(expect, summary))
+    finished, planned = summary["trials"]["finished"], summary["trials"]["planned"]
+    if finished < planned:
+        cause = f"cannot be judged: the run is unfinished, with {finished:,} of {planned:,} trials"
+        return [Outcome(outcome.name, False, cause) for outcome in outcomes]
+    return outcomes
+
+
+def write_junit(outcomes: Sequence[Outcome], file: Path) -> None:
+    failures = sum(not outcome.passed for outcome in outcomes)
+    counts = {"tests": str(len(outcomes)), "failures": str(failures), "errors": "0"}
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, name="hil")
+    for outcome in outcomes:
+        case = ElementTree.SubElement(suite, "testcase", classname="hil.expect", name=printable(outcome.name))
+        message = printable(outcome.message)
+        if outcome.passed:
+            ElementTree.SubElement(case, "system-out").text = message
+        else:
+            ElementTree.SubElement(case, "failure", message=message).text = message
+    with writing(file):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(file, ElementTree.tostring(root, "utf-8", xml_declaration=True))
+
+
+def _outcomes(expect: Expectations, summary: Mapping[str, Any]) -> Iterator[Outcome]:
+    for index, condition in enumerate(summary.get("conditions", [summary])):
+        where = f" [{condition['name']}]" if "name" in condition else ""
+        for label, scores in condition["policies"].items():
+            for key, limit in expect.limits_of(label).items():
+                yield Outcome(f"{key} {limit:g} for {label}{where}", *_within(key, limit, scores))
+        pairs = {
+            frozenset((p["a"], p["b"])): p for p in summary["comparisons"] if p.get("condition", 0) == index
+        }
+        for lead in expect.ahead:
+            by = f" by {lead.by_db:g} dB" if lead.by_db else ""
+            pair = pairs[frozenset((lead.policy, lead.of))]
+            yield Outcome(f"{lead.policy} ahead of {lead.of}{by}{where}", _leads(lead, pair), pair["text"])
+    if expect.max_faults is not None:
+        faults = summary["faults"]
+        yield Outcome(f"max_faults {expect.max_faults}", faults <= expect.max_faults, f"faults is {faults}")
+
+
+def _within(key: str, limit: float, scores: Mapping[str, Any]) -> tuple[bool, str]:
+    figure, why_unknown = _FIGURES[key]
+    value, missing_share = scores[figure], scores["missing_share"] or 0.0
+    missing = f"{scores['steps'] - scores['rewarded_steps']:,} of {scores['steps']:,} steps have no reward"
+    if key.endswith("_db") and missing_share > _MOST_MISSING_SHARE:
+        return False, f"cannot be judged: {missing}"
+    if value is None:
+        return False, f"cannot be judged: {why_unknown}"
+    passed = value >= limit if key.startswith("min_") else value <= limit
+    return passed, f"{figure} is {value:.5g}" + (f"; {missing}" if missing_share else "")
+
+
+def _leads(lead: Lead, pair: Mapping[str, Any]) -> bool:
+    """The whole interval must clear `by_db`, even after the allowance for missing rewards."""
+    if pair["winner"] != lead.policy:
+        return False
+    sign = 1 if pair["a"] == lead.policy else -1
+    least_db = min(sign * pair["ci_low_db"], sign * pair["ci_high_db"])
+    return bool(least_db + min(0.0, sign * pair["missing_allowance_db"]) >= lead.by_db)

@@ -1,0 +1,76 @@
+"""Each policy's figures, as the summary gives them. What is not known is NaN."""
+
+import collections
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hil.analysis.digest import UNITS_PER_DECADE
+from hil.analysis.histogram import Histogram
+from hil.analysis.statistics import Moments
+from hil.analysis.study import Study
+from hil.analysis.trial_steps import PHASES
+from hil.drivers.arms import Floats
+
+_WITH_INTERVAL = ("reward_db", "loss_db", "gap_db")
+_PLAIN = ("outage_share", "outage_or_missing_share", "throughput", "duty_cycle", "sweep_age_ttis")
+
+
+def scores(study: Study, label: str, conditions: Sequence[int]) -> dict[str, Any]:
+    """Every trial weighs the same within a condition, and so does every condition that has trials."""
+    groups = study.groups
+    samples = [groups[condition].samples[label] for condition in conditions]
+
+    def mean(figure: str) -> float:
+        return float(Moments.of(np.array([Moments.of(sample[figure]).mean for sample in samples])).mean)
+
+    def values(figure: str) -> Floats:
+        return np.concatenate([sample[figure] for sample in samples])
+
+    def duration_us(name: str, share: float) -> float:
+        histogram = Histogram()
+        for sample in samples:
+            histogram.add(sample.histograms[name])
+        return float(10 ** (histogram.quantile(share) / UNITS_PER_DECADE))
+
+    result = _counts(study, label, conditions)
+    for figure in _WITH_INTERVAL:
+        result[f"mean_{figure}"] = mean(figure)
+        # Conditions share their seeds, so together their trials are not independent.
+        if len(samples) == 1:
+            low, high = Moments.of(values(figure)).interval(study.analysis.alpha)
+            result[figure.replace("_db", "_ci_db")] = None if np.isnan(low) else [float(low), float(high)]
+    align_ttis = np.nan_to_num(values("align_ttis"), nan=math.inf)[~np.isnan(values("aligned"))]
+    recoveries = np.nansum(values("recoveries"))
+    return result | {
+        "regret_db": result["mean_loss_db"] * mean("steps"),
+        **{figure: mean(figure) for figure in _PLAIN},
+        "aligned_share": mean("aligned"),
+        "median_align_ttis": float(np.median(align_ttis)) if len(align_ttis) else math.nan,
+        "beam_losses": int(np.nansum(values("beam_losses"))) if len(align_ttis) else None,
+        "recoveries": int(recoveries) if len(align_ttis) else None,
+        # Time in a loss that never ended counts too, or giving up would look like recovering fast.
+        "mean_recover_ttis": float(np.nansum(values("lost_ttis")) / recoveries) if recoveries else math.nan,
+        **{f"mean_{phase}": mean(phase) for phase in PHASES},
+        "p99_decide_us": duration_us("decide", 0.99),
+        "median_tti_ms": duration_us("period", 0.5) / 1e3,
+        "p99_tti_ms": duration_us("period", 0.99) / 1e3,
+    }
+
+
+def _counts(study: Study, label: str, conditions: Sequence[int]) -> dict[str, Any]:
+    tallies = [study.tallies[condition][label] for condition in conditions]
+    counts = sum((tally.counts for tally in tallies), collections.Counter[str]())
+    statuses = sum((tally.statuses for tally in tallies), collections.Counter[str]())
+    paced = study.design["clock"] == "wall" and all(study.conditions[index]["tti_ms"] for index in conditions)
+    steps = counts["steps"] or math.nan
+    return {
+        "steps": counts["steps"],
+        "rewarded_steps": counts["rewarded_steps"],
+        "missing_share": statuses.total() / steps,
+        "missing": dict(sorted(statuses.items())),
+        "overruns": counts["overruns"] if paced else None,
+        "overrun_share": counts["overruns"] / steps if paced else math.nan,
+    }

@@ -1,0 +1,62 @@
+"""An experiment's `analysis` and `expect` blocks."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from hil.drivers import Settings
+
+
+class Analysis(Settings):
+    alpha: float = Field(0.05, ge=1e-9, lt=0.5)
+    margin_db: float = Field(0.5, gt=0)  # Policies closer than this are equivalent.
+    aligned_db: float = Field(3.0, gt=0)  # A step is aligned within this of the best arm.
+    outage_db: float = Field(10.0, gt=0)  # A step is in outage further than this from the best arm,
+    outage_below_db: float | None = None  # or, if this is given, with a reward below it.
+
+
+class Limits(Settings):
+    max_loss_db: float | None = Field(None, ge=0)
+    max_gap_db: float | None = None
+    min_reward_db: float | None = None
+    max_outage_share: float | None = Field(None, ge=0, le=1)
+    max_overrun_share: float | None = Field(None, ge=0, le=1)
+    max_missing_share: float | None = Field(None, ge=0, le=1)
+
+    def given(self) -> dict[str, float]:
+        return {name: limit for name in Limits.model_fields if (limit := getattr(self, name)) is not None}
+
+
+class Lead(Settings):
+    """`policy` is ahead of `of`, by at least `by_db`."""
+
+    policy: str
+    of: str
+    by_db: float = Field(0.0, ge=0)
+
+    @model_validator(mode="after")
+    def _two_policies(self) -> Self:
+        if self.policy == self.of:
+            raise ValueError("a policy cannot be ahead of itself")
+        return self
+
+
+class Expectations(Limits):
+    """Its own limits hold for every policy, unless the same limit is given under `policies`."""
+
+    max_faults: int | None = Field(None, ge=0)
+    policies: dict[str, Limits] = Field({})
+    ahead: list[Lead] = Field([])
+
+    @field_validator("ahead", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, Mapping) else given
+
+    def labels(self) -> list[str]:
+        in_leads = [label for lead in self.ahead for label in (lead.policy, lead.of)]
+        return list(dict.fromkeys([*self.policies, *in_leads]))
+
+    def limits_of(self, label: str) -> dict[str, float]:
+        return self.given() | (self.policies[label].given() if label in self.policies else {})

@@ -1,0 +1,96 @@
+"""Student's t on samples of trials. NaN stands for a missing sample, and for a result that cannot be had."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from hil.drivers.arms import Floats
+
+MIN_TRIALS = 3
+_ROUNDING_DB = 1e-9
+
+
+def ratio(top: Floats, bottom: Floats) -> Floats:
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def half_width(count: Floats, deviation: Floats, alpha: float) -> Floats:
+    """Of the mean's 1 - alpha interval."""
+    count = np.where(count >= MIN_TRIALS, count, np.nan)
+    return np.asarray(-stdtrit(count - 1, alpha / 2) * deviation / np.sqrt(count))
+
+
+@dataclass
+class Moments:
+    """The count, mean and scatter of many samples side by side."""
+
+    count: Floats
+    mean: Floats
+    squares: Floats  # About the mean.
+
+    @classmethod
+    def of(cls, samples: Floats) -> Self:
+        """Along the last axis."""
+        count = np.sum(~np.isnan(samples), axis=-1, dtype=float)
+        mean = ratio(np.nansum(samples, axis=-1), count)
+        return cls(count, mean, np.nansum((samples - np.expand_dims(mean, -1)) ** 2, axis=-1))
+
+    def add(self, values: Floats) -> None:
+        """One more value for each sample, by Welford's method."""
+        known = ~np.isnan(values)
+        before = np.where(self.count > 0, self.mean, values)
+        change = np.where(known, values - before, 0.0)
+        self.count += known
+        self.mean = before + change / np.maximum(self.count, 1)
+        self.squares += change**2 * (1 - 1 / np.maximum(self.count, 1))
+
+    @property
+    def deviation(self) -> Floats:
+        return np.sqrt(ratio(self.squares, self.count - 1))
+
+    def interval(self, alpha: float) -> tuple[Floats, Floats]:
+        half = half_width(self.count, self.deviation, alpha)
+        return self.mean - half, self.mean + half
+
+
+@dataclass(frozen=True)
+class PairedTests:
+    low: Floats
+    high: Floats
+    p_different: Floats
+    p_equivalent: Floats
+
+
+def paired_tests(differences: Moments, alpha: float, margin: float) -> PairedTests:
+    """Is each mean difference other than zero, and is it inside the margin (two one-sided tests)?
+
+    Where every trial gave the same difference, t would claim certainty from any number of trials.
+    The exact sign test takes its place.
+    """
+    count, mean = np.where(differences.count >= MIN_TRIALS, differences.count, np.nan), differences.mean
+    constant = (differences.deviation < _ROUNDING_DB) & ~np.isnan(count)
+    error = np.where(constant, np.nan, differences.deviation) / np.sqrt(count)
+    one_sign = 0.5**count
+    p_sign = np.where(np.abs(mean) < _ROUNDING_DB, 1.0, 2 * one_sign)
+    low, high = differences.interval(alpha)
+    unbounded = constant & (2 * one_sign > alpha)
+    return PairedTests(
+        low=np.where(unbounded, np.nan, low),
+        high=np.where(unbounded, np.nan, high),
+        p_different=np.where(constant, p_sign, 2 * stdtr(count - 1, -np.abs(mean) / error)),
+        p_equivalent=np.where(
+            constant,
+            np.where(np.abs(mean) < margin, one_sign, 1.0),
+            stdtr(count - 1, (np.abs(mean) - margin) / error),
+        ),
+    )
+
+
+def holm(p_values: Floats) -> Floats:
+    """Adjusted so that the chance of any false finding in the whole family is at most alpha."""
+    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
+    adjusted = np.full(len(p_values), np.nan)
+    adjusted[order] = np.minimum(1.0, np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)))
+    return adjusted

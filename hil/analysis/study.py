@@ -1,0 +1,184 @@
+"""Adds up the digests of a run's trials, or of several runs of the same design."""
+
+import array
+import collections
+import contextlib
+import math
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hil.analysis.blocks import read_blocks
+from hil.analysis.digest import FIGURES, Digest, Recipe, bin_ends, digest_trial, read_curves
+from hil.analysis.histogram import Histogram
+from hil.analysis.settings import Analysis
+from hil.analysis.statistics import Moments
+from hil.analysis.sweeps import Sweep, sweep_of
+from hil.drivers import Metric
+from hil.drivers.arms import Floats
+from hil.errors import BadInput
+from hil.files.place import Place
+from hil.record.run import Run, read_lines
+
+_MOST_LISTED_EVENTS = 200
+
+
+class Sample:
+    """One policy's trials in one condition."""
+
+    def __init__(self) -> None:
+        self.curves: dict[str, Moments] = {}
+        self.histograms: dict[str, Histogram] = collections.defaultdict(Histogram)
+        self.arms: dict[str, Any] | None = None
+        self._figures = array.array("d")
+
+    def add(self, digest: Digest) -> None:
+        self._figures.extend([digest.figures.get(name, math.nan) for name in FIGURES])
+        for name, curve in digest.curves.items():
+            if name in self.curves:
+                self.curves[name].add(curve)
+            else:
+                self.curves[name] = Moments.of(curve[:, None])
+        for name, histogram in digest.histograms.items():
+            self.histograms[name].add(histogram)
+        self.arms = self.arms or digest.arms
+
+    def __getitem__(self, figure: str) -> Floats:
+        """Its value in each trial."""
+        return np.array(self._figures[FIGURES.index(figure) :: len(FIGURES)])
+
+
+class Group:
+    """The trials of one condition. Every policy has the same trials, in the same order."""
+
+    def __init__(self, labels: list[str], steps: int) -> None:
+        self.samples = {label: Sample() for label in labels}
+        self.bin_ends = bin_ends(steps)
+        self.trials: list[int] = []
+
+    def add(self, number: int, digests: list[Digest]) -> None:
+        self.trials.append(number)
+        for sample, digest in zip(self.samples.values(), digests, strict=True):
+            sample.add(digest)
+
+
+@dataclass
+class Tally:
+    """Counts over every recorded step of a policy, in finished trials or not."""
+
+    counts: collections.Counter[str] = field(default_factory=collections.Counter)
+    statuses: collections.Counter[str] = field(default_factory=collections.Counter)
+
+
+class Study:
+    def __init__(self, run: Run) -> None:
+        """Empty until `add`. Its design is that of `run`."""
+        self.manifest, self.labels = run.manifest, run.labels
+        self.design: dict[str, Any] = run.manifest["experiment"]
+        self.metric = Metric(**run.manifest["metric"])
+        self.analysis = Place(self.design.get("analysis") or {}, str(run.manifest_file)).read(Analysis)
+        self.conditions: list[dict[str, Any]] = run.manifest["conditions"]
+        self.runs: list[Run] = []
+        self.planned_trials = 0
+        self.finished = [Group(self.labels, self.design["ttis"]) for _ in self.conditions]
+        self.tallies = [{label: Tally() for label in self.labels} for _ in self.conditions]
+        self.event_counts: collections.Counter[str] = collections.Counter()
+        self.events: list[dict[str, Any]] = []  # The first of those that a reader wants to see.
+        self._longest_unfinished: tuple[float, int, Group] | None = None
+
+    @property
+    def finished_trials(self) -> int:
+        return sum(len(group.trials) for group in self.finished)
+
+    @property
+    def groups(self) -> list[Group]:
+        """What figures are drawn from: finished trials or, until there is one, the longest unfinished trial."""
+        if self.finished_trials or not self._longest_unfinished:
+            return self.finished
+        _, condition, group = self._longest_unfinished
+        return [group if index == condition else empty for index, empty in enumerate(self.finished)]
+
+    def add(self, run: Run, skip: Container[int] = ()) -> None:
+        """Read a run, but for the trials whose index is in `skip`."""
+        self.runs.append(run)
+        trials = run.manifest["experiment"]["trials"]
+        self.planned_trials += sum(index not in skip for index in range(trials * len(self.conditions)))
+        # Sizes come first: in a live run, every step within them then has its sweep among the events.
+        files = trial_files(run)
+        sweeps = self._read_events(run)
+        for index, (file, size) in files.items():
+            condition, number = divmod(index, trials)
+            if condition >= len(self.conditions):
+                raise BadInput(f"{file}: the run's manifest plans no such trial")
+            if index not in skip:
+                digests = self._digests(run, file, size, condition, number, sweeps[condition, number])
+                self._add_trial(file, condition, number, digests)
+
+    def _digests(
+        self, run: Run, file: Path, size: int, condition: int, number: int, sweeps: list[Sweep]
+    ) -> list[Digest]:
+        if file.suffix == ".jsonl":
+            bench, timed = self.conditions[condition]["bench"], self.design["clock"] == "wall"
+            recipe = Recipe(self.labels, self.analysis, self.metric, bench, timed, bool(sweeps))
+            with contextlib.suppress(FileNotFoundError):  # A live run has replaced it by its curves.
+                return digest_trial(read_blocks(file, size), recipe, sweeps, number)
+        return read_curves(run.curves_file(int(file.stem)), self.labels)
+
+    def _add_trial(self, file: Path, condition: int, number: int, digests: list[Digest]) -> None:
+        steps = [digest.figures["steps"] for digest in digests]
+        if max(steps) > self.design["ttis"]:
+            raise BadInput(f"{file}: damaged: it holds more steps than the run's manifest plans")
+        for tally, digest in zip(self.tallies[condition].values(), digests, strict=True):
+            for name in ("steps", "rewarded_steps", "overruns"):
+                tally.counts[name] += int(digest.figures.get(name, 0))
+            tally.statuses.update(digest.statuses)
+        if min(steps) == self.design["ttis"]:
+            self.finished[condition].add(number, digests)
+        elif sum(steps) > (self._longest_unfinished[0] if self._longest_unfinished else 0):
+            group = Group(self.labels, int(max(steps)))
+            group.add(number, digests)
+            self._longest_unfinished = sum(steps), condition, group
+
+    def _read_events(self, run: Run) -> dict[tuple[int, int], list[Sweep]]:
+        sweeps = collections.defaultdict(list)
+        for line, event in enumerate(read_lines(run.events_file), 1):
+            try:
+                kind = event["kind"]
+                self.event_counts[kind] += 1
+                if kind == "reference":
+                    sweeps[event.get("condition", 0), event["trial"]].append(sweep_of(event))
+            except (KeyError, TypeError) as error:
+                raise BadInput(f"{run.events_file}:{line}: damaged: not an event ({error})") from None
+            if (
+                kind not in ("reference", "late_report", "connected")
+                and len(self.events) < _MOST_LISTED_EVENTS
+            ):
+                self.events.append(event)
+        return sweeps
+
+
+def trial_files(run: Run) -> dict[int, tuple[Path, int]]:
+    """The file and size of each recorded trial, in order. Its curves outrank steps that are yet to be deleted."""
+
+    def found() -> Iterator[tuple[int, tuple[Path, int]]]:
+        for pattern in ("steps/*.jsonl", "curves/*.jsonl", "curves/*.json"):
+            for file in run.folder.glob(pattern):
+                with contextlib.suppress(FileNotFoundError):
+                    if file.stem.isdecimal():
+                        yield int(file.stem), (file, file.stat().st_size)
+
+    return dict(sorted(dict(found()).items()))
+
+
+def study_of(run: Run) -> Study:
+    """Kept with the `Run` while its files stay as they are, so that summary and report share one reading."""
+    state = trial_files(run), run.events_file.exists() and run.events_file.stat().st_size
+    kept: tuple[object, Study] | None = vars(run).get("_study")
+    if not kept or kept[0] != state:
+        study = Study(run)
+        study.add(run)
+        kept = vars(run)["_study"] = state, study
+    return kept[1]

@@ -1,0 +1,84 @@
+"""One trial's steps as a few numeric columns for each policy."""
+
+import collections
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import orjson
+import polars as pl
+
+from hil.analysis.blocks import Block
+from hil.drivers.arms import Floats
+
+PHASES = ("select_us", "apply_us", "measure_us", "update_us")
+_TIMINGS = {"time": pl.Float64} | dict.fromkeys((*PHASES, "overrun_us"), pl.Float32)
+_NUMBERS = dict.fromkeys(("tti", "reward_db", "loss_db", "snr_db"), pl.Float64)
+_MOST_SAMPLED_ARMS = 1000
+
+
+@dataclass
+class PolicySteps:
+    count: int = 0
+    last_tti: float = -1.0
+    statuses: collections.Counter[str] = field(
+        default_factory=collections.Counter
+    )  # Of steps with no reward.
+    arms: list[tuple[int, Any]] = field(default_factory=list)  # TTI and arm of a sample of steps.
+    last_arm: Any = None
+    pieces: dict[str, list[Floats]] = field(default_factory=lambda: collections.defaultdict(list))
+
+    def take(self, name: str) -> Floats:
+        """A column, with NaN for no value. It can be taken once: a long trial's must not be held twice."""
+        return np.concatenate(self.pieces.pop(name, [np.zeros(0)]), dtype=float)
+
+
+def read_trial(
+    blocks: Iterable[Block], labels: Sequence[str], timed: bool, with_arms: bool
+) -> list[PolicySteps]:
+    numbers = _NUMBERS | _TIMINGS if timed else _NUMBERS
+    schema = {"policy": pl.Enum(labels), "status": pl.String, **numbers}
+    policies = [PolicySteps() for _ in labels]
+    for block in blocks:
+        frame = block.parse(schema)
+        codes = frame["policy"].to_physical().to_numpy()
+        columns = {
+            name: frame[name].to_numpy() for name in numbers if frame[name].null_count() < frame.height
+        }
+        lines = block.text.split(b"\n") if with_arms else []
+        for code, steps in enumerate(policies):
+            rows = np.flatnonzero(codes == code)
+            if not len(rows):
+                continue
+            ttis = columns["tti"][rows]
+            if len(repeated := np.flatnonzero(np.diff(ttis, prepend=steps.last_tti) <= 0)):
+                raise block.damaged(int(rows[repeated[0]]), "this step is repeated, or out of order")
+            for name in numbers:
+                piece = columns[name][rows] if name in columns else np.broadcast_to(np.nan, len(rows))
+                steps.pieces[name].append(piece)
+            if len(unrewarded := rows[np.isnan(steps.pieces["reward_db"][-1])]):
+                steps.statuses.update(dict(frame["status"].gather(unrewarded).value_counts().iter_rows()))
+            steps.count, steps.last_tti = steps.count + len(rows), float(ttis[-1])
+            if with_arms:
+                _sample_arms(steps, lines, rows)
+    return policies
+
+
+def _sample_arms(steps: PolicySteps, lines: list[bytes], rows: np.ndarray) -> None:
+    """Every step is kept with the same chance. Every nth could always hit, or always miss, a periodic sweep."""
+    steps.last_arm = orjson.loads(lines[rows[-1]]).get("arm")
+    random = np.random.default_rng(steps.count)
+    share = min(1.0, _MOST_SAMPLED_ARMS / steps.count)
+    kept = random.random(len(steps.arms)) < share * max(1.0, (steps.count - len(rows)) / _MOST_SAMPLED_ARMS)
+    steps.arms = [sample for sample, keep in zip(steps.arms, kept, strict=True) if keep]
+    for row in rows[random.random(len(rows)) < share]:
+        step = orjson.loads(lines[row])
+        steps.arms.append((step["tti"], _indices(step.get("arm"))))
+
+
+def _indices(arm: Any) -> Any:
+    """Without its patterns, which are too large to keep for many steps."""
+    if not isinstance(arm, list):
+        return arm
+    return [None if isinstance(part, list) else part for part in arm] if len(arm) == 2 else None

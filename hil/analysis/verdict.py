@@ -1,0 +1,190 @@
+"""What a study shows, and what limits that, in plain sentences."""
+
+import collections
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hil.analysis.comparisons import Comparison
+from hil.analysis.statistics import MIN_TRIALS
+from hil.analysis.study import Study
+
+Scores = Mapping[str, Mapping[str, Any]]
+_MOST_NAMED = 4
+_MOST_CONDITIONS = 6
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """Never 0% for something, nor 100% for less than all."""
+    return "over 99.9%" if 0.999 < share < 1 else "under 0.01%" if 0 < share < 1e-4 else f"{100 * share:.3g}%"
+
+
+def level(study: Study) -> str:
+    return f"{100 * (1 - study.analysis.alpha):.10g}%"
+
+
+def condition_name(study: Study, condition: int) -> str:
+    values = study.conditions[condition]["values"]
+    return ", ".join(
+        str(v) if key == "prompt" else f"{key.rpartition('.')[2]} = {v}" for key, v in values.items()
+    )
+
+
+def findings(study: Study, by_condition: list[Scores], comparisons: list[Comparison]) -> list[str]:
+    if not any(each["steps"] for scores in by_condition for each in scores.values()):
+        return ["No step is on record, so there is nothing to judge."]
+    if not any(each["rewarded_steps"] for scores in by_condition for each in scores.values()):
+        return ["No step has a reward, so there is nothing to judge."]
+    pairs = collections.defaultdict(list)
+    for comparison in comparisons:
+        pairs[comparison.condition].append(comparison)
+    if len(by_condition) == 1:
+        return list(_in_condition(study, by_condition[0], pairs[0], len(study.finished[0].trials)))
+    if len(by_condition) > _MOST_CONDITIONS:
+        return [_over_conditions(study, pairs)]
+    return [
+        f"[{condition_name(study, index)}] {next(_in_condition(study, scores, pairs[index], len(group.trials)))}"
+        for index, (scores, group) in enumerate(zip(by_condition, study.finished, strict=True))
+    ]
+
+
+def describe(pair: Comparison, study: Study) -> str:
+    sign = -1 if pair.diff_db < 0 else 1
+    first, second = (pair.a, pair.b)[::sign]
+    low_db, high_db = sorted((sign * pair.ci_low_db, sign * pair.ci_high_db))
+    interval = f"{level(study)} interval {low_db:.2f} to {high_db:.2f}"
+    size = f"{abs(pair.diff_db):.2f} dB ({'the same in every trial' if math.isnan(low_db) else interval})"
+    margin = f"{study.analysis.margin_db:g} dB"
+    if pair.verdict == "different":
+        slight = f", which is within the margin of {margin}" if pair.equivalent else ""
+        return f"{first} is ahead of {second} by {size}{slight}."
+    if pair.verdict == "equivalent":
+        return f"{first} and {second} are equivalent within {margin}: they differ by {size}."
+    if pair.verdict == "too_few_trials":
+        return f"{first} and {second} cannot be compared: that takes at least {MIN_TRIALS} finished trials."
+    if pair.verdict == "missing_rewards":
+        seen = "" if math.isnan(pair.p) else f" On the rewards that came, {first} leads by {size}."
+        return f"{first} and {second} cannot be ranked: missing rewards could change the result.{seen}"
+    corrected = " once all comparisons are allowed for" if pair.p <= study.analysis.alpha else ""
+    return f"{first} leads {second} by {size}, which shows neither a difference nor equivalence{corrected}."
+
+
+def _in_condition(study: Study, scores: Scores, pairs: list[Comparison], trials: int) -> Iterator[str]:
+    """The first sentence can stand alone."""
+    means = {label: each["mean_reward_db"] for label, each in scores.items()}
+    ranked = sorted(
+        (label for label in means if not math.isnan(means[label])), key=lambda label: -means[label]
+    )
+    if not ranked:
+        yield "No finished trial has a reward."
+        return
+    leader = ranked[0]
+    if not pairs:
+        over = counted(trials, "trial") if trials else "an unfinished trial"
+        yield f"{leader} averaged {_standing(study, scores[leader])} over {over}."
+        return
+    if trials < MIN_TRIALS:
+        yield (
+            f"Too few trials to name a winner: {trials} finished, and a comparison takes at least {MIN_TRIALS}."
+        )
+        yield f"The highest mean so far is that of {leader}: {_standing(study, scores[leader])}."
+        return
+    own = [pair for pair in pairs if leader in (pair.a, pair.b)]
+    own.sort(key=lambda pair: (pair.winner == leader, abs(pair.diff_db)))
+    rivals = [pair.b if pair.a == leader else pair.a for pair in own if pair.winner != leader]
+    over = f"over {counted(trials, 'paired trial')}"
+    if not rivals:
+        others = ranked[1] if len(own) == 1 else "every other policy"
+        yield f"{leader} wins: it is ahead of {others} {over}, at {_standing(study, scores[leader])}."
+    elif all(pair.equivalent for pair in pairs):
+        yield f"No winner: the policies are equivalent within {study.analysis.margin_db:g} dB {over}."
+    else:
+        yield f"No winner {over}: {leader} has the highest mean, but is not shown to be ahead of {_listed(rivals)}."
+    shown = (
+        own + [pair for pair in pairs if pair not in own] if len(pairs) <= _MOST_NAMED else own[:_MOST_NAMED]
+    )
+    yield from (describe(pair, study) for pair in shown)
+
+
+def _over_conditions(study: Study, pairs: Mapping[int, list[Comparison]]) -> str:
+    if not pairs:
+        return f"{study.labels[0]} ran alone, in {len(study.conditions)} conditions."
+    if all(pair.verdict == "too_few_trials" for each in pairs.values() for pair in each):
+        return f"Too few trials to name a winner: a comparison takes at least {MIN_TRIALS} in a condition."
+    wins: collections.Counter[str] = collections.Counter()
+    for each in pairs.values():
+        leads = collections.Counter(pair.winner for pair in each)
+        wins.update(label for label in study.labels if leads[label] == len(study.labels) - 1)
+    parts = [f"{label} wins {count}" for label, count in wins.most_common()]
+    if undecided := len(pairs) - wins.total():
+        parts.append(f"{undecided} {'has' if undecided == 1 else 'have'} no winner")
+    return f"Of {len(pairs)} conditions, {_listed(parts)}."
+
+
+def _standing(study: Study, scores: Mapping[str, Any]) -> str:
+    reward = f"{scores['mean_reward_db']:.2f} {study.metric.unit}"
+    for name, what in (("mean_loss_db", "loss"), ("mean_gap_db", "gap to the swept best")):
+        if not math.isnan(scores[name]):
+            return f"{reward} ({what} {scores[name]:.2f} dB)"
+    return reward
+
+
+def _listed(words: list[str]) -> str:
+    if len(words) > _MOST_NAMED + 1:
+        words = [*words[:_MOST_NAMED], f"{len(words) - _MOST_NAMED} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def origin(study: Study) -> str:
+    """Where the numbers come from: `simulated`, `replayed` or `measured`."""
+    if not study.manifest["simulated"]:
+        return "measured"
+    devices = study.manifest["bench"]["devices"].values()
+    return "replayed" if any(device["driver"] == "replay" for device in devices) else "simulated"
+
+
+def is_calibrated(study: Study) -> bool:
+    return all(condition["calibration"]["sha256"] for condition in study.conditions)
+
+
+def caveats(study: Study, scores: Scores) -> Iterator[str]:
+    if study.finished_trials < study.planned_trials:
+        done = f"Unfinished: {study.finished_trials:,} of {counted(study.planned_trials, 'trial')} ended"
+        if study.finished_trials:
+            yield f"{done}, and only those count in means and comparisons."
+        else:
+            yield f"{done}. Any means are provisional, from one partly played trial."
+    for name, what in (("missing_share", "have no reward"), ("overrun_share", "overran their TTI")):
+        shares = sorted(
+            ((each[name], label) for label, each in scores.items() if each[name] > 0), reverse=True
+        )
+        if shares:
+            yield f"Steps that {what}: {_listed([f'{percent(share)} for {label}' for share, label in shares])}."
+    if resumes := study.event_counts["resume"] if origin(study) == "measured" else 0:
+        yield f"The run was resumed {counted(resumes, 'time')}; the channel may have changed in between."
+    yield from _design_caveats(study, scores)
+
+
+def _design_caveats(study: Study, scores: Scores) -> Iterator[str]:
+    source, several = origin(study), len(study.labels) > 1
+    duty_cycles = [each["duty_cycle"] for each in scores.values() if each["duty_cycle"] > 0]
+    if several and study.design["mode"] == "turns" and duty_cycles:
+        yield (
+            f"Policies took turns, each on the air for {percent(max(duty_cycles))} of the TTIs (its duty cycle), "
+            "so a moving channel looked faster to them than it would to one alone."
+        )
+    elif several and source == "measured":
+        yield "Policies ran one after another, in shuffled order, so a changing channel adds to the scatter."
+    if source == "simulated":
+        yield "The data are simulated."
+    elif source == "replayed":
+        yield "The data are replayed from a trace. Every trial plays that trace, so the findings hold for it alone."
+    elif not is_calibrated(study):
+        yield "The bench is uncalibrated."
+    for identity in study.manifest["devices"].values():
+        if "loss_reference" in identity:
+            yield f"Loss is measured against {identity['loss_reference']}."
