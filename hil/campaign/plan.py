@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hil.campaign.policy_specs import check_policy, read_policies
+from hil.drivers.settings import nearest
 from hil.engine.assembly import assemble
 from hil.engine.bench import Bench
 from hil.engine.player import PolicySpec
@@ -106,6 +107,10 @@ def checked_plan(
         raise (place / "trials").error(f"over all conditions the limit is {MAX_TRIALS:,} trials")
     if design.keep == "curves" and not simulated:
         raise (place / "keep").error("steps measured on real devices cannot be made again, so they are kept")
+    labels = [spec.label for spec, _ in policies]
+    for label in design.expect.labels() if design.expect else ():
+        if label not in labels:
+            raise (place / "expect").error(f"no policy is labelled '{label}'; {nearest(label, labels)}")
     if design.mqtt:
         with (place / "mqtt").blamed():
             design.mqtt.tls_context()

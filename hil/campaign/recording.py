@@ -57,6 +57,7 @@ async def _sweep(
     provenance = {"devices": bench.identities, "calibration": bench.calibration, "versions": versions()}
     log.event("recording", bench=bench.resolved, metric=bench.meter.metric, **provenance)
     loop = Loop(bench, log, tti_s, None if bench.simulated else Pace(tti_s), stop, Progress())
+    trace.write_raw(f"{','.join(f'arm {arm}' for arm in range(arms))}\n".encode())
     for sweep in range(sweeps):
         began_s = time.perf_counter()
         rewards_db = await loop.probe(sweep * arms, range(arms))
@@ -70,7 +71,8 @@ async def _sweep(
 
 def _replay_bench(bench: Bench, arms: int, sweep_s: float) -> str:
     """A row lasts as many TTIs as it took to measure, so the channel moves as fast as it really did."""
-    trace: dict[str, Any] = {"driver": "replay", "file": TRACE_FILE, "unit": "dB", "ttis_per_row": arms}
+    unit = bench.meter.metric.unit if bench.meter.metric.unit in ("dBm", "dBFS") else "dB"
+    trace: dict[str, Any] = {"driver": "replay", "file": TRACE_FILE, "unit": unit, "ttis_per_row": arms}
     beams = bench.arms.sets[0]
     if isinstance(beams, Directions) and np.allclose(beams.points[:, 2], 0):
         trace["azimuth_deg"] = (

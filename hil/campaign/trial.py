@@ -53,9 +53,11 @@ async def run_trial(plan: Plan, trial: Trial, layout: Layout, stop: Stop, progre
         finally:
             loop.ledger.close()
     if design.keep == "curves":
-        from hil.analysis.digest import keep_curves
+        from hil.analysis.digest import Recipe, keep_curves
 
-        keep_curves(layout, trial.index, file)
+        timed, swept = design.clock == "wall", bool(design.reference)
+        recipe = Recipe(list(players), design.analysis, bench.meter.metric, bench.resolved, timed, swept)
+        keep_curves(layout, trial.index, file, recipe, keys)
 
 
 def _replay(

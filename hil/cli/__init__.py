@@ -25,6 +25,7 @@ app.command()(results.report)
 app.command()(results.export)
 app.command()(benches.record)
 app.command()(benches.safe)
+app.command()(benches.twin)
 
 
 def main() -> None:

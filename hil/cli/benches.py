@@ -30,3 +30,27 @@ def safe(bench: BenchArgument) -> None:
 
     muted = run_to_end(make_safe(load_devices(bench)))
     print(f"Muted: {', '.join(muted)}." if muted else "Nothing on this bench can transmit.")
+
+
+def twin(
+    bench: Annotated[
+        str, Argument(metavar="[BENCH]", help="A real bench's file, or phaser, ris, stage or phaser-ris.")
+    ] = "phaser",
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the twins' bench file here too.")] = None,
+    seed: Annotated[int, Option(min=0, help="Draws the channel, the noise and the faults.")] = 1,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Such as world.speed_kmh=4 or array.swapped_cables=true."),
+    ] = None,
+    latency_ms: Annotated[float, Option(min=0, max=60_000, help="Added to each round trip.")] = 0.0,
+    fault: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KIND=RATE", help="timeout, late-reply, cut, reset, corrupt or hang, for each exchange."
+        ),
+    ] = None,
+) -> None:
+    """Serve simulated devices over the real protocols until stopped, and print a bench file for them."""
+    from hil.cli.serving import serve_twins
+
+    serve_twins(bench, out, seed, settings or [], latency_ms, fault or [])

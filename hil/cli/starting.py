@@ -10,22 +10,16 @@ from hil.errors import BadInput
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def example_benches() -> dict[str, Path]:
-    """The simulated scenes, then the templates for real benches."""
-    from hil.files.bench_file import scenes
-
-    return scenes() | {file.stem: file for file in sorted((EXAMPLES / "benches").glob("*.yaml"))}
-
-
 def init(
     folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write the files.")] = Path(),
     bench: Annotated[str, Option(help="The bench to start from; see 'hil list'.")] = "sim:phaser-walk",
 ) -> None:
     """Write an experiment, a bench and a policy to edit."""
     from hil.drivers.settings import choose
+    from hil.files.bench_file import scenes, templates
     from hil.files.place import Place
 
-    benches = example_benches()
+    benches = scenes() | templates()
     with Place(None, "--bench").blamed():
         bench_file = benches[choose(bench, benches, "bench")]
     sources = {
@@ -46,20 +40,20 @@ def init(
 
 def list_all() -> None:
     """List the policies, drivers, scenes and bench templates."""
+    from hil.files.bench_file import scenes, templates
     from hil.files.plugins import describe_drivers
     from hil.policies import describe_policies
 
-    benches = {
-        name: file.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
-        for name, file in example_benches().items()
-    }
+    def first_lines(files: dict[str, Path]) -> dict[str, str]:
+        return {
+            name: f.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ") for name, f in files.items()
+        }
+
     sections = {
         "Policies": describe_policies(),
         "Drivers": describe_drivers(),
-        "Scenes (bench: NAME)": {name: text for name, text in benches.items() if name.startswith("sim:")},
-        "Templates (hil init --bench NAME)": {
-            n: text for n, text in benches.items() if not n.startswith("sim:")
-        },
+        "Scenes (bench: NAME)": first_lines(scenes()),
+        "Templates (hil init --bench NAME)": first_lines(templates()),
     }
     width = max(len(name) for rows in sections.values() for name in rows)
     for title, rows in sections.items():

@@ -24,6 +24,7 @@ from hil.files.bench_file import BenchFile
 
 _FIRST_RETRY_S = 0.05
 _LONGEST_RETRY_S = 2.0
+_LONG_MEASUREMENT_S = 0.05
 _FAULTS_BEFORE_GIVING_UP = 5
 
 
@@ -103,8 +104,10 @@ class Bench:
         """A reading, if every device that can tell says that it was taken under the last arm."""
         reading: Reading | PendingReading
         if self._verified:
-            checks = [(name, self.devices[name].verify()) for name in self._verified]
-            reading, *_ = await _gather([(self._meter_name, self.meter.measure()), *checks])
+            began_s = time.perf_counter()
+            reading, *_ = await _gather([(self._meter_name, self.meter.measure()), *self._checks()])
+            if time.perf_counter() - began_s > _LONG_MEASUREMENT_S:  # A board may have reset since its check.
+                await _gather(self._checks())
         else:
             try:
                 reading = await self.meter.measure()
@@ -132,6 +135,9 @@ class Bench:
                 raise DeviceFailed(f"{fault}\nIt did not come back within {limit_s:g} s (reconnect_s).")
             await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
+
+    def _checks(self) -> list[tuple[str, Awaitable[None]]]:
+        return [(name, self.devices[name].verify()) for name in self._verified]
 
     async def _connect(self, names: Iterable[str]) -> None:
         async def connect(name: str) -> None:

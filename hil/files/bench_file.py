@@ -41,6 +41,13 @@ def scenes() -> dict[str, Path]:
     return {f"sim:{file.stem}": file for file in sorted(folder.glob("*.yaml"))}
 
 
+def templates() -> dict[str, Path]:
+    """Benches to copy and fill in. Unlike scenes they cannot be run by name, since they hold addresses."""
+    return {
+        file.stem: file for file in sorted((Path(__file__).parents[1] / "examples/benches").glob("*.yaml"))
+    }
+
+
 def open_bench(source: BenchSource) -> Place:
     """A bench named on the command line or in a call."""
     return find_bench(Place(source, "bench" if isinstance(source, Mapping) else ""))

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from hil.analysis.settings import Analysis, Expectations
 from hil.drivers import Settings
 from hil.files.place import Place
 from hil.files.yaml_file import read_yaml
@@ -40,6 +41,8 @@ class Design(Settings):
     guard_ttis: int = Field(1, ge=0, le=10_000)
     reference: Reference | None = None
     keep: Literal["steps", "curves"] = "steps"
+    analysis: Analysis = Field(default_factory=lambda: Analysis.model_validate({}))
+    expect: Expectations | None = None
 
     @field_validator("mqtt", mode="before")
     @classmethod

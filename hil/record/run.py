@@ -1,14 +1,18 @@
 """Reads a run's folder, finished or not."""
 
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from hil.errors import BadInput
 from hil.record.layout import Layout
+
+if TYPE_CHECKING:
+    import polars
 
 FORMAT_VERSION = 1
 _MANIFEST_KEYS = ("run_id", "state", "experiment", "bench", "metric", "conditions")
@@ -81,6 +85,21 @@ class Run(Layout):
     @property
     def events(self) -> list[dict[str, Any]]:
         return list(read_lines(self.events_file))
+
+    @functools.cached_property
+    def steps(self) -> "polars.DataFrame":
+        """Every step, as a table."""
+        from hil.analysis.table import read_steps
+
+        return read_steps(self)
+
+    @functools.cached_property
+    def summary(self) -> dict[str, Any]:
+        """What summary.json holds, worked out from the steps as they stand."""
+        from hil.analysis.study import study_of
+        from hil.analysis.summary import summarise
+
+        return summarise(study_of(self))
 
     def step_files(self) -> list[Path]:
         return sorted((self.folder / "steps").glob("*.jsonl"))
