@@ -1,0 +1,200 @@
+"""One libiio context on a thread of its own. After any failure it is thrown away, never used again."""
+
+import contextlib
+import errno
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from hil.drivers.errors import DeviceFault, DeviceUnusable
+from hil.drivers.worker import Worker
+
+Result = TypeVar("Result")
+
+INSTALL_HINT = (
+    "install libiio 0.24 to 0.26 and its binding: sudo apt-get install libiio0 "
+    "(or conda install -c conda-forge 'libiio-c<1'), then pip install 'pylibiio>=0.25,<1'"
+)
+SLOW = 3  # Timeouts allowed for opening a context or a buffer, and for changing the sample rate.
+REFUSALS = {errno.EINVAL, errno.EBUSY, errno.ENOENT, errno.ENODEV, errno.ERANGE, errno.EOPNOTSUPP}
+
+
+def load_libiio() -> Any:
+    try:
+        import iio
+    except (ImportError, OSError, AttributeError, TypeError) as error:  # Each is how some pairing fails.
+        raise DeviceUnusable(
+            f"libiio is missing or does not match its binding ({error}); {INSTALL_HINT}"
+        ) from None
+    if iio.version[0] != 0:
+        raise DeviceUnusable(f"libiio 1.x reads ahead, so its samples would predate the beam; {INSTALL_HINT}")
+    return iio
+
+
+class Attribute(NamedTuple):
+    device: str  # A name or a label.
+    name: str
+    channel: str = ""
+    output: bool = False
+    debug: bool = False
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.device, self.channel, self.name)))
+
+
+@dataclass
+class Catalogue:
+    """What a server offers."""
+
+    identity: dict[str, str] = field(default_factory=dict)
+    device_ids: dict[str, str] = field(default_factory=dict)  # By name and by label.
+    channels: set[tuple[str, str, bool]] = field(default_factory=set)  # Device, channel, is an output.
+    attributes: set[Attribute] = field(default_factory=set)
+
+
+class Connection:
+    def __init__(self, uri: str, timeout_s: float) -> None:
+        self.uri = uri
+        self.broken = False  # A late reply may be waiting in the socket, to answer the next request.
+        self._timeout_s = timeout_s
+        self._worker = Worker(uri)
+        self._device_ids: dict[str, str] = {}
+        self._context: Any = None
+        self._handles: dict[Attribute, Any] = {}
+        self._buffers: dict[str, Any] = {}
+
+    async def open(self, address: str, known: Catalogue | None) -> Catalogue:
+        def create() -> Catalogue:
+            context = load_libiio().Context(address)
+            # Later than our own deadline, because libiio reports a timeout as a broken pipe.
+            context.set_timeout(round(1000 * self._timeout_s * (SLOW + 1)))
+            self._context = context
+            return known or _survey(context)
+
+        catalogue = await self._call(create, "connecting", SLOW)
+        self._device_ids = catalogue.device_ids
+        return catalogue
+
+    async def read(self, attribute: Attribute) -> str:
+        return await self._call(lambda: str(self._handle(attribute).value), attribute)
+
+    async def write(self, attribute: Attribute, text: str) -> None:
+        await self._call(lambda: setattr(self._handle(attribute), "value", text), attribute)
+
+    async def use_context(self, job: Callable[[Any], None], what: str) -> None:
+        """Lend the context to pyadi-iio."""
+        await self._call(lambda: job(self._context), what, SLOW)
+
+    async def open_buffer(self, device: str, channels: range, samples: int, cycle: bytes = b"") -> None:
+        """Receive into one block, so that none is filled ahead of time; or transmit `cycle` without end."""
+
+        def create() -> None:
+            found = self._device(device)
+            for index in channels:
+                found.find_channel(f"voltage{index}", bool(cycle)).enabled = True
+            if not cycle:
+                found.set_kernel_buffers_count(1)
+            buffer = self._buffers[device] = load_libiio().Buffer(found, samples, bool(cycle))
+            if cycle:
+                buffer.write(bytearray(cycle))
+                buffer.push()
+
+        await self._call(create, f"opening the buffer of {device}", SLOW)
+
+    async def refill(self, device: str) -> bytearray:
+        def take() -> bytearray:
+            buffer = self._buffers[device]
+            buffer.refill()
+            return bytearray(buffer.read())
+
+        return await self._call(take, "capturing")
+
+    async def close(self) -> None:
+        """Free the buffers, then the context. A call that is stuck is left to end by itself."""
+        try:
+            with contextlib.suppress(DeviceFault):
+                await self._call(self._free, "closing")
+        finally:
+            self.broken = True
+            self._free()
+            self._worker.stop()
+
+    async def _call(self, job: Callable[[], Result], what: object, timeouts: int = 1) -> Result:
+        def guarded() -> Result:
+            in_use = self._context  # Keeps it alive, should `close` let go of it meanwhile.
+            try:
+                self._refuse_if_broken()
+                return job()
+            except Exception as error:  # pyadi-iio raises bare `Exception`s.
+                fault = self._explain(error, what)
+            finally:
+                if self.broken:
+                    self._free()
+                del in_use
+            raise fault  # Out here, so that no traceback keeps libiio's objects alive.
+
+        self._refuse_if_broken()
+        try:
+            return await self._worker.call(guarded, timeouts * self._timeout_s)
+        except BaseException:
+            self.broken = True
+            raise
+
+    def _refuse_if_broken(self) -> None:
+        if self.broken:
+            raise DeviceFault("link-lost", f"the connection to {self.uri} was dropped after a failure")
+
+    def _explain(self, error: Exception, what: object) -> Exception:
+        if isinstance(error, DeviceFault | DeviceUnusable):
+            return error
+        if not isinstance(error, OSError):
+            return DeviceFault("corrupted", f"{self.uri} gave a senseless answer ({what}): {error}")
+        if error.errno == errno.ECONNREFUSED:
+            hint = "check the port; if it is right, iiod has stopped, so power-cycle the board"
+            return DeviceFault("link-lost", f"{self.uri} refused the connection: {hint}")
+        status = "rejected" if error.errno in REFUSALS else "link-lost"
+        if error.errno == errno.ETIMEDOUT:
+            status = "timeout"
+        return DeviceFault(status, f"{self.uri} failed ({what}): {error.strerror}")
+
+    def _device(self, name: str) -> Any:
+        return self._context.find_device(self._device_ids[name])
+
+    def _handle(self, attribute: Attribute) -> Any:
+        if attribute not in self._handles:
+            owner = self._device(attribute.device)
+            if attribute.channel:
+                owner = owner.find_channel(attribute.channel, attribute.output)
+            self._handles[attribute] = (owner.debug_attrs if attribute.debug else owner.attrs)[attribute.name]
+        return self._handles[attribute]
+
+    def _free(self) -> None:
+        """Once broken it waits for no reply, and any thread may call it."""
+        self._handles.clear()
+        with contextlib.suppress(KeyError):
+            while buffer := self._buffers.popitem()[1]:
+                if self.broken:
+                    buffer.cancel()
+                del buffer
+        self._context = None
+
+
+def _survey(context: Any) -> Catalogue:
+    found = Catalogue()
+    for key in ("hw_model", "hw_serial", "hw_carrier", "fw_version", "ad9361-phy,model", "local,kernel"):
+        if key in context.attrs:
+            found.identity[key] = context.attrs[key]
+    found.identity["iiod"] = "{}.{}".format(*context.version)
+    found.identity["libiio"] = "{}.{}".format(*load_libiio().version)
+    for device in context.devices:
+        label = device.label or (device.attrs["label"].value if "label" in device.attrs else "")
+        for name in filter(None, (device.name, label.strip().upper(), label)):
+            found.device_ids[name] = device.id
+            found.attributes.update(Attribute(name, key) for key in device.attrs)
+            found.attributes.update(Attribute(name, key, debug=True) for key in device.debug_attrs)
+            for channel in device.channels:
+                found.channels.add((name, channel.id, channel.output))
+                found.attributes.update(
+                    Attribute(name, key, channel.id, channel.output) for key in channel.attrs
+                )
+    return found

@@ -1,0 +1,137 @@
+"""The connections to one iiod server, and what we believe its attributes hold."""
+
+import asyncio
+import contextlib
+import socket
+import time
+from collections.abc import Awaitable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from hil.drivers.errors import DeviceFault, DeviceUnusable
+from hil.drivers.locks import IIOD_PORT, host_and_port
+from hil.drivers.radio.connection import Attribute, Catalogue, Connection
+from hil.drivers.worker import Worker
+
+LOOKUP_TIMEOUT_S = 10.0
+DOUBT_S = 300.0  # Longer than TCP keeps resending the data of a closed socket.
+
+
+class Write(NamedTuple):
+    attribute: Attribute
+    text: str
+    tolerance: float | None = 0.0  # Of the number that is read back. None: it cannot be read back.
+
+    def agrees_with(self, answer: str) -> bool:
+        try:
+            return abs(float(answer.split()[0]) - float(self.text)) <= (self.tolerance or 0.0)
+        except (ValueError, IndexError):
+            return answer.strip() == self.text
+
+
+async def together(*calls: Awaitable[Any]) -> list[Any]:
+    """Let every call finish, whichever fail, then raise the gravest failure."""
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    if failures := [result for result in results if isinstance(result, BaseException)]:
+        raise min(failures, key=lambda failure: isinstance(failure, DeviceFault))
+    return results
+
+
+class Link:
+    """libiio waits for each reply, so commands that should travel together go on separate lanes."""
+
+    def __init__(self, uri: str, timeout_s: float) -> None:
+        self.uri = uri
+        self.address = uri  # Numeric, once looked up.
+        self.catalogue = Catalogue()
+        self._timeout_s = timeout_s
+        self._lanes: list[Connection] = []
+        self._written: dict[Attribute, Write] = {}
+        self._doubted_until_s: dict[Write, float] = {}  # Never acknowledged, so they may yet land.
+
+    def lane(self, index: int = 0) -> Connection:
+        if index >= len(self._lanes):
+            raise DeviceFault("link-lost", f"{self.uri} is not connected")
+        return self._lanes[index]
+
+    def has(self, attribute: Attribute) -> bool:
+        return attribute in self.catalogue.attributes
+
+    def require(self, devices: Iterable[str], hint: str) -> None:
+        if missing := [name for name in devices if name not in self.catalogue.device_ids]:
+            raise DeviceUnusable(f"{self.uri} has no {missing[0]}: {hint}")
+
+    async def look_up(self) -> None:
+        host, port = host_and_port(self.uri)
+        worker = Worker(f"the look-up of {host}")
+        try:
+            found = await worker.call(lambda: socket.getaddrinfo(host, port), LOOKUP_TIMEOUT_S)
+        except (OSError, UnicodeError) as error:
+            raise DeviceFault("link-lost", f"cannot find the host of {self.uri}: {error}") from None
+        finally:
+            worker.stop()
+        family, *_, (number, *_) = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        bracketed = number if family == socket.AF_INET else f"[{number}]"
+        self.address = f"ip:{number}" if port == IIOD_PORT else f"ip:{bracketed}:{port}"
+
+    async def open(self) -> None:
+        """Drop every connection and belief, and start again with one lane."""
+        await self.close()
+        await self.widen(1)
+
+    async def widen(self, lanes: int) -> None:
+        while len(self._lanes) < lanes:  # In turn, so as not to overflow the server's queue.
+            known = self.catalogue if self._lanes else None
+            self._lanes.append(Connection(self.uri, self._timeout_s))
+            self.catalogue = await self._lanes[-1].open(self.address, known)
+
+    async def close(self) -> None:
+        lanes, self._lanes = self._lanes, []
+        self._written.clear()
+        await together(*(lane.close() for lane in lanes))
+
+    def holds(self, write: Write) -> bool:
+        return self._written.get(write.attribute) == write
+
+    async def read(self, attribute: Attribute, lane: int = 0) -> str:
+        return await self.lane(lane).read(attribute)
+
+    async def write(self, write: Write, lane: int = 0) -> None:
+        if not self.has(write.attribute):
+            raise DeviceUnusable(f"{self.uri} has no '{write.attribute}': update its firmware")
+        with self.doubting(write):
+            await self.lane(lane).write(write.attribute, write.text)
+        self._written[write.attribute] = write
+
+    async def set(self, writes: Iterable[Write], lane: int = 0) -> None:
+        """Write each in turn, and read it back."""
+        for write in writes:
+            await self.write(write, lane)
+            await self.check(write.attribute, lane, "rejected")
+
+    async def check(self, attribute: Attribute, lane: int = 0, status: str = "corrupted") -> None:
+        """Raise unless the attribute still holds what was last written to it."""
+        connection = self.lane(lane)
+        write = self._written.get(attribute)
+        if write is None or write.tolerance is None:
+            return
+        answer = await connection.read(attribute)
+        if not write.agrees_with(answer):
+            raise DeviceFault(
+                status, f"{self.uri}: {attribute} reads {answer!r}, but was set to {write.text}"
+            )
+
+    @contextlib.contextmanager
+    def doubting(self, write: Write) -> Iterator[None]:
+        """If the block fails, `write` may still be on its way."""
+        try:
+            yield
+        except BaseException:
+            self._doubted_until_s[write] = time.monotonic() + DOUBT_S
+            raise
+
+    async def check_doubts(self) -> None:
+        """Raise if a write that was given up has landed since. It costs nothing on a sound link."""
+        now_s = time.monotonic()
+        self._doubted_until_s = {write: end for write, end in self._doubted_until_s.items() if end > now_s}
+        for attribute in {write.attribute for write in self._doubted_until_s if not self.holds(write)}:
+            await self.check(attribute)

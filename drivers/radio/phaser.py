@@ -1,0 +1,151 @@
+"""The ADALM-Phaser (CN0566): eight elements in a line, mixed down into the two receivers of a Pluto."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hil.drivers.arms import Arm, ArmSet, Floats, Integers
+from hil.drivers.array import array_arms
+from hil.drivers.errors import DeviceUnusable, SettingError
+from hil.drivers.geometry import panel_positions, wavelength_m
+from hil.drivers.radio.board import MEMORY_SLOTS, PHASE_STEP_DEG, PHASE_STEPS, Board
+from hil.drivers.radio.correction import ELEMENTS, FULL_GAIN_CODE, Correction
+from hil.drivers.radio.link import Link, together
+from hil.drivers.radio.radio import Radio
+from hil.drivers.radio.selftests import find_cables, memory_matches
+from hil.drivers.radio.settings import PhaserSettings
+
+BAND_HZ = (9.9e9, 10.8e9)
+IF_HZ = 2.2e9
+HIGHEST_LO_HZ = 12.7e9
+
+logger = logging.getLogger(__name__)
+
+
+def _steps(phase_deg: ArrayLike) -> Integers:
+    return np.rint(np.asarray(phase_deg) / PHASE_STEP_DEG).astype(np.int64) % PHASE_STEPS
+
+
+class Phaser(Radio):
+    """Element 1 is the reference. `set_elements`, `capture`, `retune` and `temperature_c` serve calibration."""
+
+    Settings = PhaserSettings
+
+    def __init__(self, settings: PhaserSettings) -> None:
+        if settings.uri == settings.sdr_uri:
+            raise SettingError(
+                "the Pluto has an address of its own, such as ip:phaser.local:50901", "sdr_uri"
+            )
+        if settings.elevation_beams > 1 or any(settings.elevation_deg):
+            key = "elevation_beams" if settings.elevation_beams > 1 else "elevation_deg"
+            raise SettingError("the Phaser is a line array, and steers in azimuth only", key)
+        super().__init__(settings, [settings.sdr_uri, settings.uri], BAND_HZ, receivers=2)
+        self.settings = settings
+        self.settle_s = settings.settle_ms / 1000
+        self._board = Board(self._links[1])
+        self._arms_deg: Floats = np.zeros((1, ELEMENTS))
+        self._gain_codes = self._correction.gain_codes()
+        self._arm: int | None = None
+        self._raw: tuple[Integers, Integers] | None = None  # In force instead of an arm.
+        self._cables: str | None = None
+        self._memory_works: bool | None = None if settings.beam_memory else False
+
+    @property
+    def positions(self) -> Floats:
+        """(8, 3) in wavelengths. Unless mirrored, phase rises along the array for a positive azimuth."""
+        spacing = self.settings.spacing_mm / 1000 / wavelength_m(self.settings.frequency_hz)
+        return panel_positions(1, ELEMENTS, spacing if self.settings.mirror else -spacing, 0)
+
+    def control(self, mode: str) -> ArmSet:
+        arms, weights = array_arms(mode, self.settings, self.positions, PHASE_STEPS)
+        if self.settings.beam_memory and len(weights) > MEMORY_SLOTS:
+            message = f"the memory holds {MEMORY_SLOTS} beams, and there are {len(weights):,} arms"
+            raise SettingError(message, "beam_memory")
+        self._arms_deg = np.degrees(np.angle(weights))
+        return arms
+
+    def calibrate(self, correction: Correction) -> None:
+        super().calibrate(correction)
+        self._gain_codes = correction.gain_codes()
+        self._balance_db = np.array(correction.receiver_db, float)
+        if correction.source_hz and not self._transmit:
+            self._refuse_out_of_band(correction.source_hz)
+            self.frequency_hz = correction.source_hz
+
+    async def apply(self, arm: Arm) -> None:
+        self._arm, self._raw = int(arm), None
+        await self._play(self._arm, bool(self._memory_works))
+
+    async def set_elements(self, phase_deg: ArrayLike, gain_codes: ArrayLike = FULL_GAIN_CODE) -> None:
+        """Latch elements 1 to 8 as given, with no calibration. Phases go to the nearest step."""
+        codes = np.broadcast_to(gain_codes, ELEMENTS).astype(np.int64)
+        if codes.min() < 0 or codes.max() > FULL_GAIN_CODE:
+            raise ValueError(f"a gain code is 0 to {FULL_GAIN_CODE}")
+        self._raw = _steps(np.broadcast_to(phase_deg, ELEMENTS)), codes
+        await self._board.set_elements(*self._raw)
+
+    async def temperature_c(self) -> float | None:
+        return await self._board.temperature_c()
+
+    @property
+    def _if_hz(self) -> float:
+        """Lowered at the top of the band, where the LO would leave its range."""
+        return min(IF_HZ, HIGHEST_LO_HZ - self.centre_hz)
+
+    def _beams(self, arms: int | slice) -> Integers:
+        return _steps(self._arms_deg[arms] + self._correction.phase_deg)
+
+    async def _play(self, arm: int, from_memory: bool) -> None:
+        if from_memory:
+            await self._board.recall(arm)
+        else:
+            await self._board.set_elements(self._beams(arm), self._gain_codes)
+
+    async def _mute(self, link: Link) -> None:
+        await (super()._mute(link) if link is self._links[0] else self._board.mute())
+
+    async def _check(self) -> None:
+        await together(super()._check(), self._board.check())
+
+    async def _tune(self) -> None:
+        await together(self._sdr.tune(self._if_hz), self._board.tune(self.centre_hz + self._if_hz))
+
+    async def _set_up(self) -> Mapping[str, Any]:
+        await together(
+            self._sdr.set_up(self._if_hz, self._rx_gains_db()),
+            self._board.set_up(self.centre_hz + self._if_hz),
+        )
+        await self._start(self._if_hz)
+        if self._transmit:
+            await self._board.feed_transmit_mixer()
+        self._cables = self._cables or await self._test_cables()
+        if self._memory_works is not False:
+            self._memory_works = await self._load_memory()
+        await self._play(self._arm or 0, from_memory=False)  # Also sets the gains that `check` relies on.
+        await (self._board.set_elements(*self._raw) if self._raw else self.apply(self._arm or 0))
+        await self._board.check()
+        return {
+            "board": self._links[1].catalogue.identity,
+            "cables": self._cables,
+            "beam_memory": self._memory_works,
+        }
+
+    async def _test_cables(self) -> str:
+        cables = await find_cables(self._board, self._sdr)
+        if cables == "swapped":
+            complaint = "the two receive cables are swapped: elements 1 to 4 should reach the Pluto's RX2"
+            if any(self._correction.phase_deg) or any(self._correction.receiver_db):
+                raise DeviceUnusable(f"{complaint}, or the calibration does not hold")
+            logger.warning(complaint)
+        return cables
+
+    async def _load_memory(self) -> bool:
+        if self._board.has_memory:
+            await self._board.store(self._beams(slice(None)), self._gain_codes)
+            if self._memory_works or await memory_matches(self._play, self._sdr, len(self._arms_deg)):
+                return True
+        logger.warning("beam memory did not pass its self-test, so beams are written directly")
+        return False

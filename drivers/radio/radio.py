@@ -1,0 +1,211 @@
+"""What the Phaser and the Pluto share: holding the device, measuring, and leaving it silent."""
+
+import abc
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hil.drivers.capabilities import Metric, Reading
+from hil.drivers.errors import DeviceFault, DeviceUnusable, SettingError
+from hil.drivers.locks import DeviceLock
+from hil.drivers.radio.connection import load_libiio
+from hil.drivers.radio.correction import Correction
+from hil.drivers.radio.link import Link, together
+from hil.drivers.radio.muting import make_safe, mute_sdr
+from hil.drivers.radio.sdr import Capture, Sdr
+from hil.drivers.radio.settings import RadioSettings
+from hil.drivers.radio.signals import Signal
+from hil.drivers.radio.watchdog import Watchdog, wait_for_other_watchdog
+
+MUTE_ATTEMPTS = 3
+
+
+class Radio(abc.ABC):
+    """`uris` are the Pluto's and, on a Phaser, then the Pi's."""
+
+    def __init__(
+        self, settings: RadioSettings, uris: Sequence[str], band_hz: tuple[float, float], receivers: int
+    ) -> None:
+        self.band_hz = band_hz
+        self.frequency_hz = settings.frequency_hz
+        self.signal = Signal(settings, mirrored=len(uris) > 1)
+        self._transmit = settings.transmit
+        self._radio_settings = settings
+        self._rx_gain_db = settings.rx_gain_db
+        self._correction = Correction()
+        self._balance_db = np.zeros(receivers)
+        self._links = [Link(uri, settings.timeout_s) for uri in uris]
+        self._sdr = Sdr(self._links[0], self.signal, receivers, settings.discard)
+        self._locks: dict[Link, DeviceLock] = {}
+        self._watchdog: Watchdog | None = None
+        self._has_worked = False
+        self._has_captured = False
+        self._refuse_out_of_band(self.frequency_hz)
+
+    @property
+    def metric(self) -> Metric:
+        return self.signal.metric
+
+    @property
+    def centre_hz(self) -> float:
+        """The frequency on the air that a capture has at DC."""
+        return self.frequency_hz - self.signal.offset_hz
+
+    def calibrate(self, correction: Correction) -> None:
+        """Before `connect`."""
+        self._correction = correction
+        self._set_dbm_offset()
+
+    async def connect(self) -> Mapping[str, Any]:
+        load_libiio()
+        try:
+            await together(*(self._claim_and_mute(link) for link in self._links))
+            findings = await self._set_up()
+        except DeviceUnusable as complaint:
+            if not self._has_worked:
+                raise
+            # It was set up rightly a moment ago, so it is still starting, or its answer was garbled.
+            raise DeviceFault("rejected", str(complaint)) from None
+        self._has_worked = True
+        sdr = self._links[0].catalogue.identity
+        return {
+            "serial": sdr.get("hw_serial"),
+            "sdr": sdr,
+            "frequency_hz": self.frequency_hz,
+            "rx_gain_db": self._rx_gain_db,
+            "discard": self._sdr.discard,
+            "transmitting": bool(self._transmit),
+            **findings,
+        }
+
+    async def close(self) -> None:
+        """Raises only if the transmitter was in use, and could not be confirmed silent."""
+        muted = False
+        try:
+            if len(self._locks) == len(self._links):
+                await make_safe(self._links, MUTE_ATTEMPTS if self._watchdog else 1)
+                muted = True
+        except (DeviceFault, DeviceUnusable) as error:
+            if self._watchdog:
+                message = f"the transmitter may still be on ({error}): run `hil safe`, or cut its power"
+                raise DeviceFault("link-lost", message) from None
+        finally:
+            if self._watchdog:
+                self._watchdog.dismiss(muted)
+                self._watchdog = None
+            await self._let_go()
+
+    async def make_safe(self) -> None:
+        """Mute, without `connect`. Raises if another process holds the radio, or if it cannot confirm."""
+        load_libiio()
+        try:
+            await make_safe(self._links, MUTE_ATTEMPTS, self._claim)
+        finally:
+            await self._let_go()
+
+    async def measure(self) -> Reading:
+        capture = await self.capture()
+        if capture.clipped:
+            return Reading(None, "clipped")
+        # The receivers' gains go in whole decibels, so the rest of their balance is made here.
+        return self.signal.reading(10 ** (self._balance_db % 1 / 20) @ capture.streams)
+
+    async def verify(self) -> None:
+        """For a radio that does not measure. One that does is checked with each capture."""
+        if not self._has_captured:
+            await self._check()
+            await self._check_doubts()
+
+    async def capture(self) -> Capture:
+        """Each receiver's samples, taken after this call, with the radio seen to hold its settings."""
+        self._has_captured = True
+        capture: Capture = (await together(self._sdr.capture(), self._check()))[0]
+        await self._check_doubts()  # Afterwards, so that nothing can land between the check and the samples.
+        return capture
+
+    async def retune(self, frequency_hz: float) -> None:
+        """Expect the signal here from now on. A radio that transmits moves its source too."""
+        self._refuse_out_of_band(frequency_hz)
+        self.frequency_hz = frequency_hz
+        self.signal.forget()
+        await (self.connect() if self._transmit else self._tune())
+
+    async def set_rx_gain(self, gain_db: int) -> None:
+        self._rx_gain_db = gain_db
+        self._set_dbm_offset()
+        await self._sdr.set_gains(self._rx_gains_db())
+
+    @abc.abstractmethod
+    async def _set_up(self) -> Mapping[str, Any]:
+        """From muted to ready. Returns what it adds to the identity."""
+
+    @abc.abstractmethod
+    async def _tune(self) -> None: ...
+
+    async def _mute(self, link: Link) -> None:
+        await mute_sdr(link)
+
+    async def _check(self) -> None:
+        if self._watchdog and not self._watchdog.alive:
+            raise DeviceFault("reset", "the watchdog that guards the transmitter has ended")
+        await self._sdr.check()
+
+    async def _start(self, lo_hz: float) -> None:
+        """With the receive path set up: learn how stale its captures are, then transmit if asked."""
+        if self._sdr.discard is None:
+            await self._sdr.count_stale_blocks(self._rx_gains_db())
+        if not self._transmit:
+            return
+        if self._watchdog and not self._watchdog.alive:
+            self._watchdog.dismiss(muted=True)
+            self._watchdog = None
+        addresses = [link.address for link in self._links]
+        self._watchdog = self._watchdog or Watchdog(addresses, self._radio_settings.timeout_s)
+        await self._watchdog.wait_until_ready()
+        await self._sdr.transmit(lo_hz, self._transmit.gain_db)
+
+    def _rx_gains_db(self) -> list[int]:
+        return [self._rx_gain_db + math.floor(balance_db) for balance_db in self._balance_db]
+
+    def _set_dbm_offset(self) -> None:
+        offset_db, at_gain_db = self._correction.dbm_offset_db, self._correction.offset_rx_gain_db
+        at_gain_db = self._radio_settings.rx_gain_db if at_gain_db is None else at_gain_db
+        self.signal.dbm_offset_db = None if offset_db is None else offset_db + at_gain_db - self._rx_gain_db
+
+    def _refuse_out_of_band(self, frequency_hz: float) -> None:
+        low_hz, high_hz = self.band_hz
+        if not low_hz <= frequency_hz <= high_hz:
+            band = f"{low_hz / 1e9:g} to {high_hz / 1e9:g} GHz"
+            raise SettingError(f"this radio works from {band}, not at {frequency_hz / 1e9:g}", "frequency_hz")
+        if not self._transmit:
+            return
+        half_hz, stated_hz = self.signal.width_hz / 2, self._radio_settings.frequency_hz
+        low_hz, high_hz = self._transmit.band_hz or (stated_hz - half_hz, stated_hz + half_hz)
+        if frequency_hz - half_hz < low_hz or frequency_hz + half_hz > high_hz:
+            needed = f"{(frequency_hz - half_hz) / 1e9:g} to {(frequency_hz + half_hz) / 1e9:g} GHz"
+            raise SettingError(f"the signal would take {needed}, which is outside band_hz", "transmit")
+
+    async def _claim(self, link: Link) -> None:
+        await link.look_up()
+        lock = self._locks.get(link) or DeviceLock(link.address)
+        lock.acquire()
+        self._locks[link] = lock
+
+    async def _claim_and_mute(self, link: Link) -> None:
+        await self._claim(link)
+        if link is self._links[0] and not self._watchdog:
+            await wait_for_other_watchdog(link.address)
+        await self._mute(link)
+
+    async def _let_go(self) -> None:
+        try:
+            await together(*(link.close() for link in self._links))
+        finally:
+            while self._locks:
+                self._locks.popitem()[1].release()
+
+    async def _check_doubts(self) -> None:
+        for link in self._links:
+            await link.check_doubts()

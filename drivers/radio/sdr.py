@@ -1,0 +1,185 @@
+"""An AD936x: its receivers, and one transmitter."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hil.drivers.arms import Complexes
+from hil.drivers.errors import DeviceFault, DeviceUnusable
+from hil.drivers.radio.connection import Attribute
+from hil.drivers.radio.link import Link, Write
+from hil.drivers.radio.muting import DAC, PHY, TX_LO_OFF, dds, tx_gain
+from hil.drivers.radio.signals import Signal
+
+ADC = "cf-ad9361-lpc"
+FULL_SCALE = 2048
+DAC_FULL_SCALE = 32767
+TONE_SCALE = 0.9
+STOCK_BAND_HZ = (325e6, 3.8e9)
+SYNTHESISER_STEP_HZ = 10.0
+MOST_STALE_BLOCKS = 6
+PROBE_GAINS_DB = (0, 40)
+PROBE_RISE = 4.0
+CONTROL, CAPTURE = range(2)  # Lanes.
+
+RX_LO = Attribute(PHY, "frequency", "altvoltage0", output=True)
+TX_LO = Attribute(PHY, "frequency", "altvoltage1", output=True)
+SAMPLE_RATE = Attribute(PHY, "sampling_frequency", "voltage0")
+FIR_ON = Attribute(PHY, "voltage_filter_fir_en", "out")
+
+EXTEND_RANGE = (
+    "a stock Pluto tunes from 325 MHz to 3.8 GHz. To make it an AD9364 (70 MHz to 6 GHz), log in to it and run: "
+    "fw_setenv attr_name compatible; fw_setenv attr_val ad9364; reboot"
+)
+SECOND_RECEIVER = (
+    "has one receiver, and the Phaser needs 2r2t mode. Log in to the Pluto and run: "
+    "fw_setenv attr_name compatible; fw_setenv attr_val ad9361; fw_setenv compatible ad9361; "
+    "fw_setenv mode 2r2t; reboot"
+)
+
+
+class Capture(NamedTuple):
+    streams: Complexes  # (receivers, samples) with 1.0 at full scale, and the spectrum as it is on the air.
+    peak: float  # The largest I or Q, over full scale.
+
+    @property
+    def clipped(self) -> bool:
+        return self.peak >= (FULL_SCALE - 1) / FULL_SCALE
+
+
+def _receiver(index: int, name: str) -> Attribute:
+    return Attribute(PHY, name, f"voltage{index}")
+
+
+class Sdr:
+    def __init__(self, link: Link, signal: Signal, receivers: int, discard: int | None) -> None:
+        self.discard = discard
+        self._link = link
+        self._signal = signal
+        self._receivers = receivers
+        self._transmitter = receivers - 1  # The Phaser's transmit mixer hangs on the second.
+
+    async def set_up(self, lo_hz: float, gains_db: Sequence[int]) -> None:
+        """On a link that has just been muted."""
+        link, rate_hz = self._link, round(self._signal.sample_rate_hz)
+        link.require([ADC], "update the Pluto's firmware")
+        if (ADC, f"voltage{2 * self._receivers - 1}", False) not in link.catalogue.channels:
+            raise DeviceUnusable(f"{link.uri} {SECOND_RECEIVER}")
+        with link.doubting(Write(FIR_ON, "0")):
+            await link.lane().use_context(
+                lambda context: _set_rate(context, rate_hz), "setting the sample rate"
+            )
+        await link.set([Write(FIR_ON, "1"), Write(SAMPLE_RATE, str(rate_hz), SYNTHESISER_STEP_HZ)])
+        # What other programs leave behind: a wait for a radar's trigger, a loopback, a decimator.
+        leftovers = [
+            Write(Attribute("iio-axi-tdd-0", "enable"), "0"),
+            Write(Attribute(PHY, "loopback", debug=True), "0"),
+            Write(Attribute(ADC, "sampling_frequency", "voltage0"), str(rate_hz), SYNTHESISER_STEP_HZ),
+        ]
+        await link.set(write for write in leftovers if link.has(write.attribute))
+        await link.set([Write(_receiver(0, "rf_bandwidth"), str(round(self._signal.filter_hz)))])
+        await link.write(Write(_receiver(0, "quadrature_tracking_en"), "1"))
+        await self.tune(lo_hz)
+        await self.set_gains(gains_db)
+        await link.widen(CAPTURE + 1)
+        await link.lane(CAPTURE).open_buffer(ADC, range(2 * self._receivers), self._signal.samples)
+        await self._next_block()  # The first block fills when the buffer opens, not when it is read.
+
+    async def tune(self, lo_hz: float, oscillator: Attribute = RX_LO) -> None:
+        try:
+            await self._link.set([Write(oscillator, str(round(lo_hz)), SYNTHESISER_STEP_HZ)])
+        except DeviceFault as fault:
+            if fault.status == "rejected" and not STOCK_BAND_HZ[0] <= lo_hz <= STOCK_BAND_HZ[1]:
+                raise DeviceUnusable(
+                    f"{self._link.uri} refuses {lo_hz / 1e9:g} GHz: {EXTEND_RANGE}"
+                ) from None
+            raise
+
+    async def set_gains(self, gains_db: Sequence[int]) -> None:
+        for index, gain_db in enumerate(gains_db):
+            # Under automatic control a gain is dropped without an error, so the mode goes first.
+            await self._link.set([Write(_receiver(index, "gain_control_mode"), "manual")])
+            try:
+                await self._link.set([Write(_receiver(index, "hardwaregain"), str(gain_db), 0.5)])
+            except DeviceFault as fault:
+                if fault.status != "rejected":
+                    raise
+                raise DeviceUnusable(f"{fault}; choose an rx_gain_db that this band offers") from None
+
+    async def transmit(self, lo_hz: float, gain_db: float) -> None:
+        """The gain comes up last, and only once all else has been read back."""
+        link, signal = self._link, self._signal
+        await self.tune(lo_hz, TX_LO)
+        if link.has(tx_filter := Attribute(PHY, "rf_bandwidth", "voltage0", output=True)):
+            await link.set([Write(tx_filter, str(round(min(signal.filter_hz, 40e6))))])
+        if signal.reference:
+            waveform = signal.reference.waveform.conj() if signal.mirrored else signal.reference.waveform
+            cycle = np.rint(waveform.view(np.float64) * DAC_FULL_SCALE).astype("<i2").tobytes()
+            await link.write(Write(dds(0, "raw"), "0", None))
+            channels = range(2 * self._transmitter, 2 * self._transmitter + 2)
+            await link.lane().open_buffer(DAC, channels, len(waveform), cycle)
+        else:
+            for index, phase_millideg in zip(self._tone_generators(), (90_000, 0), strict=True):
+                await link.set(
+                    [
+                        Write(dds(index, "frequency"), str(round(abs(signal.offset_hz))), 1000),
+                        Write(dds(index, "phase"), str(phase_millideg), 100),
+                        Write(dds(index, "scale"), f"{TONE_SCALE:.6f}", 0.001),
+                        Write(dds(index, "raw"), "1"),
+                    ]
+                )
+        never_above_db = math.floor(gain_db * 4) / 4
+        await link.set(
+            [Write(TX_LO_OFF, "0"), Write(tx_gain(self._transmitter), f"{never_above_db:.2f}", 0.01)]
+        )
+
+    async def count_stale_blocks(self, gains_db: Sequence[int]) -> None:
+        """Step the gain, and count the captures that fail to show it. Noise alone is signal enough."""
+
+        async def power_now() -> float:
+            return float((await self._next_block()).streams.var())
+
+        low_db, high_db = PROBE_GAINS_DB
+        await self.set_gains([low_db] * self._receivers)
+        before = [await power_now() for _ in range(MOST_STALE_BLOCKS + 1)][-1]
+        await self.set_gains([high_db] * self._receivers)
+        stale = 0
+        while stale <= MOST_STALE_BLOCKS and await power_now() <= PROBE_RISE * before:
+            stale += 1
+        await self.set_gains(gains_db)
+        self.discard = stale if stale <= MOST_STALE_BLOCKS else 0  # No step shows in a saturated receiver.
+
+    async def capture(self) -> Capture:
+        for _ in range(self.discard or 0):
+            await self._next_block()
+        return await self._next_block()
+
+    async def _next_block(self) -> Capture:
+        raw = np.frombuffer(await self._link.lane(CAPTURE).refill(ADC), np.uint8)
+        if len(raw) != 4 * self._receivers * self._signal.samples:
+            raise DeviceFault("corrupted", f"{self._link.uri} sent a capture of the wrong length")
+        words = raw.view("<i2")
+        lowest, highest = int(words.min()), int(words.max())
+        if lowest < -FULL_SCALE or highest >= FULL_SCALE:
+            raise DeviceFault("corrupted", f"{self._link.uri} sent a sample that no 12-bit converter gives")
+        streams = (words / FULL_SCALE).view(np.complex128).reshape(-1, self._receivers).T
+        return Capture(
+            streams.conj() if self._signal.mirrored else streams, max(-lowest, highest) / FULL_SCALE
+        )
+
+    async def check(self) -> None:
+        """One read, which any restart fails: the chip comes up under automatic gain control."""
+        await self._link.check(_receiver(0, "gain_control_mode"), CONTROL, "reset")
+
+    def _tone_generators(self) -> tuple[int, int]:
+        """The first of I's two, and of Q's."""
+        return 4 * self._transmitter, 4 * self._transmitter + 2
+
+
+def _set_rate(context: Any, rate_hz: int) -> None:
+    """pyadi-iio loads the filter that each rate needs."""
+    import adi
+
+    adi.ad9364(uri_ctx=context).sample_rate = rate_hz

@@ -1,0 +1,70 @@
+"""What a bench file may say about a radio."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from hil.drivers.array import ArrayArms
+from hil.drivers.geometry import Span
+from hil.drivers.locks import host_and_port
+from hil.drivers.settings import FrequencyHz, Settings
+
+MAX_SAMPLES = 1 << 20
+
+
+def _network_uri(given: str) -> str:
+    """Given no host, libiio would scan the network and take whatever answers."""
+    scheme, _, address = given.strip().partition(":")
+    if scheme.lower() == "ip" and re.fullmatch(r"[\w.:%\[\]-]+", address, re.ASCII):
+        host, port = host_and_port(address)
+        if host and port:
+            return f"ip:{address}"
+    raise ValueError(f"write ip:HOST or ip:HOST:PORT, not '{given}'; a Pluto on USB is ip:192.168.2.1")
+
+
+Uri = Annotated[str, AfterValidator(_network_uri)]
+
+
+class Transmit(Settings):
+    """The permission to transmit, and its limits."""
+
+    gain_db: float = Field(ge=-89.75, le=0)
+    band_hz: Span | None = None  # Left out: only what the signal needs at the device's `frequency_hz`.
+    signal: Literal["tone", "reference"] | None = None  # Left out: the one that `metric` measures.
+
+
+class Reference(Settings):
+    """The OFDM reference signal. The source and the receiver need the same values."""
+
+    subcarrier_spacing_hz: float = 60e3
+    bandwidth_hz: float = 10e6
+    slots: int = 2
+    scrambling_id: int = 0
+
+
+class RadioSettings(Settings):
+    uri: Uri
+    frequency_hz: FrequencyHz
+    metric: Literal["tone_power", "tone_snr", "rsrp", "sinr", "rate"] | None = None
+    rx_gain_db: int = Field(20, ge=-3, le=71)
+    transmit: Transmit | None = None
+    discard: int | None = Field(None, ge=0, le=64)  # Stale captures before each reading. Left out: measured.
+    timeout_s: float = Field(1.0, ge=0.01, le=60)
+    # For a tone. The reference signal brings its own rate and length.
+    sample_rate_hz: float = Field(30e6, ge=1e6, le=61.44e6)
+    samples: int = Field(1024, ge=256, le=MAX_SAMPLES)
+    reference: Reference = Field(default_factory=Reference)
+
+
+class PlutoSettings(RadioSettings):
+    converter_hz: float = Field(0.0, ge=0)  # The LO of an external mixer, which adds it to the Pluto's own.
+
+
+class PhaserSettings(RadioSettings, ArrayArms):
+    sdr_uri: Uri
+    rx_gain_db: int = Field(6, ge=-3, le=71)
+    spacing_mm: float = Field(14.0, gt=0, le=100)
+    mirror: bool = False
+    beam_memory: bool = False
+    settle_ms: float = Field(0.0, ge=0, le=10_000)

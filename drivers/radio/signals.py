@@ -1,0 +1,84 @@
+"""The signal that a radio listens for or sends, and the reward that is read from it."""
+
+import math
+
+from hil.drivers.arms import Complexes
+from hil.drivers.capabilities import Metric, Reading
+from hil.drivers.errors import SettingError
+from hil.drivers.meters import ReferenceMeter, ReferenceSignal, ToneMeter
+from hil.drivers.radio.settings import RadioSettings
+
+TONE_METRICS = ("tone_power", "tone_snr")
+# As fractions of the sample rate. At 30 MS/s the tone is 3 MHz from DC, and is sought within 2.5 MHz of that.
+TONE_OFFSET = 1 / 10
+TONE_SEARCH = 1 / 12
+TONE_FILTER = 0.6
+UNITS = {"tone_snr": "dB", "sinr": "dB", "rate": "dB(bit/s)"}
+
+
+class Signal:
+    """Offsets are from the centre of the band that is sampled. A `mirrored` radio turns that band over."""
+
+    def __init__(self, settings: RadioSettings, mirrored: bool) -> None:
+        sent = settings.transmit.signal if settings.transmit else None
+        self._metric = settings.metric or ("rsrp" if sent == "reference" else "tone_power")
+        is_tone = self._metric in TONE_METRICS
+        if sent and (sent == "tone") != is_tone:
+            raise SettingError(f"{self._metric} cannot be read from the {sent} signal that is sent", "metric")
+        self.dbm_offset_db: float | None = None
+        self.mirrored = mirrored
+        self.reference = None if is_tone else _reference_signal(settings)
+        if self.reference:
+            self.sample_rate_hz, self.samples = self.reference.sample_rate_hz, self.reference.capture_samples
+            self.offset_hz, self.width_hz = 0.0, self.reference.bandwidth_hz
+            self.filter_hz = min(1.2 * self.width_hz, 56e6)
+            if self.sample_rate_hz > 61.44e6:
+                raise SettingError("this signal needs more than the 61.44 MS/s of an AD936x", "reference")
+        else:
+            self.sample_rate_hz, self.samples = settings.sample_rate_hz, settings.samples
+            self.offset_hz = round(TONE_OFFSET * self.sample_rate_hz) * (-1.0 if mirrored else 1.0)
+            self.width_hz, self.filter_hz = 0.0, TONE_FILTER * self.sample_rate_hz
+        self.forget()
+
+    def forget(self) -> None:
+        """Look for the signal afresh."""
+        self._meter = ReferenceMeter(self.reference) if self.reference else self.tone_meter()
+
+    def tone_meter(self) -> ToneMeter:
+        return ToneMeter(self.sample_rate_hz, self.offset_hz, TONE_SEARCH * self.sample_rate_hz)
+
+    @property
+    def metric(self) -> Metric:
+        power_unit = "dBFS" if self.dbm_offset_db is None else "dBm"
+        return Metric(self._metric, UNITS.get(self._metric, power_unit))
+
+    def reading(self, samples: Complexes) -> Reading:
+        offset_db = self.dbm_offset_db or 0.0
+        if isinstance(self._meter, ToneMeter):
+            tone = self._meter.measure(samples)
+            rewards = {"tone_power": tone.power_db + offset_db, "tone_snr": tone.snr_db}
+            details = {
+                "power_db": rewards["tone_power"],
+                "snr_db": tone.snr_db,
+                "offset_hz": round(tone.frequency_hz - self.offset_hz),
+                "detected": tone.detected,
+            }
+        else:
+            found = self._meter.measure(samples)
+            rate_db = 10 * math.log10(found.rate_bps)
+            rewards = {"rsrp": found.rsrp_db + offset_db, "sinr": found.sinr_db, "rate": rate_db}
+            details = {
+                "rsrp_db": rewards["rsrp"],
+                "sinr_db": found.sinr_db,
+                "rate_bps": found.rate_bps,
+                "offset_hz": round(found.offset_hz),
+                "detected": found.detected,
+            }
+        return Reading(rewards[self._metric], details=details)
+
+
+def _reference_signal(settings: RadioSettings) -> ReferenceSignal:
+    try:
+        return ReferenceSignal(**settings.reference.model_dump())
+    except SettingError as error:
+        raise SettingError(f"{error.key}: {error}", "reference") from None

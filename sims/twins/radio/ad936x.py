@@ -1,0 +1,217 @@
+"""The three IIO devices of an AD936x, with its habits: queued blocks, automatic gain, 12 bits."""
+
+import collections
+import errno
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from hil.drivers.arms import Complexes
+from hil.sims.twins.radio.quirks import Quirks
+from hil.sims.twins.radio.sysfs import Buffer, Device, Scan, attributes, number, refusal
+
+MUTED_DB = -89.75
+GAIN_MODES = ("manual", "slow_attack", "fast_attack", "hybrid")
+RX_LO, TX_LO = "OUTPUT altvoltage0", "OUTPUT altvoltage1"
+
+
+class Emission(NamedTuple):
+    """One period of a signal about `centre_hz`. A tone has a period of one sample."""
+
+    centre_hz: float
+    cycle: Complexes
+    rate_hz: float = 1.0
+
+
+class Phy(Device):
+    def __init__(self, chains: int, quirks: Quirks) -> None:
+        self._quirks = quirks
+        inputs = [f"INPUT voltage{chain}" for chain in range(chains)]
+        outputs = [f"OUTPUT voltage{chain}" for chain in range(chains)]
+        defaults = {
+            **attributes(inputs, gain_control_mode="slow_attack", hardwaregain="71.000000 dB"),
+            **attributes(inputs, quadrature_tracking_en=1),
+            **attributes(outputs, hardwaregain="-10.000000 dB"),
+            **attributes(inputs + outputs, sampling_frequency=30_720_000, rf_bandwidth=18_000_000),
+            **attributes([RX_LO, TX_LO], frequency=2_400_000_000, powerdown=0),
+            **attributes(["DEBUG"], initialize=0, loopback=0),
+            "INPUT out voltage_filter_fir_en": "0",
+            "filter_fir_config": "FIR Rx: 0,0 Tx: 0,0",
+            "tx_path_rates": "BBPLL:983040000 DAC:122880000 T2:122880000 T1:61440000 TF:30720000 TXSAMP:30720000",
+            "DEBUG adi,frequency-division-duplex-mode-enable": "1",
+            "DEBUG adi,ensm-enable-txnrx-control-enable": "0",
+        }
+        super().__init__("ad9361-phy", defaults)
+        self.channel_names = {"altvoltage0": "RX_LO", "altvoltage1": "TX_LO"}
+
+    @property
+    def rate_hz(self) -> float:
+        return self.value("INPUT voltage0 sampling_frequency")
+
+    def store(self, key: str, text: str) -> None:
+        match key.split():
+            case ["DEBUG", "initialize"]:
+                self.restart()
+            case ["INPUT", channel, "hardwaregain"]:
+                gain_db = round(number(text, -3, 71))
+                if self.values[f"INPUT {channel} gain_control_mode"] == "manual":
+                    self.values[key] = f"{gain_db:.6f} dB"
+            case ["OUTPUT", _, "hardwaregain"]:
+                self.values[key] = f"{round(4 * number(text, MUTED_DB, 0)) / 4:.6f} dB"
+            case [_, _, "gain_control_mode"] if text not in GAIN_MODES:
+                raise refusal()
+            case [_, _, "frequency"]:
+                band_hz = (325e6, 3.8e9) if self._quirks.stock_range else (70e6, 6e9)
+                self.values[key] = str(int(number(text, *band_hz)) // 2 * 2)
+            case [_, _, "sampling_frequency"]:
+                rate = str(int(number(text, 520_833, 61_440_000)))
+                self.values.update(
+                    {other: rate for other in self.values if other.endswith("sampling_frequency")}
+                )
+            case [_, _, "rf_bandwidth"]:
+                self.values[key] = str(int(min(max(number(text, 0, 1e9), 200e3), 56e6)))
+            case ["filter_fir_config"]:
+                if not text.startswith(("RX", "TX", "#")):
+                    raise refusal()
+            case _:
+                super().store(key, text)
+
+
+class Adc(Device):
+    """`sample(count)` gives (chains, count) with 1.0 at full scale."""
+
+    def __init__(self, chains: int, quirks: Quirks, sample: Callable[[int], Complexes]) -> None:
+        self.scan = Scan("INPUT", 2 * chains, "le:S12/16>>0")
+        self._chains, self._quirks, self._sample = chains, quirks, sample
+        super().__init__("cf-ad9361-lpc", {})
+
+    def restart(self) -> None:
+        super().restart()
+        self._blocks, self._busy = 4, False
+
+    def set_blocks(self, count: int) -> None:
+        if self._busy or not count:
+            raise refusal(errno.EBUSY if self._busy else errno.EINVAL)
+        self._blocks = count
+
+    def open(self, samples: int, channels: list[int], cyclic: bool) -> Buffer:
+        if self._busy:
+            raise refusal(errno.EBUSY)
+        if not samples or not channels or channels[-1] >= 2 * self._chains:
+            raise refusal()
+        if samples * self._blocks > 1 << 23:
+            raise refusal(errno.ENOMEM)
+
+        def take() -> bytes:
+            words = np.ascontiguousarray(self._sample(samples).T).view(np.float64)[:, channels]
+            return bytes(np.clip(np.rint(words * 2048), -2048, 2047).astype("<i2").tobytes())
+
+        self._busy = True
+        return _Blocks(take, self._blocks + self._quirks.stale_blocks, self._release)
+
+    def _release(self) -> None:
+        self._busy = False
+
+
+class _Blocks:
+    """All blocks fill when the buffer opens. One that has been read is filled again only at the next read."""
+
+    def __init__(self, take: Callable[[], bytes], count: int, release: Callable[[], None]) -> None:
+        self._take, self._count, self._release = take, count, release
+        self._filled = collections.deque(take() for _ in range(count))
+
+    def read(self, count: int) -> bytes:
+        if len(self._filled) < self._count:
+            self._filled.append(self._take())
+        return self._filled.popleft()[:count]
+
+    def write(self, data: bytes) -> None:
+        raise refusal()
+
+    def close(self) -> None:
+        self._release()
+
+
+class Dac(Device):
+    """Plays its buffer while one is open, and falls back to its tone generators when it closes."""
+
+    def __init__(self, chains: int) -> None:
+        self.scan = Scan("OUTPUT", 2 * chains, "le:S16/16>>0")
+        self._chains = chains
+        generators = [f"altvoltage{index}" for index in range(4 * chains)]
+        prefixes = [f"OUTPUT {generator}" for generator in generators]
+        defaults = attributes(prefixes, frequency=9_279_985, phase=0, scale="0.000000", raw=1)
+        super().__init__("cf-ad9361-dds-core-lpc", defaults)
+        names = [
+            f"TX{chain + 1}_{part}_F{tone}" for chain in range(chains) for part in "IQ" for tone in (1, 2)
+        ]
+        self.channel_names = dict(zip(generators, names, strict=True))
+
+    def restart(self) -> None:
+        super().restart()
+        self._buffer: _Cycle | None = None
+
+    @property
+    def silent(self) -> bool:
+        return not self._buffer and not any(self.value(key) for key in self.values if key.endswith("scale"))
+
+    def store(self, key: str, text: str) -> None:
+        if key.endswith("scale"):
+            self.values[key] = f"{number(text, 0, 1):.6f}"
+        elif key.endswith("raw"):  # One switch, however many attributes show it.
+            self.values.update(
+                {other: str(int(number(text, 0, 1))) for other in self.values if other.endswith("raw")}
+            )
+        else:
+            super().store(key, text)
+
+    def set_blocks(self, count: int) -> None:
+        """A cycle needs only one."""
+
+    def open(self, samples: int, channels: list[int], cyclic: bool) -> Buffer:
+        if self._buffer:
+            raise refusal(errno.EBUSY)
+        if not samples or not channels or channels[-1] >= 2 * self._chains:
+            raise refusal()
+        self._buffer = _Cycle(2 * self._chains, channels, cyclic, self._release)
+        return self._buffer
+
+    def baseband(self, chain: int, rate_hz: float) -> list[Emission]:
+        if self._buffer:
+            cycle = self._buffer.cycles[:, chain]
+            return [Emission(0.0, cycle, rate_hz)] if cycle.any() else []
+        lines: dict[float, complex] = collections.defaultdict(complex)
+        for index, axis in enumerate((1, 1, 1j, 1j), start=4 * chain):
+            frequency_hz, phase_millideg, scale, on = (
+                self.value(f"OUTPUT altvoltage{index} {name}")
+                for name in ("frequency", "phase", "scale", "raw")
+            )
+            for sign in (1, -1) if scale and on else ():  # A sine is two lines.
+                turn = np.exp(sign * 1j * np.radians(phase_millideg / 1000))
+                lines[sign * frequency_hz] += sign * axis * scale * turn / 2j
+        return [Emission(at_hz, np.array([line])) for at_hz, line in lines.items() if abs(line) > 1e-6]
+
+    def _release(self) -> None:
+        self._buffer = None
+
+
+class _Cycle:
+    def __init__(self, width: int, channels: list[int], cyclic: bool, release: Callable[[], None]) -> None:
+        self._width, self._channels, self._cyclic, self._release = width, channels, cyclic, release
+        self.cycles: Complexes = np.zeros((1, width // 2), complex)
+
+    def read(self, count: int) -> bytes:
+        raise refusal()
+
+    def write(self, data: bytes) -> None:
+        if not data or len(data) % (2 * len(self._channels)):
+            raise refusal()
+        if self._cyclic:  # Otherwise it is over before any capture.
+            given = np.frombuffer(data, "<i2").reshape(-1, len(self._channels))
+            words = np.zeros((len(given), self._width))
+            words[:, self._channels] = given / 32768
+            self.cycles = words.view(np.complex128)
+
+    def close(self) -> None:
+        self._release()

@@ -1,0 +1,46 @@
+"""The twin of a Pluto with one antenna."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hil.drivers.arms import Complexes
+from hil.sims.twins.air import Air
+from hil.sims.twins.radio.ad936x import Emission
+from hil.sims.twins.radio.quirks import Quirks
+from hil.sims.twins.radio.radio import RadioTwin
+
+
+class PlutoTwin(RadioTwin):
+    """`converter_hz` is the LO of an external mixer. If the world has an array, the Pluto is its first element."""
+
+    noise_dbfs = -78.0
+
+    def __init__(
+        self,
+        air: Air,
+        name: str,
+        frequency_hz: float = 5.5e9,
+        *,
+        transmit: bool = False,
+        source: RadioTwin | None = None,
+        converter_hz: float = 0.0,
+        seed: int = 0,
+        **quirks: Any,
+    ) -> None:
+        self._converter_hz = converter_hz
+        super().__init__(air, name, frequency_hz, 1, transmit, source, seed, Quirks(**quirks))
+
+    def emissions(self) -> list[Emission]:
+        return [part._replace(centre_hz=part.centre_hz + self._converter_hz) for part in self._transmitted(0)]
+
+    def _entry(self) -> Mapping[str, Any]:
+        converted = {"converter_hz": self._converter_hz} if self._converter_hz else {}
+        return {"driver": "pluto", "uri": self.sdr.uri, **converted}
+
+    def _weights(self) -> Complexes:
+        return np.eye(1, len(self.air.world.element_positions), dtype=complex)
+
+    def _at_receiver(self, emission: Emission) -> Emission:
+        return emission._replace(centre_hz=emission.centre_hz - self._converter_hz)

@@ -1,0 +1,29 @@
+"""What can be planted in a radio's twin."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Quirks:
+    """The defaults are a sound bench. All but `single_receiver` may change while the twin runs."""
+
+    source_on: bool = True  # The external tone.
+    source_hz: float | None = None  # Its true frequency, if not the nominal one.
+    source_db: float = 0.0  # Over the world's own level. Enough of it clips.
+    drift_hz_per_s: float = 0.0
+    image_db: float | None = None  # Of the receiver's mirror image, relative to the signal.
+    spur_db: float | None = None  # Over one element's noise. It stays put when the radio is retuned.
+    spur_offset_hz: float = -5e6
+    leakage_db: float | None = 10.0  # From its own transmitter at the rated gain, over one element's noise.
+    receiver_db: tuple[float, float] = (0.0, 0.0)  # Gain errors.
+    receiver_deg: tuple[float, float] = (0.0, 0.0)
+    stock_range: bool = False  # An AD9363, which stops at 3.8 GHz.
+    stale_blocks: int = 0  # Buffered beyond what the host asks for.
+
+    # A Phaser's alone.
+    single_receiver: bool = False
+    swapped_cables: bool = False
+    mirrored: bool = False  # Element 1 is on the right. The bench entry says so.
+    gain_exponent: float = 1.0  # Amplitude follows the gain code to this power.
+    lo_settle_s: float = 0.05
+    memory_lags: bool = False  # A latch takes the slot that was chosen before the last one.

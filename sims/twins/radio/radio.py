@@ -1,0 +1,182 @@
+"""What the twins of both radios share: an AD936x behind its server, and the way from the air to its samples."""
+
+import abc
+import time
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from hil.drivers.arms import Complexes, Floats
+from hil.sims.twins.air import Air
+from hil.sims.twins.faults import Faults
+from hil.sims.twins.radio.ad936x import MUTED_DB, RX_LO, TX_LO, Adc, Dac, Emission, Phy
+from hil.sims.twins.radio.iiod import IiodServer
+from hil.sims.twins.radio.quirks import Quirks
+
+RATED_TX_GAIN_DB = -20.0  # At which a full-scale tone is as strong as the world's own source.
+AGC_LEVEL = 0.25
+DC_OFFSET = 0.002 + 0.001j
+RECEIVER_NOISE = 0.01  # Power, beside that of each element's 1.
+CHANNEL_POINTS = 129  # Across a wide signal; the channel is interpolated between them.
+
+
+class RadioTwin(abc.ABC):
+    """Serves while it is entered. Keywords beyond those named are `Quirks`.
+
+    With `transmit`, the bench entry asks the radio to be its own source. With `source`, that twin is. In both
+    cases there is no external tone.
+    """
+
+    noise_dbfs: float  # Of one element, at a receive gain of 0 dB.
+
+    def __init__(
+        self,
+        air: Air,
+        name: str,
+        frequency_hz: float,
+        chains: int,
+        transmit: bool,
+        source: "RadioTwin | None",
+        seed: int,
+        quirks: Quirks,
+    ) -> None:
+        self.air, self.name, self.frequency_hz, self.quirks = air, name, frequency_hz, quirks
+        self.faults = Faults(seed)
+        self._chains = chains
+        self._asks_to_transmit = transmit
+        self._source = source or (self if transmit else None)
+        self._random = np.random.default_rng(seed)
+        self._start_s = time.monotonic()
+        self._phy, self._dac = Phy(chains, quirks), Dac(chains)
+        facts = {"hw_model": "PlutoSDR twin", "hw_serial": f"twin-{name}", "fw_version": "v0.39"}
+        devices = [self._phy, self._dac, Adc(chains, quirks, self._sample)]
+        self.sdr = IiodServer(devices, facts, self.faults, air.lock, self._publish)
+        self.servers = [self.sdr]
+
+    def __enter__(self) -> Self:
+        with self.air.lock:
+            self._publish()
+        for server in self.servers:
+            server.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for server in self.servers:
+            server.stop()
+
+    @property
+    def round_trips(self) -> int:
+        return sum(server.round_trips for server in self.servers)
+
+    @property
+    def transmitting(self) -> bool:
+        """Whether a signal leaves either of the AD936x's transmit ports."""
+        with self.air.lock:
+            return any(self._transmitted(chain) for chain in range(self._chains))
+
+    @property
+    def muted(self) -> bool:
+        """More than not `transmitting`: no carrier leaks, and no one write could start a signal."""
+        with self.air.lock:
+            attenuated = all(self._tx_gain_db(chain) <= MUTED_DB for chain in range(self._chains))
+            return attenuated and self._dac.silent and bool(self._phy.value(f"{TX_LO} powerdown"))
+
+    def bench_entry(self) -> dict[str, Any]:
+        asks = {"transmit": {"gain_db": RATED_TX_GAIN_DB}} if self._asks_to_transmit else {}
+        return {**self._entry(), "frequency_hz": self.frequency_hz, **asks}
+
+    @abc.abstractmethod
+    def emissions(self) -> list[Emission]:
+        """What it puts on the air. Amplitude 1 is the world's own source."""
+
+    @abc.abstractmethod
+    def _entry(self) -> Mapping[str, Any]: ...
+
+    @abc.abstractmethod
+    def _weights(self) -> Complexes:
+        """(chains, elements): how much of each element reaches each receiver."""
+
+    def _at_receiver(self, emission: Emission) -> Emission | None:
+        """What the front end makes of a signal's frequency."""
+        return emission
+
+    def _front_end_phase(self, channels: Complexes) -> Complexes:
+        """What the front end makes of (chains, F) channels."""
+        return channels
+
+    def _state(self) -> dict[str, Any]:
+        inputs = [f"INPUT voltage{chain}" for chain in range(self._chains)]
+        return {
+            "rx_lo_hz": self._phy.value(f"{RX_LO} frequency"),
+            "rx_gain_db": [self._phy.value(f"{name} hardwaregain") for name in inputs],
+            "manual_gain": all(self._phy.values[f"{name} gain_control_mode"] == "manual" for name in inputs),
+            "transmitting": self.transmitting,
+        }
+
+    def _publish(self) -> None:
+        self.air.states[self.name] = self._state()
+
+    def _tx_gain_db(self, chain: int) -> float:
+        return self._phy.value(f"OUTPUT voltage{chain} hardwaregain")
+
+    def _transmitted(self, chain: int) -> list[Emission]:
+        if self._phy.value(f"{TX_LO} powerdown") or self._tx_gain_db(chain) <= MUTED_DB:
+            return []
+        lo_hz = self._phy.value(f"{TX_LO} frequency")
+        amplitude = 10 ** ((self._tx_gain_db(chain) - RATED_TX_GAIN_DB) / 20)
+        return [
+            Emission(lo_hz + part.centre_hz, amplitude * part.cycle, part.rate_hz)
+            for part in self._dac.baseband(chain, self._phy.rate_hz)
+        ]
+
+    def _external_tone(self) -> list[Emission]:
+        quirks = self.quirks
+        drift_hz = quirks.drift_hz_per_s * (time.monotonic() - self._start_s)
+        tone = Emission((quirks.source_hz or self.frequency_hz) + drift_hz, np.ones(1, complex))
+        return [tone] if quirks.source_on and not self._source else []
+
+    def _sample(self, count: int) -> Complexes:
+        self.air.log_capture()
+        quirks, weights = self.quirks, self._weights()
+        times_s = np.arange(count) / self._phy.rate_hz
+        own = self.emissions()
+        streams = np.zeros((self._chains, count), complex)
+        for emission in own or (self._source.emissions() if self._source else self._external_tone()):
+            streams += self._received(emission, weights, times_s, quirks.leakage_db if own else None)
+        if quirks.image_db is not None:
+            streams += 10 ** (quirks.image_db / 20) * streams.conj()
+        if quirks.spur_db is not None:
+            streams += 10 ** (quirks.spur_db / 20) * np.exp(2j * np.pi * quirks.spur_offset_hz * times_s)
+        noise = self._random.standard_normal((self._chains, 2 * count)).view(np.complex128)
+        streams += noise * np.sqrt(((np.abs(weights) ** 2).sum(axis=1, keepdims=True) + RECEIVER_NOISE) / 2)
+        return np.array([self._amplified(chain, stream) for chain, stream in enumerate(streams)]) + DC_OFFSET
+
+    def _received(
+        self, emission: Emission, weights: Complexes, times_s: Floats, leakage_db: float | None
+    ) -> Complexes:
+        heard = self._at_receiver(emission)
+        offset_hz = heard.centre_hz - self._phy.value(f"{RX_LO} frequency") if heard else np.inf
+        if not heard or abs(offset_hz) > self._phy.rate_hz / 2:
+            return np.zeros((1, 1), complex)
+        period = len(heard.cycle)
+        lines_hz = np.fft.fftfreq(period, 1 / heard.rate_hz)
+        grid_hz = np.linspace(lines_hz.min(), lines_hz.max(), min(period, CHANNEL_POINTS))
+        on_air = 10 ** (self.quirks.source_db / 20) * weights @ self.air.element_channels(grid_hz)
+        on_air += 0 if leakage_db is None else 10 ** (leakage_db / 20)
+        channels = np.array([np.interp(lines_hz, grid_hz, row) for row in on_air])
+        edge = 2 * (offset_hz + lines_hz) / self._phy.value("INPUT voltage0 rf_bandwidth")
+        cycles = np.fft.ifft(
+            self._front_end_phase(channels) * np.fft.fft(heard.cycle) / np.sqrt(1 + edge**24)
+        )
+        # Captures are separate snapshots: each starts anywhere in the cycle, at any phase.
+        at = (np.rint(times_s * heard.rate_hz).astype(int) + self._random.integers(period)) % period
+        return np.asarray(cycles[:, at] * np.exp(2j * np.pi * (offset_hz * times_s + self._random.random())))
+
+    def _amplified(self, chain: int, stream: Complexes) -> Complexes:
+        name = f"INPUT voltage{chain}"
+        stream = stream * np.exp(1j * np.radians(self.quirks.receiver_deg[chain]))
+        if self._phy.values[f"{name} gain_control_mode"] != "manual":
+            return np.asarray(stream * AGC_LEVEL / np.sqrt(np.mean(np.abs(stream) ** 2)))
+        gain_db = self._phy.value(f"{name} hardwaregain") + self.quirks.receiver_db[chain]
+        return np.asarray(stream * 10 ** ((gain_db + self.noise_dbfs) / 20))
