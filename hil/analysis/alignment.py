@@ -11,7 +11,7 @@ AGREEING_STEPS = 8  # Fewer than all, so that a probe or a noisy reading changes
 
 
 def alignment(shortfall_db: Floats, aligned_db: float) -> dict[str, float]:
-    """Counted in the policy's own steps. Steps with no measurement take time, and are evidence for neither side."""
+    """Counted in the policy's own steps. An unmeasured step takes time, and is evidence for neither side."""
     measured = np.flatnonzero(~np.isnan(shortfall_db))
     if len(measured) < WINDOW_STEPS:
         return {}

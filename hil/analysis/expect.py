@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from hil.analysis.output import make_folder, printable
 from hil.analysis.settings import Expectations, Lead
-from hil.analysis.text import printable
 from hil.files.place import Place
 from hil.record.run import Run
-from hil.record.writer import replace_file, writing
+from hil.record.writer import replace_file
 
 # For each limit: the summary's figure, and why that may be unknown.
 _FIGURES = {
@@ -60,8 +60,7 @@ def write_junit(outcomes: Sequence[Outcome], file: Path) -> None:
             ElementTree.SubElement(case, "system-out").text = message
         else:
             ElementTree.SubElement(case, "failure", message=message).text = message
-    with writing(file):
-        file.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(file.parent)
     replace_file(file, ElementTree.tostring(root, "utf-8", xml_declaration=True))
 
 

@@ -25,7 +25,7 @@ _PAIR = r"^\[(?<first>\[[^\]]*\]|\d+), ?(?<second>.*)\]$"
 
 
 def read_steps(run: Run) -> pl.DataFrame:
-    """A row for each step. A pair of arms is a struct of `first` and `second`; other nested fields are JSON text."""
+    """A row for each step. A pair of arms is a struct of `first` and `second`; `notes` is JSON text."""
     return pl.concat(step_tables(run), rechunk=True)
 
 

@@ -103,7 +103,8 @@ def _in_condition(study: Study, scores: Scores, pairs: list[Comparison], trials:
     elif all(pair.equivalent for pair in pairs):
         yield f"No winner: the policies are equivalent within {study.analysis.margin_db:g} dB {over}."
     else:
-        yield f"No winner {over}: {leader} has the highest mean, but is not shown to be ahead of {_listed(rivals)}."
+        unbeaten = _listed(rivals)
+        yield f"No winner {over}: {leader} has the highest mean, but is not shown to be ahead of {unbeaten}."
     shown = (
         own + [pair for pair in pairs if pair not in own] if len(pairs) <= _MOST_NAMED else own[:_MOST_NAMED]
     )
@@ -182,7 +183,7 @@ def _design_caveats(study: Study, scores: Scores) -> Iterator[str]:
     if source == "simulated":
         yield "The data are simulated."
     elif source == "replayed":
-        yield "The data are replayed from a trace. Every trial plays that trace, so the findings hold for it alone."
+        yield "The data are replayed from a trace. Every trial plays it, so the findings hold for that trace alone."
     elif not is_calibrated(study):
         yield "The bench is uncalibrated."
     for identity in study.manifest["devices"].values():

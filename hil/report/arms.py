@@ -1,0 +1,147 @@
+"""What each policy played in the first trial: beams against time, or a surface's pattern."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import matplotlib
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from hil.drivers.arms import Floats
+from hil.report.chart import Chart, View
+from hil.report.style import COLOURS, INK, WIDTH_IN, short
+
+Played = dict[str, Mapping[str, Any]]
+_FLAT_DEG = 0.01
+
+
+def arm_charts(view: View) -> Iterator[Chart]:
+    played: Played = {label: sample.arms for label, sample in view.samples.items() if sample.arms}
+    parts = view.study.runs[0].arms(view.condition) if played else []
+    for index, arms in enumerate(parts):
+        part, suffix = (index, f"-{index + 1}") if len(parts) > 1 else (None, "")
+        if arms["kind"] == "cells":
+            yield _pattern(f"pattern{suffix}", arms, part, played)
+        else:
+            yield _beams(f"beam{suffix}", view, arms, part, played)
+
+
+def coordinates(arms: Mapping[str, Any]) -> dict[str, Floats]:
+    """One or two numbers that place each arm, by their names on an axis."""
+    points = np.array(arms.get("points", []), dtype=float)
+    if arms["kind"] == "phases" and points.shape[1] <= 2:
+        return {
+            f"Phase {axis + 1} (°)": np.degrees(angles).round(3) % 360 for axis, angles in enumerate(points.T)
+        }
+    if arms["kind"] == "orientations":  # Where each pose points the boresight.
+        x, y, z, w = points.T
+        points = np.column_stack([1 - 2 * (y * y + z * z), 2 * (x * y + z * w), 2 * (x * z - y * w)])
+    elif arms["kind"] != "directions":
+        return {"Arm": np.arange(arms["size"], dtype=float)}
+    x, y, z = points.T
+    angles = {
+        "Azimuth (°)": np.degrees(np.arctan2(y, x)),
+        "Elevation (°)": np.degrees(np.arctan2(z, np.hypot(x, y))),
+    }
+    varying = {name: values for name, values in angles.items() if np.ptp(values) > _FLAT_DEG}
+    return varying or {"Arm": np.arange(arms["size"], dtype=float)}
+
+
+def _panels(labels: list[str], columns: int, height_in: float, shared: bool) -> tuple[Figure, list[Axes]]:
+    rows = -(-len(labels) // columns)
+    figure = Figure((WIDTH_IN, 0.5 + rows * height_in), layout="constrained")
+    panels = list(figure.subplots(rows, columns, sharex=shared, sharey=shared, squeeze=False).flat)
+    for panel, label in zip(panels, labels, strict=False):
+        panel.set_title(short(label, 44 // columns), fontsize=7.5 if columns == 1 else 6.5)
+    for spare in panels[len(labels) :]:
+        spare.remove()
+    for panel in panels[len(labels) - columns : len(labels)]:
+        panel.tick_params(labelbottom=True)
+    return figure, panels[: len(labels)]
+
+
+def _beams(name: str, view: View, arms: Mapping[str, Any], part: int | None, played: Played) -> Chart:
+    places = coordinates(arms)
+    (height_name, heights), *shading = places.items()
+    figure, panels = _panels(
+        list(played), 1 if len(played) <= 5 else 2, 0.75 if len(played) > 1 else 1.6, True
+    )
+    tables, swept = [], False
+    for panel, (label, record) in zip(panels, played.items(), strict=True):
+        ttis = np.array([tti for tti, _ in record["played"]])
+        indices = np.array([arm if part is None else arm[part] for _, arm in record["played"]])
+        look: dict[str, Any] = {"color": COLOURS[view.labels.index(label)]}
+        for _, shades in shading:
+            colours = "hsv" if arms["kind"] == "phases" else "viridis"
+            look = {"c": shades[indices], "cmap": colours, "vmin": shades.min(), "vmax": shades.max()}
+        dots = panel.scatter(ttis, heights[indices], 2.5, linewidths=0, rasterized=True, **look)
+        if record["swept"]:
+            sweep_ttis, best_arms = np.array(record["swept"]).T
+            panel.scatter(
+                sweep_ttis, heights[best_arms], 14, INK, marker="+", linewidths=0.7, rasterized=True
+            )
+            swept = True
+        columns = {
+            axis.removesuffix(" (°)").lower().replace(" ", "_") + "_deg": v for axis, v in places.items()
+        }
+        angles = {column: values[indices] for column, values in columns.items() if column != "arm_deg"}
+        tables.append(pl.DataFrame({"policy": [label] * len(ttis), "tti": ttis, "arm": indices, **angles}))
+    panels[0].xaxis.set_major_locator(
+        MaxNLocator(5 if len(played) <= 5 else 3, integer=True, steps=[1, 2, 5, 10])
+    )
+    panels[0].yaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 3, 5, 6, 9, 10]))
+    panels[0].update_datalim([(ttis[0], heights.min()), (ttis[0], heights.max())])
+    figure.supxlabel("TTI of the trial", fontsize=7.5)
+    figure.supylabel(height_name, fontsize=7.5)
+    for shade_name, _ in shading:
+        figure.colorbar(dots, ax=panels, label=shade_name, aspect=30, fraction=0.04, pad=0.03)
+    caption = " ".join(
+        ["The arms played in the first trial."]
+        + ["A random sample of the steps is drawn."] * bool(view.group.bin_ends[-1] > len(ttis))
+        + ["A pose is shown by where it points; roll is left out."] * (arms["kind"] == "orientations")
+        + ["Crosses mark the best arm of each reference sweep."] * swept
+    )
+    return Chart(name, "Beam against time", caption, figure, pl.concat(tables))
+
+
+def _pattern(name: str, arms: Mapping[str, Any], part: int | None, played: Played) -> Chart:
+    cells, levels = arms["elements"], arms["levels"]
+    rows, columns = _grid(arms)
+    across = min(len(played), 2 if len(played) == 4 else 3)
+    height_in = min(2.0, 0.2 + 2.9 / across * max(rows / columns, 0.25))
+    figure, panels = _panels(list(played), across, height_in, False)
+    colours = matplotlib.colormaps["twilight" if levels > 2 else "Greys"](
+        np.arange(levels) / levels + 0.5 / levels
+    )
+    tables = []
+    for panel, (label, record) in zip(panels, played.items(), strict=True):
+        pattern = np.array(record["last"] if part is None else record["last"][part])
+        grid = np.pad(pattern.astype(float), (0, rows * columns - cells), constant_values=np.nan)
+        image = panel.imshow(
+            grid.reshape(rows, columns),
+            matplotlib.colors.ListedColormap(colours),
+            vmin=-0.5,
+            vmax=levels - 0.5,
+            interpolation="none",
+        )
+        panel.set_axis_off()
+        tables.append(pl.DataFrame({"policy": [label] * cells, "cell": np.arange(cells), "level": pattern}))
+    ticks = MaxNLocator(8, integer=True)
+    figure.colorbar(image, ax=panels, label="Level", ticks=ticks, location="bottom", shrink=0.6, aspect=25)
+    caption = "The last pattern played in the first trial, with cells in row order from the top left."
+    return Chart(name, "Surface pattern", caption, figure, pl.concat(tables))
+
+
+def _grid(arms: Mapping[str, Any]) -> tuple[int, int]:
+    """The surface's own rows and columns if its cells lie on a grid; otherwise nearly a square."""
+    cells = arms["elements"]
+    if arms["positions"]:
+        _, across, up = np.array(arms["positions"]).T
+        if len(set(up)) * len(set(across)) == cells:
+            return len(set(up)), len(set(across))
+    columns = math.ceil(math.sqrt(cells))
+    return -(-cells // columns), columns

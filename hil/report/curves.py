@@ -1,0 +1,174 @@
+"""Figures with a line for each policy."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from hil.analysis.alignment import AGREEING_STEPS, WINDOW_STEPS
+from hil.analysis.verdict import condition_name, level
+from hil.drivers.arms import Floats
+from hil.report.chart import QUANTITIES, Chart, View
+from hil.report.style import COLOURS, add_legend, line_style, new_axes, short
+
+PLAYED = "TTIs played by each policy"
+Lines = dict[str, Line2D]
+_MOST_NAMED_CONDITIONS = 12
+_MEANINGS = {
+    "reward_db": "What each policy measured.",
+    "regret_db": "The running sum of the loss: the best arm's power over the played arm's.",
+    "gap_db": "The latest reference sweep's best arm, scored on fresh readings, less the reward.",
+}
+
+
+def draw_over_time(axes: Axes, view: View, quantity: str) -> tuple[Lines, list[pl.DataFrame]]:
+    ends = view.group.bin_ends
+    ttis = ends if quantity == "regret_db" else (np.r_[0, ends[:-1]] + 1 + ends) / 2
+    lines, tables = {}, []
+    for index, (label, sample) in enumerate(view.samples.items()):
+        if curve := sample.curves.get(quantity):
+            low, high = curve.interval(view.study.analysis.alpha)
+            opacity = 0.17 if len(view.labels) <= 5 else 0.08
+            axes.fill_between(ttis, low, high, color=COLOURS[index], alpha=opacity, linewidth=0)
+            # A point with no neighbour would otherwise be invisible.
+            known = np.pad(~np.isnan(curve.mean), 1)
+            alone = known[1:-1] & ~known[:-2] & ~known[2:]
+            marks = {"marker": ".", "markersize": 3, "markevery": alone} if alone.any() else {}
+            (lines[label],) = axes.plot(ttis, curve.mean, **line_style(index), **marks)
+            columns = {
+                quantity: curve.mean,
+                "ci_low": low,
+                "ci_high": high,
+                "trials": curve.count.astype(int),
+            }
+            tables.append(_table(label, {"ttis_played": ttis, **columns}))
+    axes.set(xlabel=PLAYED, ylabel=view.axis_name(quantity), xlim=(0, ends[-1]))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    if quantity == "regret_db":
+        axes.set_ylim(bottom=0)
+    return lines, tables
+
+
+def draw_by_condition(axes: Axes, view: View, quantity: str) -> tuple[Lines, list[pl.DataFrame]]:
+    conditions = view.summary["conditions"]
+    names = [condition_name(view.study, index) for index in range(len(conditions))]
+    places, joined = _condition_axis(axes, view)
+    order, lines, tables = np.argsort(places), {}, []
+    for index, label in enumerate(view.labels):
+        scores = [condition["policies"][label] for condition in conditions]
+        mean = np.array([each[f"mean_{quantity}"] for each in scores], dtype=float)
+        intervals = [each[quantity.replace("_db", "_ci_db")] or [None, None] for each in scores]
+        low, high = np.array(intervals, dtype=float).T
+        style = line_style(index) | ({} if joined else {"linestyle": ""})
+        at = places if joined else places + 0.6 * ((index + 0.5) / len(view.labels) - 0.5)
+        axes.vlines(at, low, high, COLOURS[index], linewidth=0.8)
+        (lines[label],) = axes.plot(at[order], mean[order], marker="osD^v<"[index % 6], markersize=3, **style)
+        tables.append(_table(label, {"condition": names, quantity: mean, "ci_low": low, "ci_high": high}))
+    axes.set_ylabel(view.axis_name(quantity))
+    return lines, tables
+
+
+def over_time(view: View, quantity: str) -> Chart | None:
+    if not any(quantity in sample.curves for sample in view.samples.values()):
+        return None
+    width = int(view.group.bin_ends[0])
+    binned = f" Each point averages {width:,} TTIs." if width > 1 and quantity != "regret_db" else ""
+    caption = f"{_MEANINGS[quantity]} {view.averaging('bands')}{binned}"
+    name = quantity.removesuffix("_db")
+    return _chart(name, QUANTITIES[quantity], caption, lambda axes: draw_over_time(axes, view, quantity))
+
+
+def by_condition(view: View, quantity: str) -> Chart | None:
+    if "conditions" not in view.summary or not any(group.trials for group in view.study.groups):
+        return None
+    return _chart(
+        f"{quantity.removesuffix('_db')}-by-condition",
+        f"{QUANTITIES[quantity]} by condition",
+        f"Means over each condition's trials; bars are {level(view.study)} intervals.",
+        lambda axes: draw_by_condition(axes, view, quantity),
+    )
+
+
+def reward_cdf(view: View) -> Chart | None:
+    shares = {label: sample.histograms["reward_db"].cdf() for label, sample in view.samples.items()}
+
+    def draw(axes: Axes) -> tuple[Lines, list[pl.DataFrame]]:
+        axes.set(xlabel=view.axis_name("reward_db"), ylabel="Steps at or below")
+        return _draw_shares(axes, shares, "reward_db")
+
+    if not any(len(values) for values, _ in shares.values()):
+        return None
+    return _chart(
+        "cdf", "Distribution of the reward", "The CDF over all rewarded steps of those trials.", draw
+    )
+
+
+def time_to_align(view: View) -> Chart | None:
+    shares, end = {}, view.group.bin_ends[-1:]
+    for label, sample in view.samples.items():
+        if judged := np.count_nonzero(~np.isnan(sample["aligned"])):
+            ttis, counts = np.unique(sample["align_ttis"][sample["aligned"] > 0], return_counts=True)
+            shares[label] = np.r_[0, ttis, end], np.r_[0, counts, 0].cumsum() / judged
+        else:
+            shares[label] = np.zeros(0), np.zeros(0)
+
+    def draw(axes: Axes) -> tuple[Lines, list[pl.DataFrame]]:
+        axes.set(xlabel=PLAYED, ylabel="Trials aligned")
+        return _draw_shares(axes, shares, "ttis_played")
+
+    if not any(len(values) for values, _ in shares.values()):
+        return None
+    caption = (
+        f"A policy has aligned once {AGREEING_STEPS} of {WINDOW_STEPS} steps in a row are within "
+        f"{view.study.analysis.aligned_db:g} dB of {view.best}. A line that ends below 100% has trials that never did."
+    )
+    return _chart("align", "Time to align", caption, draw)
+
+
+def _draw_shares(
+    axes: Axes, shares: Mapping[str, tuple[Floats, Floats]], column: str
+) -> tuple[Lines, list[pl.DataFrame]]:
+    lines, tables = {}, []
+    for index, (label, (values, share)) in enumerate(shares.items()):
+        if len(values):
+            steps = np.r_[values[0], values], np.r_[0, share]
+            (lines[label],) = axes.plot(*steps, drawstyle="steps-post", **line_style(index))
+            tables.append(_table(label, {column: values, "share": share}))
+    axes.set_ylim(-0.02, 1.02)
+    axes.locator_params(axis="x", nbins=6)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return lines, tables
+
+
+def _condition_axis(axes: Axes, view: View) -> tuple[Floats, bool]:
+    """Where each condition lies, and whether that is on a scale of numbers."""
+    points = [condition["values"] for condition in view.study.conditions]
+    varied = [key for key in points[0] if any(point[key] != points[0][key] for point in points)]
+    axes.set_xlabel(short(", ".join(key.rpartition(".")[2] for key in varied), 50))
+    if len(varied) == 1 and all(type(point[varied[0]]) in (int, float) for point in points):
+        return np.array([point[varied[0]] for point in points], dtype=float), True
+    if len(points) <= _MOST_NAMED_CONDITIONS:
+        names = [short(", ".join(str(point[key]) for key in varied), 20) for point in points]
+        crowded = max(map(len, names)) * len(names) > 40
+        slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        axes.set_xticks(range(len(points)), names, **slant)
+        axes.grid(False, axis="x")
+    else:
+        axes.set_xlabel("Condition")
+    return np.arange(len(points), dtype=float), False
+
+
+def _table(label: str, columns: Mapping[str, object]) -> pl.DataFrame:
+    return pl.DataFrame(dict(columns)).select(pl.lit(label).alias("policy"), pl.all())
+
+
+def _chart(
+    name: str, title: str, caption: str, draw: Callable[[Axes], tuple[Lines, list[pl.DataFrame]]]
+) -> Chart:
+    figure, axes = new_axes()
+    lines, tables = draw(axes)
+    add_legend(figure, list(lines.values()), list(lines))
+    return Chart(name, title, caption, figure, pl.concat(tables))

@@ -1,0 +1,59 @@
+"""overview.png: a run at a glance."""
+
+import io
+import textwrap
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from hil.analysis.study import study_of
+from hil.analysis.summary import summarise
+from hil.record.run import Run
+from hil.record.writer import replace_file
+from hil.report.chart import QUANTITIES, View
+from hil.report.curves import draw_by_condition, draw_over_time
+from hil.report.style import MUTED, add_legend, short, styled
+
+_WIDTH_IN, _HEIGHT_IN, _DPI = 7.2, 2.95, 220
+_HEADING_IN = 0.5
+
+
+def write_overview(run: Run) -> Path:
+    study = study_of(run)
+    picture, file = io.BytesIO(), run.folder / "overview.png"
+    with styled():
+        _draw(View(study, summarise(study))).savefig(picture, format="png", dpi=_DPI)
+    replace_file(file, picture.getvalue())
+    return file
+
+
+def _draw(view: View) -> Figure:
+    study, several = view.study, "conditions" in view.summary
+    figure = Figure((_WIDTH_IN, _HEIGHT_IN), layout="constrained")
+    second = "regret_db" if view.shortfall == "loss_db" and not several else view.shortfall
+    quantities = ["reward_db", second] if second else ["reward_db"]
+    facts = [study.manifest["bench"]["name"], f"{view.summary['origin']} data"]
+    if any(each["mean_reward_db"] is not None for each in view.summary["policies"].values()):
+        lines = {}
+        for axes, quantity in zip(
+            figure.subplots(1, len(quantities), squeeze=False).flat, quantities, strict=True
+        ):
+            lines |= (draw_by_condition if several else draw_over_time)(axes, view, quantity)[0]
+            axes.set_title(QUANTITIES[quantity], fontweight="bold", pad=5)
+            axes.set_ylabel(axes.get_ylabel().removeprefix(QUANTITIES[quantity]).strip()[1:-1])
+        add_legend(figure, list(lines.values()), list(lines), below=True)
+        averaging = f"{len(study.conditions)} conditions" if several else view.averaging("bands")
+        facts.append(averaging[0].lower() + averaging[1:].rstrip("."))
+    if len(view.labels) < len(study.labels):
+        facts.append(f"the best {len(view.labels)} of {len(study.labels)} policies")
+
+    height_in = figure.get_figheight()
+    room = (0.012, 0.015, 0.976, 0.985 - _HEADING_IN / height_in)
+    figure.set_layout_engine("constrained", rect=room, wspace=0.05)
+    heading = (
+        "Results by condition" if several else view.summary["verdict"][0].partition(", at ")[0].rstrip(".")
+    )
+    heading = textwrap.shorten(short(heading, 1000), 125, placeholder="…")
+    figure.text(0.018, 1 - 0.2 / height_in, heading, size=min(10, 800 / len(heading)), weight="bold")
+    figure.text(0.018, 1 - 0.36 / height_in, "  ·  ".join(short(fact, 64) for fact in facts), color=MUTED)
+    return figure

@@ -1,0 +1,91 @@
+"""Joins runs whose trials are independent samples of the same thing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hil.analysis.study import Study, study_of
+from hil.analysis.verdict import counted
+from hil.record.run import Run
+
+_FREE_TO_DIFFER = ("trials", "seed", "mqtt", "expect", "keep", "policies")
+
+
+@dataclass
+class Pooled:
+    studies: list[Study] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # What was pooled or not, and why.
+
+
+def run_name(run: Run) -> str:
+    folder = run.folder.resolve()
+    return f"{folder.parent.name}/{folder.name}" if run.folder.parent.name else folder.name
+
+
+def pool(runs: Sequence[Run]) -> Pooled:
+    result = Pooled()
+    pools: list[list[Run]] = []
+    for run in runs:
+        obstacles = [next(filter(None, (_obstacle(run, other) for other in each)), None) for each in pools]
+        if None in obstacles:
+            pools[obstacles.index(None)].append(run)
+            continue
+        if pools:
+            result.notes.append(
+                f"{run_name(run)} is not pooled with {run_name(pools[0][0])}: {obstacles[0]}."
+            )
+        pools.append([run])
+    for each in pools:
+        result.studies.append(study_of(each[0]) if len(each) == 1 else _joined(each, result.notes))
+    return result
+
+
+def _joined(runs: list[Run], notes: list[str]) -> Study:
+    study = Study(runs[0])
+    counted_in: dict[
+        int, set[tuple[int, int]]
+    ] = {}  # By seed: the conditions and numbers of finished trials.
+    planned: set[tuple[int, int]] = set()
+    notes.append(f"Pooled, with policies paired within each trial: {', '.join(map(run_name, runs))}.")
+    for run in runs:
+        seed, trials = (run.manifest["experiment"][key] for key in ("seed", "trials"))
+        seen = counted_in.setdefault(seed, set())
+        repeats = {condition * trials + number for condition, number in seen if number < trials}
+        before = [len(group.trials) for group in study.finished]
+        study.add(run, repeats)
+        for condition, group in enumerate(study.finished):
+            seen.update((condition, number) for number in group.trials[before[condition] :])
+        planned.update((seed, number) for number in range(trials))
+        if repeats:
+            notes.append(
+                f"{run_name(run)} repeats {counted(len(repeats), 'trial')} of seed {seed}, counted once."
+            )
+    study.planned_trials = len(planned) * len(study.conditions)
+    return study
+
+
+def _obstacle(run: Run, other: Run) -> str | None:
+    ours, theirs = _traits(run), _traits(other)
+    if differing := [name for name in ours if ours[name] != theirs.get(name)]:
+        return f"they differ in {', '.join(differing)}"
+    same_seed = run.manifest["experiment"]["seed"] == other.manifest["experiment"]["seed"]
+    if same_seed and not run.manifest["simulated"] and run.manifest["run_id"] != other.manifest["run_id"]:
+        return (
+            "with the same seed the policies drew the same random numbers, so the trials are not independent"
+        )
+    return None
+
+
+def _traits(run: Run) -> dict[str, Any]:
+    manifest, conditions = run.manifest, run.manifest["conditions"]
+    return {
+        "metric": manifest["metric"],
+        "bench": [condition["bench"] for condition in conditions],
+        # A trace is known by its identity, and a real device's identity may hold readings such as temperature.
+        "devices": manifest["simulated"] and manifest["devices"],
+        "conditions": [condition["values"] for condition in conditions],
+        "calibration": [condition["calibration"]["sha256"] for condition in conditions],
+        "policies": (manifest["experiment"]["policies"], manifest["policy_sha256"]),
+        "the release of hil": manifest["versions"]["hil-testbed"],
+        **{key: value for key, value in manifest["experiment"].items() if key not in _FREE_TO_DIFFER},
+    }

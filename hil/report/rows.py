@@ -1,0 +1,175 @@
+"""Figures with a row for each policy, or for each pair."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from matplotlib.lines import Line2D
+
+from hil.analysis.statistics import Moments
+from hil.analysis.trial_steps import PHASES
+from hil.analysis.verdict import level
+from hil.report.chart import Chart, View
+from hil.report.style import COLOURS, INK, MUTED, add_legend, row_axes, short
+
+_MOST_PAIRS = 24
+_MOST_DOTS = 40
+_VERDICT_COLOURS = {"different": COLOURS[0], "equivalent": COLOURS[2], "undecided": MUTED}
+_PHASE_COLOURS = ("#253494", "#2c7fb8", "#7fcdbb", "#c7e9b4")
+
+
+def differences(view: View) -> Chart | None:
+    pairs = [
+        pair
+        for pair in view.summary["comparisons"]
+        if pair.get("condition", 0) == view.condition and pair["ci_low_db"] is not None
+    ]
+    margin_db, chosen = view.study.analysis.margin_db, ""
+    if len(pairs) > _MOST_PAIRS:
+        means = {label: each["mean_reward_db"] for label, each in view.scores.items()}
+        leader = max(
+            (label for label in means if means[label] is not None), key=means.__getitem__, default=None
+        )
+        pairs = [
+            pair
+            for pair in pairs
+            if leader in (pair["a"], pair["b"]) and {pair["a"], pair["b"]} <= set(means)
+        ]
+        chosen = " Only the pairs of the policy with the highest mean are drawn."
+    if not pairs:
+        return None
+    data = pl.DataFrame(sorted(map(_leader_first, pairs), key=lambda row: -row["diff_db"]))
+    labels = [(short(a, 24), short(b, 24)) for a, b in data.select("a", "b").iter_rows()]
+    gap, row_in = ("\n", 0.3) if max(len(a + b) for a, b in labels) > 27 else (" ", 0.2)
+    figure, axes = row_axes([f"{a}{gap}\N{MINUS SIGN} {b}" for a, b in labels], row_in)
+    verdicts = [verdict if verdict in _VERDICT_COLOURS else "undecided" for verdict in data["verdict"]]
+    colours = [_VERDICT_COLOURS[verdict] for verdict in verdicts]
+    axes.axvspan(-margin_db, margin_db, color=MUTED, alpha=0.15, linewidth=0)
+    axes.axvline(0, color=INK, linewidth=0.6)
+    axes.use_sticky_edges = False
+    axes.hlines(range(len(data)), data["ci_low_db"], data["ci_high_db"], colours)
+    axes.scatter(data["diff_db"], range(len(data)), 12, colours, zorder=3)
+    axes.set_xlabel("Difference in reward (dB)")
+    shown = [verdict for verdict in _VERDICT_COLOURS if verdict in verdicts]
+    add_legend(
+        figure, [Line2D([], [], color=_VERDICT_COLOURS[v], marker="o", markersize=3) for v in shown], shown
+    )
+    caption = (
+        f"Trial by trial, with each pair's own {level(view.study)} interval. The colour is the verdict after Holm's "
+        f"correction, and the grey band is the equivalence margin of ±{margin_db:g} dB.{chosen}"
+    )
+    return Chart("differences", "Paired differences", caption, figure, data)
+
+
+def outage(view: View) -> Chart | None:
+    analysis = view.study.analysis
+    if analysis.outage_below_db is None:
+        rule = f"more than {analysis.outage_db:g} dB below {view.best}"
+    else:
+        rule = f"below {analysis.outage_below_db:g} {view.study.metric.unit}"
+    return _means(
+        view, "outage_share", "Outage", "Steps in outage (%)", f"Measured steps that are {rule}.", 100
+    )
+
+
+def throughput(view: View) -> Chart | None:
+    unit = view.summary["throughput_unit"]
+    meaning = "The measured rate." if unit == "Mbit/s" else "Shannon's bound at each step's SNR."
+    return _means(view, "throughput", "Throughput", f"Throughput ({unit})", meaning, 1)
+
+
+def time_to_recover(view: View) -> Chart | None:
+    data = _scores(view, ["mean_recover_ttis", "beam_losses", "recoveries"])
+    if not data["beam_losses"].sum():
+        return None
+    figure, axes = row_axes([short(label) for label in view.labels])
+    ttis = data["mean_recover_ttis"].fill_null(0)
+    bars = axes.barh(range(len(data)), ttis, 0.6, color=COLOURS[: len(data)])
+    notes = [
+        f"{each['recoveries']:,.0f} of {each['beam_losses']:,.0f}"
+        if each["beam_losses"]
+        else ("never lost" if each["aligned_share"] else "never aligned")
+        for each in view.scores.values()
+    ]
+    axes.bar_label(bars, notes, padding=3, fontsize=6.5)
+    axes.set(xlabel="Mean TTIs to recover", xlim=(0, 1.4 * max(*ttis, 1)))
+    caption = (
+        "TTIs spent out of alignment after first aligning, for each recovery. "
+        "The counts say how many losses of alignment ended in a recovery."
+    )
+    return Chart("recover", "Time to recover", caption, figure, data)
+
+
+def achieved_tti(view: View) -> Chart | None:
+    data = _scores(view, ["median_tti_ms", "p99_tti_ms", "overrun_share"])
+    if not data["median_tti_ms"].count():
+        return None
+    figure, axes = row_axes([short(label) for label in view.labels])
+    handles = {
+        "median": axes.barh(range(len(data)), data["median_tti_ms"].to_numpy(), 0.6, color=_PHASE_COLOURS[2]),
+        "99th percentile": axes.scatter(data["p99_tti_ms"], range(len(data)), 10, INK, marker="D", zorder=3),
+    }
+    if asked_ms := view.study.conditions[view.condition]["tti_ms"]:
+        handles["asked for"] = axes.axvline(asked_ms, color=COLOURS[1], linewidth=0.9, linestyle="--")
+    axes.set_xlabel("Achieved TTI (ms)")
+    add_legend(figure, list(handles.values()), list(handles))
+    return Chart("tti", "Achieved TTI", "From the start of one step to the start of the next.", figure, data)
+
+
+def time_spent(view: View) -> Chart | None:
+    data = _scores(view, [f"mean_{phase}" for phase in PHASES])
+    spent_us = data.drop("policy").fill_null(0).to_numpy()
+    if not spent_us.any():
+        return None
+    unit, spent = ("ms", spent_us / 1e3) if spent_us.sum(axis=1).max() > 2e3 else ("µs", spent_us)
+    figure, axes = row_axes([short(label) for label in view.labels])
+    starts = spent.cumsum(axis=1) - spent
+    bars = [
+        axes.barh(range(len(data)), spent[:, phase], 0.6, starts[:, phase], color=colour)
+        for phase, colour in enumerate(_PHASE_COLOURS)
+    ]
+    axes.set_xlabel(f"Mean time in a TTI ({unit})")
+    add_legend(figure, bars, [phase.removesuffix("_us") for phase in PHASES])
+    caption = "Select and update are the policy's work; apply includes settling."
+    return Chart("timing", "Where the time went", caption, figure, data)
+
+
+def _leader_first(pair: dict[str, float]) -> dict[str, float]:
+    row = {key: pair[key] for key in ("a", "b", "diff_db", "ci_low_db", "ci_high_db", "p_holm", "verdict")}
+    if pair["diff_db"] >= 0:
+        return row
+    numbers = {
+        "diff_db": -pair["diff_db"],
+        "ci_low_db": -pair["ci_high_db"],
+        "ci_high_db": -pair["ci_low_db"],
+    }
+    return row | {"a": pair["b"], "b": pair["a"], **numbers}
+
+
+def _scores(view: View, keys: Sequence[str]) -> pl.DataFrame:
+    rows = [(label, *(each[key] for key in keys)) for label, each in view.scores.items()]
+    return pl.DataFrame(rows, {"policy": pl.String, **dict.fromkeys(keys, pl.Float64)}, orient="row")
+
+
+def _means(
+    view: View, figure_name: str, title: str, axis_name: str, meaning: str, scale: float
+) -> Chart | None:
+    """Of a figure that cannot be negative, and that is a share if `scale` is 100."""
+    trials = np.array([sample[figure_name] for sample in view.samples.values()])
+    moments = Moments.of(trials)
+    if not moments.count.any():
+        return None
+    low, high = np.clip(moments.interval(view.study.analysis.alpha), 0, 1 if scale == 100 else None)
+    rows, colours = np.arange(len(trials)), COLOURS[: len(trials)]
+    figure, axes = row_axes([short(label) for label in view.labels])
+    axes.barh(rows, scale * moments.mean, 0.6, color=colours, alpha=0.55)
+    axes.hlines(rows, scale * low, scale * high, INK, linewidth=0.9, zorder=4)
+    dotted = 1 < trials.shape[1] <= _MOST_DOTS
+    if dotted:
+        heights = rows[:, None] + np.linspace(-0.22, 0.22, trials.shape[1])
+        dot_colours = np.repeat(colours, trials.shape[1]).tolist()
+        axes.scatter(scale * trials, heights, 3, dot_colours, linewidths=0, zorder=3, clip_on=False)
+    axes.set(xlabel=axis_name, xlim=(0, None if np.nanmax(trials) > 0 else 1))
+    data = pl.DataFrame({"policy": view.labels, figure_name: moments.mean, "ci_low": low, "ci_high": high})
+    caption = f"{meaning} {view.averaging('black lines')}{' Dots are trials.' if dotted else ''}"
+    return Chart(title.lower(), title, caption, figure, data)
