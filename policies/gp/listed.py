@@ -15,7 +15,7 @@ from hil.policies.gp.posterior import Posterior, padded_table
 from hil.policies.gp.readings import Readings
 from hil.policies.spaces import Floats, Integers
 
-# Kernel rows are 30-bit fractions. Reading them is most of a step; float64 takes twice the bytes, float32 is coarse.
+# Kernel rows are 30-bit fractions: reading them is most of a step, and float32 is too coarse.
 _ONE = 2.0**30
 _NEGLIGIBLE = 1e-14
 _PATIENCE = 64.0  # unanswered tries of an arm that cost it one amplitude

@@ -16,8 +16,8 @@ MAX_SITES = 2_048
 MAX_TABLE = 2**25  # sites times arms, or times elements
 
 # Rough microseconds of learning in one step. They are constants, so that runs repeat on any machine.
-_LISTED_BUDGET = 30.0
-_SEARCHED_BUDGET = 120.0
+_LISTED_BUDGET = 60.0
+_SEARCHED_BUDGET = 300.0
 
 
 def _capacity(space: Space, window: int | None) -> int:
@@ -79,7 +79,7 @@ class GaussianProcess:
         self._search.heard(key)
         self._posterior.revise(changed)
         # The more the update itself cost, the less is left for learning.
-        budget = self._budget * max(0.3, 1 - self._posterior.sites / 250)
+        budget = self._budget * max(0.15, 1 - self._posterior.sites / 150)
         if self._next_fit:
             self._rebuild(self._next_fit, changed, budget)
         elif fit := self._learner.advance(self.fit.shape, budget):

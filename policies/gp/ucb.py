@@ -53,7 +53,7 @@ class Schedule:
         self._settled = 0.8 if self._on_lattice else max(1.5, 0.45 * math.log(window or 1))
 
     def exploration(self, readings: int) -> float:
-        wide = 1.5 if self._on_lattice else math.sqrt(math.log(self._arms * (readings + 50) / 5))
+        wide = 1.5 if self._on_lattice else math.sqrt(math.log(self._arms * (readings + 50) ** 2 / 400))
         if self._window is None or wide < self._settled:
             return wide
         return self._settled + (wide - self._settled) * math.exp(-((readings / (2 * self._window)) ** 2))
