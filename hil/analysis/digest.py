@@ -22,7 +22,7 @@ from hil.record.layout import Layout
 from hil.record.run import read_json
 from hil.record.writer import write_json
 
-_MOST_BINS = 200
+_MOST_BINS = 100
 UNITS_PER_DECADE = 50  # Durations are counted on a log scale, in bins half a percent wide.
 FIGURES = (
     *(

@@ -183,7 +183,7 @@ def _design_caveats(study: Study, scores: Scores) -> Iterator[str]:
     if source == "simulated":
         yield "The data are simulated."
     elif source == "replayed":
-        yield "The data are replayed from a trace. Every trial plays it, so the findings hold for that trace alone."
+        yield "The data are replayed from a trace. All trials play it, so the findings hold for that trace alone."
     elif not is_calibrated(study):
         yield "The bench is uncalibrated."
     for identity in study.manifest["devices"].values():

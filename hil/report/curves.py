@@ -49,6 +49,11 @@ def draw_over_time(axes: Axes, view: View, quantity: str) -> tuple[Lines, list[p
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     if quantity == "regret_db":
         axes.set_ylim(bottom=0)
+    elif lines:  # With few trials the bands are so wide that they would flatten the lines.
+        means = np.concatenate([np.asarray(line.get_ydata()) for line in lines.values()])
+        lowest, highest = np.nanmin(means), np.nanmax(means)
+        room, (bottom, top) = max(1.0, 0.35 * (highest - lowest)), axes.get_ylim()
+        axes.set_ylim(max(bottom, lowest - room), min(top, highest + room))
     return lines, tables
 
 
@@ -101,9 +106,7 @@ def reward_cdf(view: View) -> Chart | None:
 
     if not any(len(values) for values, _ in shares.values()):
         return None
-    return _chart(
-        "cdf", "Distribution of the reward", "The CDF over all rewarded steps of those trials.", draw
-    )
+    return _chart("cdf", "Distribution of the reward", "The CDF over all rewarded steps.", draw)
 
 
 def time_to_align(view: View) -> Chart | None:
@@ -123,7 +126,8 @@ def time_to_align(view: View) -> Chart | None:
         return None
     caption = (
         f"A policy has aligned once {AGREEING_STEPS} of {WINDOW_STEPS} steps in a row are within "
-        f"{view.study.analysis.aligned_db:g} dB of {view.best}. A line that ends below 100% has trials that never did."
+        f"{view.study.analysis.aligned_db:g} dB of {view.best}. "
+        "A line that ends below 100% has trials that never did."
     )
     return _chart("align", "Time to align", caption, draw)
 

@@ -55,8 +55,8 @@ def differences(view: View) -> Chart | None:
         figure, [Line2D([], [], color=_VERDICT_COLOURS[v], marker="o", markersize=3) for v in shown], shown
     )
     caption = (
-        f"Trial by trial, with each pair's own {level(view.study)} interval. The colour is the verdict after Holm's "
-        f"correction, and the grey band is the equivalence margin of ±{margin_db:g} dB.{chosen}"
+        f"Trial by trial, with each pair's own {level(view.study)} interval. Colour gives the verdict after "
+        f"Holm's correction, and the grey band is the equivalence margin of ±{margin_db:g} dB.{chosen}"
     )
     return Chart("differences", "Paired differences", caption, figure, data)
 

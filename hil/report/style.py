@@ -22,6 +22,7 @@ _LONGEST_NAME = 32
 _LEGEND_CHARACTERS = 56  # Across one column's width.
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # A label may hold dollar signs.
+    "text.hinting": "none",  # So that the layout holds at any size.
     "font.size": 7.5,
     "axes.titlesize": 7.5,
     "axes.titlelocation": "left",

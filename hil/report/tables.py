@@ -149,7 +149,8 @@ def provenance_table(run: Run) -> str:
         ("Versions", _pairs(manifest["versions"])),
     ]
     whole = escape(to_json(manifest, indent=True).decode())
-    return f"{table(['', ''], facts, 'words')}<details><summary>The whole manifest</summary><pre>{whole}</pre></details>"
+    details = f"<details><summary>The whole manifest</summary><pre>{whole}</pre></details>"
+    return table(["", ""], facts, "words") + details
 
 
 def _pairs(content: Mapping[str, Any], *without: str) -> str:
