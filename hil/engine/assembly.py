@@ -35,6 +35,14 @@ def assemble(place: Place) -> Bench:
         devices[name], resolved["devices"][name] = _construct(place / "devices" / name)
     resolved["world"] = _join_world(place, devices)
     _check_bands(place, devices)
+    meter = _device_that_is(Meter, "measure", file.measure, devices, place / "measure")
+    calibration = None
+    if file.calibration:
+        from hil.calibrating.applying import Applied, read_calibration
+
+        if not file.calibration.is_file():
+            raise (place / "calibration").error(f"there is no file {file.calibration}; run 'hil calibrate'")
+        calibration = Applied(read_calibration(file.calibration), devices, resolved["devices"], meter)
 
     controls: dict[str, ArmSet] = {}
     for given, mode in file.control.items():
@@ -44,7 +52,6 @@ def assemble(place: Place) -> Bench:
         except SettingError as error:
             at_fault = place / "devices" / name / error.key if error.key else place / "control" / given
             raise at_fault.error(str(error)) from None
-    meter = _device_that_is(Meter, "measure", file.measure, devices, place / "measure")
     _check_alike(place, devices, meter, controls)
     for name, device in devices.items():
         if hasattr(device, "check"):
@@ -54,7 +61,10 @@ def assemble(place: Place) -> Bench:
         arms = Arms(list(controls.values()))
     except ValueError as error:
         raise (place / "control").error(str(error)) from None
-    return Bench(file, resolved, devices, list(controls), meter, arms)
+    bench = Bench(file, resolved, devices, list(controls), meter, arms)
+    if calibration:
+        calibration.mark(bench)
+    return bench
 
 
 def _construct(place: Place) -> tuple[Device, dict[str, Any]]:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from hil.drivers import (
@@ -56,6 +56,7 @@ class Bench:
         self.context_source = next((d for d in devices.values() if isinstance(d, ContextSource)), None)
         self.calibration: dict[str, Any] = {"state": "uncalibrated", "file": None, "sha256": None}
         self.identities: dict[str, Mapping[str, Any]] = {}
+        self.check_identities: Callable[[Mapping[str, Mapping[str, Any]]], None] | None = None
         self.health = dict.fromkeys(devices, "not connected")
         self._controls = controls
         self._meter_name = meter
@@ -73,6 +74,8 @@ class Bench:
                 await self._connect(self.devices)
             except BenchFault as fault:
                 raise DeviceFailed(str(fault)) from None
+            if self.check_identities:
+                self.check_identities(self.identities)
             if not self.simulated:
                 self._settle_s = max(self.devices[name].settle_s for name in self._controls)
             yield
@@ -138,6 +141,17 @@ class Bench:
 
     def _checks(self) -> list[tuple[str, Awaitable[None]]]:
         return [(name, self.devices[name].verify()) for name in self._verified]
+
+    async def persist(self, names: Iterable[str], step: Callable[[], Awaitable[Any]]) -> Any:
+        """The result of a step that uses these devices directly, tried again after each passing fault."""
+        while True:
+            try:
+                result = await step()
+            except DeviceFault as fault:
+                await self.recover(BenchFault(dict.fromkeys(names, fault)))
+            else:
+                self._faults_in_a_row = 0
+                return result
 
     async def _connect(self, names: Iterable[str]) -> None:
         async def connect(name: str) -> None:

@@ -1,0 +1,1 @@
+"""Calibrates a bench, and puts a calibration file in force."""

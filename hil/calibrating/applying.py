@@ -1,0 +1,130 @@
+"""Reads a calibration file, and hands each part to the device that it was made for."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hil.calibration.file import FORMAT_VERSION, Calibration, Identity
+from hil.drivers import SettingError
+from hil.drivers.radio.correction import Correction
+from hil.drivers.radio.phaser import Phaser
+from hil.drivers.radio.radio import Radio
+from hil.drivers.serial.ris import SerialRis
+from hil.engine.bench import Bench
+from hil.errors import BadInput
+from hil.files.place import Place
+from hil.files.yaml_file import read_yaml
+
+BAND_TOLERANCE = 0.005
+TAKERS: dict[str, tuple[type, str]] = {
+    "array": (Phaser, "a Phaser"),
+    "surface": (SerialRis, "a serial surface"),
+    "power": (Radio, "a Phaser or Pluto that measures"),
+}
+_AGAIN = "run 'hil calibrate' again"
+
+
+@dataclass(frozen=True)
+class CalibrationFile:
+    path: Path
+    sha256: str
+    content: Calibration
+    place: Place
+
+
+def read_calibration(path: Path) -> CalibrationFile:
+    """Raises `BadInput`, which names the file, the line and the key."""
+    if path.suffix.lower() == ".pkl":
+        raise BadInput(f"{path}: convert ADI's files first, with 'hil calibrate --import-adi'")
+    try:
+        place = Place(read_yaml(path), str(path))  # JSON is YAML, and this reader knows each key's line.
+    except BadInput as error:
+        raise BadInput(str(error).replace("not valid YAML", "not valid JSON")) from None
+    version = place / "format_version"
+    if version.value is not None and (version.value is True or version.value != FORMAT_VERSION):
+        raise version.error(f"this version of hil reads format {FORMAT_VERSION} only")
+    content = place.read(Calibration)
+    return CalibrationFile(path, hashlib.sha256(path.read_bytes()).hexdigest(), content, place)
+
+
+def takers(kind: str, devices: Mapping[str, Any], meter: str) -> list[str]:
+    """The names of the devices that can take one kind of part."""
+    names = [meter] if kind == "power" else devices
+    return [name for name in names if isinstance(devices[name], TAKERS[kind][0])]
+
+
+def serial_of(identity: Mapping[str, Any]) -> str | None:
+    return str(identity.get("serial") or identity.get("serial_number") or "").strip() or None
+
+
+class Applied:
+    """A calibration in force. Call it before the devices' `control`; it touches no hardware."""
+
+    def __init__(
+        self, file: CalibrationFile, devices: Mapping[str, Any], entries: Mapping[str, Any], meter: str
+    ) -> None:
+        self.file = file
+        self._names = {
+            kind: self._taker(kind, part.device, takers(kind, devices, meter), entries)
+            for kind, part in file.content.parts().items()
+        }
+        content, corrections = file.content, {}
+        if name := self._names.get("array"):
+            corrections[name] = content.array_correction()
+            # A frequency that the user has changed since is where the source is now.
+            if content.array and content.array.device.frequency_hz in (None, entries[name]["frequency_hz"]):
+                corrections[name] = replace(corrections[name], source_hz=content.array.source_hz)
+        if content.power:
+            corrections[meter] = replace(
+                corrections.get(meter, Correction()),
+                dbm_offset_db=content.power.dbm_offset_db,
+                offset_rx_gain_db=content.power.rx_gain_db,
+            )
+        for name, correction in corrections.items():
+            self._hand_over(devices[name], correction, file.place / "array" / "source_hz")
+        if content.surface and content.surface.states is not None:
+            surface = devices[self._names["surface"]]
+            self._hand_over(surface, content.surface.reflections(), file.place / "surface" / "states")
+
+    def mark(self, bench: Bench) -> None:
+        bench.calibration = {"state": "calibrated", "file": str(self.file.path), "sha256": self.file.sha256}
+        bench.check_identities = self.check_identities
+
+    def check_identities(self, identities: Mapping[str, Mapping[str, Any]]) -> None:
+        for kind, part in self.file.content.parts().items():
+            name, made_for = self._names[kind], part.device.serial
+            found = serial_of(identities[name])
+            if made_for and found and found != made_for:
+                raise (self.file.place / kind / "device" / "serial").error(
+                    f"it was made for another device, {made_for}, and '{name}' is {found}; {_AGAIN}"
+                )
+
+    def _taker(self, kind: str, made_for: Identity, names: list[str], entries: Mapping[str, Any]) -> str:
+        place = self.file.place / kind
+        if not names:
+            place = place if place.value is not None else self.file.place / "phase_deg"
+            raise place.error(f"this is for {TAKERS[kind][1]}, and the bench has none")
+        if len(names) > 1 and made_for.name not in names:
+            raise (place / "device" / "name").error(f"say which device this is for: {' or '.join(names)}")
+        name = made_for.name if made_for.name and made_for.name in names else names[0]
+        driver, frequency_hz = entries[name]["driver"], entries[name]["frequency_hz"]
+        if made_for.driver and made_for.driver.lower() != driver.lower():
+            raise (place / "device" / "driver").error(
+                f"it was made for another device, a {made_for.driver}, and '{name}' is a {driver}; {_AGAIN}"
+            )
+        known_hz = [hz for hz in (self.file.content.frequency_hz, made_for.frequency_hz) if hz]
+        if known_hz and all(abs(frequency_hz / hz - 1) > BAND_TOLERANCE for hz in known_hz):
+            raise (self.file.place / "frequency_hz").error(
+                f"it was made for another band, at {known_hz[0] / 1e9:g} GHz, "
+                f"and '{name}' works at {frequency_hz / 1e9:g} GHz; {_AGAIN}"
+            )
+        return name
+
+    @staticmethod
+    def _hand_over(device: Any, correction: object, place: Place) -> None:
+        try:
+            device.calibrate(correction)
+        except SettingError as error:
+            raise place.error(str(error)) from None
