@@ -41,6 +41,7 @@ CHIP_MODES = {
 }
 ENABLE_ALL_INPUTS = "0x2e 0x7f"
 IDLE_PINS = ("DIV_MR", "DIV_S0", "DIV_S1", "DIV_S2", "RX_LOAD", "TR", "TX_SW")
+MEMORY_SWITCHES = ("beam_mem_enable", "common_mem_enable")
 SLOT = "static_rx_beam_pos_load"
 
 
@@ -71,7 +72,7 @@ class Board:
 
     @property
     def has_memory(self) -> bool:
-        needed = [Attribute(chip, name) for chip in CHIPS for name in (SLOT, "common_mem_enable")]
+        needed = [Attribute(chip, name) for chip in CHIPS for name in (SLOT, *MEMORY_SWITCHES)]
         return all(map(self._link.has, [*needed, _element(0, "beam_pos_save")]))
 
     async def mute(self) -> None:
@@ -168,9 +169,7 @@ class Board:
             await self._link.write(write, number)
 
     async def _use_memory(self, on: bool) -> None:
-        switches = [
-            Attribute(chip, name) for chip in CHIPS for name in ("beam_mem_enable", "common_mem_enable")
-        ]
+        switches = [Attribute(chip, name) for chip in CHIPS for name in MEMORY_SWITCHES]
         self._latched = False
         for switch in filter(self._link.has, switches):
             await self._link.write(Write(switch, str(int(on))))

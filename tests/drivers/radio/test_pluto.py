@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+
+from hil.drivers import Controllable, DeviceUnusable, Meter, SettingError
+from hil.drivers.radio import Correction
+from hil.drivers.radio.pluto import Pluto
+from hil.sims.twins.radio import PhaserTwin, PlutoTwin
+from support.radios import drive, driver_for, line_of_sight, play, pluto_twin
+
+TONE_DBFS = 20 - 78 + 20  # The world's SNR, the twin's noise and the default gain.
+
+
+def measure(pluto, _):
+    return pluto.measure()
+
+
+def test_two_keys_make_a_meter_that_knows_its_band():
+    pluto = Pluto(Pluto.Settings(uri="ip:192.168.2.1", frequency_hz=5.5e9))
+    assert isinstance(pluto, Meter)
+    assert not isinstance(pluto, Controllable)
+    assert pluto.band_hz == (70e6, 6e9)
+    with pytest.raises(SettingError, match="6 GHz"):
+        Pluto(Pluto.Settings(uri="ip:192.168.2.1", frequency_hz=10e9))
+
+
+def test_an_external_tone_is_read_without_ever_transmitting():
+    with pluto_twin(source_hz=5.5001e9) as twin:
+        assert drive(driver_for(twin), measure).reward_db == pytest.approx(TONE_DBFS, abs=0.1)
+        assert drive(driver_for(twin, metric="tone_snr", samples=8192), measure).reward_db == pytest.approx(
+            19.8, abs=0.4
+        )
+    assert not any(capture.states["sdr"]["transmitting"] for capture in twin.air.captures)
+
+
+def test_dbm_stays_put_when_the_gain_changes():
+    async def at_two_gains(pluto, _):
+        first = await pluto.measure()
+        await pluto.set_rx_gain(35)
+        return [first.reward_db, (await pluto.measure()).reward_db]
+
+    with pluto_twin() as twin:
+        pluto = driver_for(twin)
+        pluto.calibrate(Correction(dbm_offset_db=-25))
+        assert drive(pluto, at_two_gains) == pytest.approx([TONE_DBFS - 25] * 2, abs=0.1)
+
+
+def test_a_stock_pluto_is_told_how_to_reach_the_band():
+    with pluto_twin(stock_range=True) as twin, pytest.raises(DeviceUnusable, match="attr_val ad9364"):
+        drive(driver_for(twin), measure)
+    with pluto_twin(stock_range=True, frequency_hz=3.5e9) as twin:
+        assert drive(driver_for(twin), measure).details["detected"]
+
+
+def test_its_own_tone_is_on_frequency_within_its_gain_and_leaks():
+    async def with_and_without_a_path(pluto, _):
+        (tone,) = twin.emissions()
+        assert tone.centre_hz == 5.5e9
+        assert twin.sdr.devices["iio:device0"].values["OUTPUT voltage0 hardwaregain"] == "-14.250000 dB"
+        twin.quirks.leakage_db = None
+        through_the_air = await pluto.measure()
+        twin.quirks.leakage_db, twin.quirks.source_db = 15, -200
+        return [through_the_air.reward_db, (await pluto.measure()).reward_db]
+
+    with pluto_twin(transmit=True) as twin:
+        rewards_db = drive(driver_for(twin, transmit={"gain_db": -14.1}), with_and_without_a_path)
+    sent_db = 5.75 + 20 * np.log10(0.9)
+    assert rewards_db == pytest.approx([TONE_DBFS + sent_db, TONE_DBFS + sent_db - 5], abs=0.15)
+
+
+def test_one_pluto_sends_the_reference_signal_and_another_measures_it():
+    async def listen(source, _):
+        readings = {}
+        for metric in ("rsrp", "sinr", "rate"):
+            pluto = driver_for(receiver, metric=metric, rx_gain_db=30)
+            await pluto.connect()
+            readings[metric] = await pluto.measure()
+            await pluto.close()
+        await source.verify()
+        return readings, np.mean(np.abs(sender.emissions()[0].cycle) ** 2)
+
+    air = line_of_sight()
+    with PlutoTwin(air, "source") as sender, PlutoTwin(air, "sdr", source=sender) as receiver:
+        readings, sent = drive(driver_for(sender, transmit={"gain_db": -20, "signal": "reference"}), listen)
+    sinr = 100 * sent * 256 / 132  # The power is in 132 subcarriers, and the noise in all 256.
+    assert readings["rsrp"].reward_db == pytest.approx(TONE_DBFS + 10 + 10 * np.log10(sent / 132), abs=0.2)
+    assert readings["sinr"].reward_db == pytest.approx(10 * np.log10(sinr), abs=0.4)
+    assert readings["rate"].reward_db == pytest.approx(10 * np.log10(132 * 48e3 * np.log2(1 + sinr)), abs=0.2)
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_a_phaser_reads_the_reference_signal_through_its_mirroring_mixer(own):
+    async def listen(*_):
+        phaser = driver_for(array, metric="sinr")
+        try:
+            await phaser.connect()
+            return await play(phaser, 40)
+        finally:
+            await phaser.close()
+
+    air = line_of_sight()
+    sender = PlutoTwin(air, "source", 10.25e9, converter_hz=8e9)
+    with sender, PhaserTwin(air, "array", transmit=own, source=None if own else sender) as array:
+        reading = drive(driver_for(sender, metric="sinr", transmit=None if own else {"gain_db": -20}), listen)
+    assert reading.details["detected"]
+    assert reading.reward_db > 20
