@@ -8,7 +8,7 @@ from hil.policies.base import Context, PolicyError, RewardOrigin
 from hil.policies.settings import Count
 from hil.policies.spaces import MAX_ARMS, Arm, FiniteSpace, Floats, Space
 
-PERIOD_IN_SWEEPS = 6
+PERIOD_IN_SWEEPS = 4
 
 
 def _squared_distances(coordinates: Floats, index: int) -> Floats:

@@ -9,7 +9,7 @@ from hil.policies.compiled import compiled, helper
 from hil.policies.gp.covariance import Covariance, FiniteKernel
 from hil.policies.gp.factor import MEAN, NOISE, revise, solve_lower, solve_upper
 from hil.policies.gp.learner import Fit
-from hil.policies.gp.posterior import Posterior
+from hil.policies.gp.posterior import Deviations, Posterior
 from hil.policies.gp.readings import Readings
 from hil.policies.spaces import Arm, Floats, Integers, Space
 
@@ -30,7 +30,7 @@ def _bound(upper: Floats, alpha: Floats, bonus: float, k: Floats, solved: Floats
     return mean + bonus * deviation, deviation
 
 
-@compiled("floats2 floats float floats ints2 floats ints ints int floats2")
+@compiled("floats2 floats float floats ints2 floats ints ints floats2")
 def _climb_levels(
     upper: Floats,
     alpha: Floats,
@@ -40,10 +40,9 @@ def _climb_levels(
     table: Floats,
     levels: Integers,
     visits: Integers,
-    trials: int,
     work: Floats,
-) -> float:
-    """Coordinate ascent on `levels`, whose correlations `k` are kept in step. Returns the bound reached.
+) -> None:
+    """Coordinate ascent on `levels`, whose correlations `k` are kept in step.
 
     The bound is concave in k, so its tangent names each element's most promising level and rules out the rest
     cheaply. Only a promising move is evaluated exactly.
@@ -51,7 +50,7 @@ def _climb_levels(
     n, size = len(k), len(table) // 2
     solved, slope, moved, by_level = work[0], work[1], work[2, :n], work[3]
     best, deviation = _bound(upper, alpha, bonus, k, solved)
-    stale = True
+    stale, trials = True, _LATTICE_TRIALS
     for element in visits:
         if stale:
             solve_upper(upper, n, solved)
@@ -88,7 +87,6 @@ def _climb_levels(
         trials -= 1
         if trials == 0:
             break
-    return best
 
 
 @compiled("floats2 floats float floats floats2 ints floats ints floats floats2")
@@ -103,8 +101,8 @@ def _climb_arms(
     arm: Integers,
     jitter: Floats,
     work: Floats,
-) -> float:
-    """Move `arm[0]` to a better arm of one finite part, keeping `k` in step. Returns the bound reached.
+) -> None:
+    """Move `arm[0]` to a better arm of one finite part, keeping `k` in step.
 
     The one most telling site caps an arm's variance. Arms are ranked by that cap, and the first few evaluated.
     """
@@ -137,7 +135,6 @@ def _climb_arms(
             best, arm[0] = value, top
             for i in range(n):
                 k[i] = moved[i]
-    return best
 
 
 class PointPosterior(Posterior):
@@ -177,7 +174,7 @@ class PointPosterior(Posterior):
 
 
 class LocalSearch:
-    """Climbs the upper confidence bound, part by part, from the best site and from a random point."""
+    """Climbs the upper confidence bound, part by part, from the site with the best mean."""
 
     def __init__(self, space: Space, capacity: int, seed: int) -> None:
         self._space = space
@@ -188,7 +185,7 @@ class LocalSearch:
     def heard(self, key: Hashable) -> None:
         self._unanswered = 0
 
-    def best(self, posterior: Posterior, fit: Fit, exploration: float) -> Arm:
+    def best(self, posterior: Posterior, fit: Fit, exploration: Deviations) -> Arm:
         assert isinstance(posterior, PointPosterior)
         anywhere = (self._rng.random(len(self._space.radices)) * self._space.radices).astype(np.int64)
         if not posterior.sites:
@@ -199,12 +196,9 @@ class LocalSearch:
         solve_lower(posterior.upper, len(order), alpha)
         solve_upper(posterior.upper, len(order), alpha)
 
-        bonus = exploration * fit.amplitude_db
+        bonuses = (exploration[0] * fit.amplitude_db, exploration[1] * fit.amplitude_db)
         point = posterior.readings.points[order[np.argmax(means - noises * alpha)]].copy()
-        reached = self._climb(posterior, alpha, bonus, point, _LATTICE_TRIALS)
-        rival = anywhere.copy()
-        if self._climb(posterior, alpha, bonus, rival, _LATTICE_TRIALS // 10) > reached:
-            point = rival
+        self._climb(posterior, alpha, bonuses, point)
         if self._unanswered:
             # Nothing new was learned, so the climb would repeat itself, perhaps on an arm that gives no reward.
             point = np.where(self._rng.random(len(point)) * _PATIENCE < self._unanswered, anywhere, point)
@@ -212,21 +206,22 @@ class LocalSearch:
         return self._space.decode(point)
 
     def _climb(
-        self, posterior: PointPosterior, alpha: Floats, bonus: float, point: Integers, trials: int
-    ) -> float:
-        order = posterior.order[: posterior.sites]
-        k = posterior.correlations(point).take(order)
-        start = (posterior.upper, alpha, bonus, k)
-        reached = -math.inf
-        for place in self._rng.permutation(len(posterior.covariance.parts)).tolist():
-            part, columns = posterior.covariance.parts[place], posterior.covariance.columns[place]
+        self, posterior: PointPosterior, alpha: Floats, bonuses: tuple[float, float], point: Integers
+    ) -> None:
+        """Move `point` uphill in its finite parts, then in its lattices."""
+        upper, order = posterior.upper, posterior.order[: posterior.sites]
+        parts, k = posterior.covariance.parts, posterior.correlations(point).take(order)
+        for place in sorted(
+            self._rng.permutation(len(parts)).tolist(), key=lambda p: p not in posterior.rows
+        ):
+            part, columns = parts[place], posterior.covariance.columns[place]
             own = point[columns]
             if isinstance(part, FiniteKernel):
-                noises, jitter = posterior.held[NOISE].take(order), 1e-3 * self._rng.random(part.size)
-                reached = _climb_arms(*start, posterior.rows[place], order, noises, own, jitter, self._work)
+                sites = (posterior.rows[place], order, posterior.held[NOISE].take(order))
+                jitter = 1e-3 * self._rng.random(part.size)
+                _climb_arms(upper, alpha, bonuses[0], k, *sites, own, jitter, self._work)
             else:
                 site_levels = np.ascontiguousarray(posterior.readings.points[order, columns].T)
                 visits = np.concatenate([self._rng.permutation(len(own))] * _SWEEPS)
                 table = part.tables[posterior.shape.rungs[place]]
-                reached = _climb_levels(*start, site_levels, table, own, visits, trials, self._work)
-        return reached
+                _climb_levels(upper, alpha, bonuses[1], k, site_levels, table, own, visits, self._work)

@@ -20,6 +20,7 @@ _FAR = 1e-12  # stands for no correlation, and keeps slow denormal numbers out o
 # Minus the log of the mean correlation of two random configurations. Below the last, the model is all but linear,
 # and its bound keeps sending the search far from the best configuration.
 _DECAYS = (16.0, 8.0, 4.0, 2.0, 1.0, 0.5, 0.25)
+_CODEBOOK_SHARES = (0.05, 0.3, 0.55, 0.75, 0.9)
 _PROFILES: dict[type, Profile] = {
     Sphere: kernels.sphere_kernel,
     Torus: kernels.circle_kernel,
@@ -100,19 +101,21 @@ def _spacing_and_extent(embedding: Floats) -> tuple[float, float]:
 class FiniteKernel:
     """Correlations between a finite space's arms: a product over the factors of its embedding."""
 
-    def __init__(self, space: FiniteSpace, nu: float, lengthscale: float | None) -> None:
+    def __init__(self, space: FiniteSpace, nu: float, lengthscale: float | None, alone: bool) -> None:
         self.size = space.size
         embedding = space.embedding()
         if embedding is None:
-            # Distinct arms are a whole piece or more apart, so they are independent.
+            # Distinct arms are a whole piece or more apart, so all are alike. In a product, what they share
+            # carries the other part's pattern from one arm to the next; alone, the level already does that.
+            shares = (_FAR,) if alone else _CODEBOOK_SHARES
             self.features = np.arange(space.size, dtype=np.float64).reshape(1, 1, -1)
-            self.tables = [(np.array([[1.0, 0, 0, 0], [_FAR, 0, 0, 0]]), 1.0)]
-            self.lengthscales, self.first_rung = [0.0], 0
+            self.tables = [(np.array([[1.0, 0, 0, 0], [share, 0, 0, 0]]), 1.0) for share in shares]
+            self.lengthscales, self.first_rung = [0.0] * len(shares), len(shares) // 2
             return
         self.features = embedding.transpose(1, 2, 0).copy()
         if lengthscale is None:
             spacing, extent = _spacing_and_extent(embedding)
-            likely = max(math.sqrt(spacing * extent) / 2.5, spacing / 2, 0.004)
+            likely = max(math.sqrt(spacing * extent) / 2.5, spacing / 2, 0.005)
             ladder = [likely * RUNG_RATIO**step for step in range(-4, 7)]
             self.lengthscales = [length for length in ladder if min(spacing / 2, likely) <= length]
             self.first_rung = self.lengthscales.index(likely)
@@ -161,14 +164,16 @@ class LatticeKernel:
         _scale_gram_by_levels(points, columns.start, columns.stop, self.tables[rung], gram)
 
 
-def _part_kernel(space: Space, nu: float, lengthscale: float | None) -> FiniteKernel | LatticeKernel:
-    key = ("matern", nu, lengthscale)
+def _part_kernel(
+    space: Space, nu: float, lengthscale: float | None, alone: bool
+) -> FiniteKernel | LatticeKernel:
+    key = ("matern", nu, lengthscale, alone)
     if key not in space.cache:
         if isinstance(space, DiscreteTorus):
             space.cache[key] = LatticeKernel(space, nu, lengthscale)
         else:
             assert isinstance(space, FiniteSpace)
-            space.cache[key] = FiniteKernel(space, nu, lengthscale)
+            space.cache[key] = FiniteKernel(space, nu, lengthscale, alone)
     kernel: FiniteKernel | LatticeKernel = space.cache[key]
     return kernel
 
@@ -178,7 +183,8 @@ class Covariance:
 
     def __init__(self, space: Space, nu: float, lengthscales: Sequence[float | None]) -> None:
         self.parts = [
-            _part_kernel(p, nu, length) for p, length in zip(space.parts, lengthscales, strict=True)
+            _part_kernel(p, nu, length, p is space)
+            for p, length in zip(space.parts, lengthscales, strict=True)
         ]
         ends = np.cumsum([len(part.radices) for part in space.parts]).tolist()
         self.columns = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]

@@ -13,7 +13,7 @@ from hil.policies.gp.readings import COUNT, SQUARES, TOTAL, Readings
 from hil.policies.spaces import Floats, Integers
 
 # Weak priors, each worth a few readings. They keep a run of similar readings from collapsing the amplitude.
-PRIOR_AMPLITUDE_DB, PRIOR_AMPLITUDE_READINGS = 7.0, 5.0
+PRIOR_AMPLITUDE_DB, PRIOR_AMPLITUDE_READINGS = 8.0, 6.0
 PRIOR_NOISE_DB, PRIOR_NOISE_READINGS = 1.0, 1.0
 PRIOR_LEVEL_READINGS = 0.2  # about the mean reading, for when the sites are too close together to tell
 PRIOR_RUNGS = 1.5  # standard deviation of a lengthscale about the first rung

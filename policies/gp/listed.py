@@ -11,7 +11,7 @@ from hil.policies.compiled import compiled, helper
 from hil.policies.gp.covariance import Covariance, FiniteKernel, scale_by_chords
 from hil.policies.gp.factor import FROM_ONES, FROM_REWARDS, NOISE, VARIANCE, revise
 from hil.policies.gp.learner import Fit, Shape
-from hil.policies.gp.posterior import Posterior, padded_table
+from hil.policies.gp.posterior import Deviations, Posterior, padded_table
 from hil.policies.gp.readings import Readings
 from hil.policies.spaces import Floats, Integers
 
@@ -186,14 +186,14 @@ class ExhaustiveSearch:
         self._silence[key] = 0.0
         self._kept *= _SILENCE_KEPT
 
-    def best(self, posterior: Posterior, fit: Fit, exploration: float) -> int:
+    def best(self, posterior: Posterior, fit: Fit, exploration: Deviations) -> int:
         assert isinstance(posterior, ArmPosterior)
         kept, self._kept = self._kept, 1.0
         return _highest_bound(
             posterior.moments,
             fit.level_db,
             fit.amplitude_db,
-            exploration,
+            exploration[0],
             posterior.shape.noise_ratio,
             self._silence,
             kept,

@@ -8,7 +8,7 @@ from hil.policies.base import PolicyError, RewardOrigin
 from hil.policies.gp.covariance import Covariance
 from hil.policies.gp.learner import Fit, Known, Learner
 from hil.policies.gp.listed import ArmPosterior, ExhaustiveSearch
-from hil.policies.gp.posterior import Posterior, Search
+from hil.policies.gp.posterior import Deviations, Posterior, Search
 from hil.policies.gp.readings import Readings
 from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers, Space
 
@@ -63,7 +63,7 @@ class GaussianProcess:
         self._next_fit: Fit | None = None
         self._backlog: list[int] = []
 
-    def highest_bound(self, exploration: float) -> Arm:
+    def highest_bound(self, exploration: Deviations) -> Arm:
         """The arm with the highest mean plus `exploration` standard deviations."""
         return self._search.best(self._posterior, self.fit, exploration)
 

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from hil.policies.gp.factor import NOISE
 from hil.policies.gp.learner import Fit, Shape
 from hil.policies.gp.readings import COUNT, Readings
 from hil.policies.spaces import Arm
+
+Deviations: TypeAlias = tuple[float, float]  # added to the mean on finite spaces, and on lattices
 
 
 def padded_table(rows: int, columns: int, dtype: type = np.float64) -> NDArray[Any]:
@@ -53,7 +55,7 @@ class Posterior(ABC):
 
 
 class Search(Protocol):
-    def best(self, posterior: Posterior, fit: Fit, exploration: float) -> Arm:
+    def best(self, posterior: Posterior, fit: Fit, exploration: Deviations) -> Arm:
         """The arm with the highest upper confidence bound that can be found."""
 
     def heard(self, key: Hashable) -> None:

@@ -9,6 +9,7 @@ from hil.policies.base import MAX_REWARD_DB, Context, PolicyError
 from hil.policies.gp.covariance import Covariance
 from hil.policies.gp.learner import Known
 from hil.policies.gp.model import MAX_SITES, GaussianProcess
+from hil.policies.gp.posterior import Deviations
 from hil.policies.kernels import MAX_LENGTHSCALE, MIN_LENGTHSCALE
 from hil.policies.settings import Exploration, SpreadDb
 from hil.policies.spaces import Arm, Codebook, DiscreteTorus, FiniteSpace, Space
@@ -25,7 +26,7 @@ LevelDb = Annotated[float, Field(ge=-MAX_REWARD_DB, le=MAX_REWARD_DB)]
 def default_window(space: Space) -> int | None:
     if not isinstance(space, FiniteSpace):
         return SEARCHED_WINDOW
-    return None if space.size <= MAX_SITES else max(200, MAX_SITES**2 // space.size // 2)
+    return None if space.size <= MAX_SITES else min(max(200, 2**23 // space.size), MAX_SITES)
 
 
 def _by_part(space: Space, lengthscale: float | list[float | None] | None) -> list[float | None]:
@@ -48,15 +49,15 @@ class Schedule:
 
     def __init__(self, space: Space, window: int | None) -> None:
         self._arms = math.prod(part.size for part in space.parts if isinstance(part, FiniteSpace))
-        self._on_lattice = any(isinstance(part, DiscreteTorus) for part in space.parts)
-        self._window = window
-        self._settled = 0.8 if self._on_lattice else max(1.5, 0.45 * math.log(window or 1))
+        self._window = window or math.inf
+        self._narrow = max(1.5, 0.45 * math.log(self._window))
 
-    def exploration(self, readings: int) -> float:
-        wide = 1.5 if self._on_lattice else math.sqrt(math.log(self._arms * (readings + 50) ** 2 / 400))
-        if self._window is None or wide < self._settled:
-            return wide
-        return self._settled + (wide - self._settled) * math.exp(-((readings / (2 * self._window)) ** 2))
+    def exploration(self, readings: int) -> Deviations:
+        wide = math.sqrt(math.log(self._arms * (readings + 50) ** 2 / 400))
+        narrow = min(self._narrow, wide)
+        searching = math.exp(-((readings / (2 * self._window)) ** 2))
+        # A lattice has no side lobes to escape, and always has new directions to try.
+        return narrow + (wide - narrow) * searching, 0.8 + 0.7 * searching
 
 
 class GpUcb:
@@ -98,7 +99,7 @@ class GpUcb:
 
     def select(self, t: int, context: Context = None) -> Arm:
         if self._exploration is not None:
-            return self.gp.highest_bound(self._exploration)
+            return self.gp.highest_bound((self._exploration, self._exploration))
         return self.gp.highest_bound(self._schedule.exploration(self.gp.readings.added))
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
