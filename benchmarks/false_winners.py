@@ -68,8 +68,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--campaigns", type=int, default=400)
     parser.add_argument("--policy", default="ucb1")
-    parser.add_argument("--trials", type=int, default=12)
-    parser.add_argument("--ttis", type=int, default=400)
+    parser.add_argument("--trials", type=int, default=24)
+    parser.add_argument("--ttis", type=int, default=300)
     given = parser.parse_args()
     print(f"{given.campaigns} campaigns of {given.policy}, each {given.trials} trials of {given.ttis} TTIs")
     for name, hits in count(**vars(given)).items():

@@ -1,6 +1,7 @@
-"""When a policy finds the best arm, loses it and finds it again."""
+"""When a policy finds the best arm, loses it and finds it again. Time is counted in the policy's own steps."""
 
-import math
+import collections
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -8,27 +9,40 @@ from hil.drivers.arms import Floats
 
 WINDOW_STEPS = 10
 AGREEING_STEPS = 8  # Fewer than all, so that a probe or a noisy reading changes nothing.
+# A spell out of alignment: its length in steps, and whether it ended in a recovery or with the trial.
+Spell = tuple[int, bool]
 
 
-def alignment(shortfall_db: Floats, aligned_db: float) -> dict[str, float]:
-    """Counted in the policy's own steps. An unmeasured step takes time, and is evidence for neither side."""
+def alignment(shortfall_db: Floats, aligned_db: float) -> tuple[dict[str, float], collections.Counter[Spell]]:
+    """An unmeasured step takes time, and is evidence for neither side."""
     measured = np.flatnonzero(~np.isnan(shortfall_db))
     if len(measured) < WINDOW_STEPS:
-        return {}
+        return {}, collections.Counter()
     close = shortfall_db[measured] <= aligned_db
     agreeing = np.convolve(close.view(np.int8), np.ones(WINDOW_STEPS, np.int8), "valid")
     close = close[: len(agreeing)]
     found = close & (agreeing >= AGREEING_STEPS)
     lost = ~close & (agreeing <= WINDOW_STEPS - AGREEING_STEPS)
     decided = np.flatnonzero(found | lost)
-    # Found, lost, found, ...
-    changes = measured[decided[np.diff(found[decided], prepend=False)]]
+    changes = measured[decided[np.diff(found[decided], prepend=False)]]  # Found, lost, found, ...
+    if not len(changes):
+        return {"aligned": 0.0}, collections.Counter()
     losses, recoveries = changes[1::2], changes[2::2]
-    still_lost = len(losses) - len(recoveries)
-    return {
-        "aligned": float(len(changes) > 0),
-        "align_ttis": float(changes[0]) if len(changes) else math.nan,
-        "beam_losses": len(losses),
-        "recoveries": len(recoveries),
-        "lost_ttis": float(recoveries.sum() + still_lost * len(shortfall_db) - losses.sum()),
-    }
+    lengths = np.append(recoveries, len(shortfall_db))[: len(losses)] - losses
+    spells = collections.Counter(
+        (length, index < len(recoveries)) for index, length in enumerate(lengths.tolist())
+    )
+    return {"aligned": 1.0, "align_ttis": float(changes[0])}, spells
+
+
+def recovery_curve(spells: Mapping[Spell, int]) -> tuple[Floats, Floats]:
+    """Lengths, and the share of losses made good within each, by Kaplan and Meier's estimate.
+
+    Leaving out the spells that never ended would make giving up look like recovering fast.
+    """
+    lengths = sorted({length for length, _ in spells})
+    recovered, cut_off = (
+        np.array([spells.get((n, ended), 0) for n in lengths], dtype=float) for ended in (True, False)
+    )
+    at_risk = (recovered + cut_off)[::-1].cumsum()[::-1]
+    return np.array(lengths, dtype=float), 1 - np.cumprod(1 - recovered / at_risk)

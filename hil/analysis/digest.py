@@ -25,26 +25,8 @@ from hil.record.writer import write_json
 _MOST_BINS = 100
 UNITS_PER_DECADE = 50  # Durations are counted on a log scale, in bins half a percent wide.
 FIGURES = (
-    *(
-        "steps",
-        "rewarded_steps",
-        "reward_db",
-        "loss_db",
-        "gap_db",
-        "sweep_age_ttis",
-        "throughput",
-        "duty_cycle",
-    ),
-    *(
-        "outage_share",
-        "outage_or_missing_share",
-        "aligned",
-        "align_ttis",
-        "beam_losses",
-        "recoveries",
-        "lost_ttis",
-    ),
-    *("overruns", *PHASES),
+    *("steps", "rewarded_steps", "reward_db", "loss_db", "gap_db", "sweep_age_ttis", "throughput"),
+    *("duty_cycle", "outage_share", "outage_or_missing_share", "aligned", "align_ttis", "overruns", *PHASES),
 )
 
 
@@ -66,6 +48,7 @@ class Digest:
     statuses: dict[str, int]  # Why steps have no reward.
     curves: dict[str, Floats]  # At `bin_ends`.
     histograms: dict[str, Histogram]
+    spells: list[tuple[int, bool, int]]  # Each kind of spell out of alignment, and how many there were.
     arms: dict[str, Any] | None  # In trial 0 only.
 
 
@@ -118,7 +101,7 @@ def _digest(
     steps: PolicySteps, recipe: Recipe, sweeps: list[Sweep], ends: Floats, clock_ttis: float
 ) -> Digest:
     if not steps.count:
-        return Digest({"steps": 0, "rewarded_steps": 0}, {}, {}, {}, None)
+        return Digest({"steps": 0, "rewarded_steps": 0}, {}, {}, {}, [], None)
     ttis, reward_db = steps.take("tti"), steps.take("reward_db")
     figures: dict[str, float] = {
         "steps": steps.count,
@@ -145,14 +128,17 @@ def _digest(
 
     shortfall_db = series.get("loss_db", series.get("gap_db"))
     figures |= means | _outage(reward_db, shortfall_db, recipe.analysis)
-    if shortfall_db is not None:
-        figures |= alignment(shortfall_db, recipe.analysis.aligned_db)
+    aligning, spells = alignment(
+        np.zeros(0) if shortfall_db is None else shortfall_db, recipe.analysis.aligned_db
+    )
+    figures |= aligning
     swept = [(sweep.end_tti, sweep.best_arm) for sweep in sweeps]
     return Digest(
         {name: value for name, value in figures.items() if not math.isnan(value)},
         dict(steps.statuses),
         {name: curve.round(4) for name, curve in curves.items()},
         histograms,
+        [(*spell, count) for spell, count in spells.items()],
         {"played": steps.arms, "last": steps.last_arm, "swept": swept} if steps.arms else None,
     )
 

@@ -23,16 +23,7 @@ from hil.record.writer import writing
 _PART_BYTES = 32 << 20
 _MAT_VARIABLE_BYTES = 2**31
 _MAT_NAME_LENGTH = 48
-_COUNTS = (
-    "steps",
-    "rewarded_steps",
-    "aligned",
-    "align_ttis",
-    "beam_losses",
-    "recoveries",
-    "lost_ttis",
-    "overruns",
-)
+_COUNTS = ("steps", "rewarded_steps", "aligned", "align_ttis", "overruns")
 
 
 def export(run: Run, out: Path | None, formats: Sequence[str]) -> list[Path]:

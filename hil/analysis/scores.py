@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hil.analysis.alignment import Spell, recovery_curve
 from hil.analysis.digest import UNITS_PER_DECADE
 from hil.analysis.histogram import Histogram
 from hil.analysis.statistics import Moments
@@ -43,16 +44,15 @@ def scores(study: Study, label: str, conditions: Sequence[int]) -> dict[str, Any
             low, high = Moments.of(values(figure)).interval(study.analysis.alpha)
             result[figure.replace("_db", "_ci_db")] = None if np.isnan(low) else [float(low), float(high)]
     align_ttis = np.nan_to_num(values("align_ttis"), nan=math.inf)[~np.isnan(values("aligned"))]
-    recoveries = np.nansum(values("recoveries"))
+    spells = sum((sample.spells for sample in samples), collections.Counter[Spell]())
+    lengths, recovered = recovery_curve(spells)
     return result | {
         "regret_db": result["mean_loss_db"] * mean("steps"),
         **{figure: mean(figure) for figure in _PLAIN},
         "aligned_share": mean("aligned"),
         "median_align_ttis": float(np.median(align_ttis)) if len(align_ttis) else math.nan,
-        "beam_losses": int(np.nansum(values("beam_losses"))) if len(align_ttis) else None,
-        "recoveries": int(recoveries) if len(align_ttis) else None,
-        # Time in a loss that never ended counts too, or giving up would look like recovering fast.
-        "mean_recover_ttis": float(np.nansum(values("lost_ttis")) / recoveries) if recoveries else math.nan,
+        "alignment_losses": spells.total() if len(align_ttis) else None,
+        "median_recover_ttis": float(lengths[recovered.round(12) >= 0.5].min(initial=math.inf)),
         **{f"mean_{phase}": mean(phase) for phase in PHASES},
         "p99_decide_us": duration_us("decide", 0.99),
         "median_tti_ms": duration_us("period", 0.5) / 1e3,

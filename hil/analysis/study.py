@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from hil.analysis.alignment import Spell
 from hil.analysis.blocks import read_blocks
 from hil.analysis.digest import FIGURES, Digest, Recipe, bin_ends, digest_trial, read_curves
 from hil.analysis.histogram import Histogram
@@ -32,6 +33,7 @@ class Sample:
     def __init__(self) -> None:
         self.curves: dict[str, Moments] = {}
         self.histograms: dict[str, Histogram] = collections.defaultdict(Histogram)
+        self.spells: collections.Counter[Spell] = collections.Counter()
         self.arms: dict[str, Any] | None = None
         self._figures = array.array("d")
 
@@ -44,6 +46,7 @@ class Sample:
                 self.curves[name] = Moments.of(curve[:, None])
         for name, histogram in digest.histograms.items():
             self.histograms[name].add(histogram)
+        self.spells.update({(length, ended): count for length, ended, count in digest.spells})
         self.arms = self.arms or digest.arms
 
     def __getitem__(self, figure: str) -> Floats:

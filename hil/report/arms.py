@@ -112,7 +112,7 @@ def _pattern(name: str, arms: Mapping[str, Any], part: int | None, played: Playe
     cells, levels = arms["elements"], arms["levels"]
     rows, columns = _grid(arms)
     across = min(len(played), 2 if len(played) == 4 else 3)
-    height_in = min(2.0, 0.2 + 2.9 / across * max(rows / columns, 0.25))
+    height_in = min(2.0, 0.35 + 3.4 / across * max(rows / columns, 0.25))
     figure, panels = _panels(list(played), across, height_in, False)
     colours = matplotlib.colormaps["twilight" if levels > 2 else "Greys"](
         np.arange(levels) / levels + 0.5 / levels

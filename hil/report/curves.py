@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from hil.analysis.alignment import AGREEING_STEPS, WINDOW_STEPS
+from hil.analysis.alignment import AGREEING_STEPS, WINDOW_STEPS, recovery_curve
 from hil.analysis.verdict import condition_name, level
 from hil.drivers.arms import Floats
 from hil.report.chart import QUANTITIES, Chart, View
@@ -132,13 +132,31 @@ def time_to_align(view: View) -> Chart | None:
     return _chart("align", "Time to align", caption, draw)
 
 
+def time_to_recover(view: View) -> Chart | None:
+    shares = {label: recovery_curve(sample.spells) for label, sample in view.samples.items()}
+
+    def draw(axes: Axes) -> tuple[Lines, list[pl.DataFrame]]:
+        drawn = _draw_shares(axes, shares, "ttis_since_loss")
+        axes.set(xlabel="TTIs since alignment was lost", ylabel="Recovered", xlim=(0, None))
+        return drawn
+
+    losses = [f"{label} {sample.spells.total():,}" for label, sample in view.samples.items()]
+    if not any(sample.spells for sample in view.samples.values()):
+        return None
+    caption = (
+        "The share of losses of alignment that are made good within a time. It is a Kaplan-Meier estimate, "
+        f"which allows for those cut off by the trial's end. Losses: {', '.join(losses)}."
+    )
+    return _chart("recover", "Time to recover", caption, draw)
+
+
 def _draw_shares(
     axes: Axes, shares: Mapping[str, tuple[Floats, Floats]], column: str
 ) -> tuple[Lines, list[pl.DataFrame]]:
     lines, tables = {}, []
     for index, (label, (values, share)) in enumerate(shares.items()):
         if len(values):
-            steps = np.r_[values[0], values], np.r_[0, share]
+            steps = np.r_[values[0] if column == "reward_db" else 0, values], np.r_[0, share]
             (lines[label],) = axes.plot(*steps, drawstyle="steps-post", **line_style(index))
             tables.append(_table(label, {column: values, "share": share}))
     axes.set_ylim(-0.02, 1.02)

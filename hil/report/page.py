@@ -153,8 +153,8 @@ def _figures(view: View, gallery: _Gallery) -> Iterator[str]:
 def _charts(view: View) -> Iterator[Chart | None]:
     yield from (curves.over_time(view, quantity) for quantity in ("reward_db", "regret_db", "gap_db"))
     for draw in (
-        *(rows.differences, curves.reward_cdf, curves.time_to_align, rows.outage, rows.time_to_recover),
-        *(rows.throughput, rows.achieved_tti, rows.time_spent),
+        *(rows.differences, curves.reward_cdf, curves.time_to_align, curves.time_to_recover),
+        *(rows.outage, rows.throughput, rows.achieved_tti, rows.time_spent),
     ):
         yield draw(view)
     yield from arm_charts(view)
@@ -170,7 +170,7 @@ def _header(study: Study, summary: Mapping[str, Any]) -> str:
     facts = [
         " + ".join(map(run_name, study.runs)),
         f"{counted(study.finished_trials, 'finished trial')} of {counted(study.design['ttis'], 'TTI')} a policy",
-        study.manifest["started"][:10],
+        study.manifest["started"][:10].replace("-", "\N{NON-BREAKING HYPHEN}"),
     ]
     marks = "".join(f'<span class="tag">{tag}</span>' for tag in tags)
     name = escape(study.manifest["bench"]["name"])
@@ -179,7 +179,7 @@ def _header(study: Study, summary: Mapping[str, Any]) -> str:
 
 def _table_note(view: View) -> str:
     sentences = [
-        f"Means over trials; ± gives the {level(view.study)} interval, and time to align is the median."
+        f"Means over trials; ± gives the {level(view.study)} interval, and times to align and recover are medians."
     ]
     if view.shortfall is None:
         sentences.append(

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from hil.analysis.statistics import Moments
@@ -39,9 +41,7 @@ def differences(view: View) -> Chart | None:
     if not pairs:
         return None
     data = pl.DataFrame(sorted(map(_leader_first, pairs), key=lambda row: -row["diff_db"]))
-    labels = [(short(a, 24), short(b, 24)) for a, b in data.select("a", "b").iter_rows()]
-    gap, row_in = ("\n", 0.3) if max(len(a + b) for a, b in labels) > 27 else (" ", 0.2)
-    figure, axes = row_axes([f"{a}{gap}\N{MINUS SIGN} {b}" for a, b in labels], row_in)
+    figure, axes = _pair_axes(data)
     verdicts = [verdict if verdict in _VERDICT_COLOURS else "undecided" for verdict in data["verdict"]]
     colours = [_VERDICT_COLOURS[verdict] for verdict in verdicts]
     axes.axvspan(-margin_db, margin_db, color=MUTED, alpha=0.15, linewidth=0)
@@ -49,7 +49,6 @@ def differences(view: View) -> Chart | None:
     axes.use_sticky_edges = False
     axes.hlines(range(len(data)), data["ci_low_db"], data["ci_high_db"], colours)
     axes.scatter(data["diff_db"], range(len(data)), 12, colours, zorder=3)
-    axes.set_xlabel("Difference in reward (dB)")
     shown = [verdict for verdict in _VERDICT_COLOURS if verdict in verdicts]
     add_legend(
         figure, [Line2D([], [], color=_VERDICT_COLOURS[v], marker="o", markersize=3) for v in shown], shown
@@ -78,33 +77,11 @@ def throughput(view: View) -> Chart | None:
     return _means(view, "throughput", "Throughput", f"Throughput ({unit})", meaning, 1)
 
 
-def time_to_recover(view: View) -> Chart | None:
-    data = _scores(view, ["mean_recover_ttis", "beam_losses", "recoveries"])
-    if not data["beam_losses"].sum():
-        return None
-    figure, axes = row_axes([short(label) for label in view.labels])
-    ttis = data["mean_recover_ttis"].fill_null(0)
-    bars = axes.barh(range(len(data)), ttis, 0.6, color=COLOURS[: len(data)])
-    notes = [
-        f"{each['recoveries']:,.0f} of {each['beam_losses']:,.0f}"
-        if each["beam_losses"]
-        else ("never lost" if each["aligned_share"] else "never aligned")
-        for each in view.scores.values()
-    ]
-    axes.bar_label(bars, notes, padding=3, fontsize=6.5)
-    axes.set(xlabel="Mean TTIs to recover", xlim=(0, 1.4 * max(*ttis, 1)))
-    caption = (
-        "TTIs spent out of alignment after first aligning, for each recovery. "
-        "The counts say how many losses of alignment ended in a recovery."
-    )
-    return Chart("recover", "Time to recover", caption, figure, data)
-
-
 def achieved_tti(view: View) -> Chart | None:
     data = _scores(view, ["median_tti_ms", "p99_tti_ms", "overrun_share"])
     if not data["median_tti_ms"].count():
         return None
-    figure, axes = row_axes([short(label) for label in view.labels])
+    figure, axes = row_axes([short(label, 24) for label in view.labels])
     handles = {
         "median": axes.barh(range(len(data)), data["median_tti_ms"].to_numpy(), 0.6, color=_PHASE_COLOURS[2]),
         "99th percentile": axes.scatter(data["p99_tti_ms"], range(len(data)), 10, INK, marker="D", zorder=3),
@@ -122,7 +99,7 @@ def time_spent(view: View) -> Chart | None:
     if not spent_us.any():
         return None
     unit, spent = ("ms", spent_us / 1e3) if spent_us.sum(axis=1).max() > 2e3 else ("µs", spent_us)
-    figure, axes = row_axes([short(label) for label in view.labels])
+    figure, axes = row_axes([short(label, 24) for label in view.labels])
     starts = spent.cumsum(axis=1) - spent
     bars = [
         axes.barh(range(len(data)), spent[:, phase], 0.6, starts[:, phase], color=colour)
@@ -132,6 +109,18 @@ def time_spent(view: View) -> Chart | None:
     add_legend(figure, bars, [phase.removesuffix("_us") for phase in PHASES])
     caption = "Select and update are the policy's work; apply includes settling."
     return Chart("timing", "Where the time went", caption, figure, data)
+
+
+def _pair_axes(data: pl.DataFrame) -> tuple[Figure, Axes]:
+    labels = [(short(a, 24), short(b, 24)) for a, b in data.select("a", "b").iter_rows()]
+    if len(labels) > 1 and data["a"].n_unique() == 1:
+        figure, axes = row_axes([f"over {b}" for _, b in labels])
+        axes.set_xlabel(f"Lead of {labels[0][0]} (dB)")
+        return figure, axes
+    gap, row_in = ("\n", 0.3) if max(len(a + b) for a, b in labels) > 27 else (" ", 0.2)
+    figure, axes = row_axes([f"{a}{gap}\N{MINUS SIGN} {b}" for a, b in labels], row_in)
+    axes.set_xlabel("Difference in reward (dB)")
+    return figure, axes
 
 
 def _leader_first(pair: dict[str, float]) -> dict[str, float]:
@@ -161,7 +150,7 @@ def _means(
         return None
     low, high = np.clip(moments.interval(view.study.analysis.alpha), 0, 1 if scale == 100 else None)
     rows, colours = np.arange(len(trials)), COLOURS[: len(trials)]
-    figure, axes = row_axes([short(label) for label in view.labels])
+    figure, axes = row_axes([short(label, 24) for label in view.labels])
     axes.barh(rows, scale * moments.mean, 0.6, color=colours, alpha=0.55)
     axes.hlines(rows, scale * low, scale * high, INK, linewidth=0.9, zorder=4)
     dotted = 1 < trials.shape[1] <= _MOST_DOTS

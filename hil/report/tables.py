@@ -43,6 +43,7 @@ def policies_table(study: Study, summary: Mapping[str, Any]) -> str:
         *(
             "Outage",
             "TTIs to align",
+            "TTIs to recover",
             f"Throughput ({summary['throughput_unit']})",
             "Duty cycle",
             "Overruns",
@@ -52,7 +53,12 @@ def policies_table(study: Study, summary: Mapping[str, Any]) -> str:
     rows = [
         [
             *(label, condition.get("name"), *_means(each), _number(each["sweep_age_ttis"], ",.0f")),
-            *(_share(each["outage_share"]), _aligned(each), _number(each["throughput"], ".2f")),
+            *(
+                _share(each["outage_share"]),
+                _aligned(each),
+                _recovered(each),
+                _number(each["throughput"], ".2f"),
+            ),
             _share(each["duty_cycle"])
             if study.design["mode"] == "turns" or study.design["reference"]
             else None,
@@ -70,7 +76,9 @@ def comparisons_table(study: Study, summary: Mapping[str, Any]) -> str:
         [
             f"{pair['a']} \N{MINUS SIGN} {pair['b']}",
             summary["conditions"][pair["condition"]]["name"] if "condition" in pair else None,
-            f"{pair['winner']} ahead" if pair["winner"] else pair["verdict"].replace("_", " "),
+            {pair["a"]: "a ahead", pair["b"]: "b ahead"}.get(
+                pair["winner"], pair["verdict"].replace("_", " ")
+            ),
             _number(pair["diff_db"], "+.2f"),
             None if pair["ci_low_db"] is None else f"{pair['ci_low_db']:+.2f} to {pair['ci_high_db']:+.2f}",
             *(_number(pair["p_holm"], ".2g"), _number(pair["p_equivalent_holm"], ".2g"), pair["trials"]),
@@ -187,3 +195,9 @@ def _aligned(scores: Scores) -> str | None:
     if scores["aligned_share"] is not None and scores["median_align_ttis"] is None:
         return "mostly never" if scores["aligned_share"] else "never"
     return _number(scores["median_align_ttis"], ",.0f")
+
+
+def _recovered(scores: Scores) -> str | None:
+    if scores["alignment_losses"] and scores["median_recover_ttis"] is None:
+        return "mostly never"
+    return _number(scores["median_recover_ttis"], ",.0f")
