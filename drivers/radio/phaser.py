@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 def _steps(phase_deg: ArrayLike) -> Integers:
-    return np.rint(np.asarray(phase_deg) / PHASE_STEP_DEG).astype(np.int64) % PHASE_STEPS
+    return np.asarray(np.rint(np.divide(phase_deg, PHASE_STEP_DEG)) % PHASE_STEPS, np.int64)
 
 
 class Phaser(Radio):

@@ -110,7 +110,12 @@ class Radio(abc.ABC):
         if capture.clipped:
             return Reading(None, "clipped")
         # The receivers' gains go in whole decibels, so the rest of their balance is made here.
-        return self.signal.reading(10 ** (self._balance_db % 1 / 20) @ capture.streams)
+        reading = self.signal.reading(10 ** (self._balance_db % 1 / 20) @ capture.streams)
+        if self.signal.strayed_hz and not self._transmit:
+            self.frequency_hz += self.signal.strayed_hz
+            self.signal.forget(self.signal.followed_hz + self.signal.strayed_hz)
+            await self._tune()
+        return reading
 
     async def verify(self) -> None:
         """For a radio that does not measure. One that does is checked with each capture."""

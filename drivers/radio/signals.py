@@ -1,5 +1,6 @@
 """The signal that a radio listens for or sends, and the reward that is read from it."""
 
+import logging
 import math
 
 from hil.drivers.arms import Complexes
@@ -13,7 +14,11 @@ TONE_METRICS = ("tone_power", "tone_snr")
 TONE_OFFSET = 1 / 10
 TONE_SEARCH = 1 / 12
 TONE_FILTER = 0.6
+SURE_SNR_DB = 10.0  # No spur stands this far over all the noise.
+PATIENT_READINGS = 100
 UNITS = {"tone_snr": "dB", "sinr": "dB", "rate": "dB(bit/s)"}
+
+logger = logging.getLogger(__name__)
 
 
 class Signal:
@@ -38,10 +43,13 @@ class Signal:
             self.sample_rate_hz, self.samples = settings.sample_rate_hz, settings.samples
             self.offset_hz = round(TONE_OFFSET * self.sample_rate_hz) * (-1.0 if mirrored else 1.0)
             self.width_hz, self.filter_hz = 0.0, TONE_FILTER * self.sample_rate_hz
+        self._readings_until_warning = PATIENT_READINGS
         self.forget()
 
-    def forget(self) -> None:
-        """Look for the signal afresh."""
+    def forget(self, followed_hz: float = 0.0) -> None:
+        """Look for the signal afresh, with the radio tuned `followed_hz` from where it was first expected."""
+        self.followed_hz = followed_hz
+        self.strayed_hz = 0.0  # Of a tone that has drifted towards DC or the filter's edge.
         self._meter = ReferenceMeter(self.reference) if self.reference else self.tone_meter()
 
     def tone_meter(self) -> ToneMeter:
@@ -56,11 +64,14 @@ class Signal:
         offset_db = self.dbm_offset_db or 0.0
         if isinstance(self._meter, ToneMeter):
             tone = self._meter.measure(samples)
+            drift_hz = tone.frequency_hz - self.offset_hz
+            if tone.snr_db > SURE_SNR_DB and abs(drift_hz) > TONE_SEARCH * self.sample_rate_hz:
+                self.strayed_hz = drift_hz
             rewards = {"tone_power": tone.power_db + offset_db, "tone_snr": tone.snr_db}
             details = {
                 "power_db": rewards["tone_power"],
                 "snr_db": tone.snr_db,
-                "offset_hz": round(tone.frequency_hz - self.offset_hz),
+                "offset_hz": round(self.followed_hz + drift_hz),
                 "detected": tone.detected,
             }
         else:
@@ -74,7 +85,16 @@ class Signal:
                 "offset_hz": round(found.offset_hz),
                 "detected": found.detected,
             }
+        self._warn_if_never_found(bool(details["detected"]))
         return Reading(rewards[self._metric], details=details)
+
+    def _warn_if_never_found(self, detected: bool) -> None:
+        self._readings_until_warning = -1 if detected else self._readings_until_warning - 1
+        if self._readings_until_warning == 0:
+            logger.warning(
+                "no signal in the first %d readings, so the rewards are noise: run `hil doctor`",
+                PATIENT_READINGS,
+            )
 
 
 def _reference_signal(settings: RadioSettings) -> ReferenceSignal:

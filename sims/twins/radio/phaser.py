@@ -12,7 +12,6 @@ from hil.sims.twins.air import Air
 from hil.sims.twins.radio.ad936x import Emission
 from hil.sims.twins.radio.beamformer import PINS, Adar1000, monitor, pins, pll
 from hil.sims.twins.radio.iiod import IiodServer
-from hil.sims.twins.radio.quirks import Quirks
 from hil.sims.twins.radio.radio import RadioTwin
 
 SPACING_M = 0.014
@@ -25,26 +24,14 @@ ATTENUATOR_AMPLITUDE = 10 ** (-15 / 20)
 class PhaserTwin(RadioTwin):
     """Mounts its eight elements in the world, so call the world's `begin_trial` afterwards."""
 
+    receivers = 2
     noise_dbfs = -58.0
 
-    def __init__(
-        self,
-        air: Air,
-        name: str,
-        frequency_hz: float = 10.25e9,
-        *,
-        transmit: bool = False,
-        source: RadioTwin | None = None,
-        seed: int = 0,
-        **quirks: Any,
-    ) -> None:
-        planted = Quirks(**quirks)
-        super().__init__(
-            air, name, frequency_hz, 1 if planted.single_receiver else 2, transmit, source, seed, planted
-        )
-        leftwards = (3.5 - np.arange(8)) * (-1 if planted.mirrored else 1)
+    def __init__(self, air: Air, name: str, frequency_hz: float = 10.25e9, **options: Any) -> None:
+        super().__init__(air, name, frequency_hz, **options)
+        leftwards = (3.5 - np.arange(8)) * (-1 if self.quirks.mirrored else 1)
         air.world.mount_array(np.outer(leftwards, [0, SPACING_M / wavelength_m(frequency_hz), 0]))
-        self.chips = [Adar1000(f"BEAM{number}", planted) for number in range(2)]
+        self.chips = [Adar1000(f"BEAM{number}", self.quirks) for number in range(2)]
         self._pll, self._pins = pll(), pins()
         self._lo_hz: float | None = None
         self._lo_changed_s = 0.0

@@ -8,29 +8,20 @@ import numpy as np
 from hil.drivers.arms import Complexes
 from hil.sims.twins.air import Air
 from hil.sims.twins.radio.ad936x import Emission
-from hil.sims.twins.radio.quirks import Quirks
 from hil.sims.twins.radio.radio import RadioTwin
 
 
 class PlutoTwin(RadioTwin):
     """`converter_hz` is the LO of an external mixer. If the world has an array, the Pluto is its first element."""
 
+    receivers = 1
     noise_dbfs = -78.0
 
     def __init__(
-        self,
-        air: Air,
-        name: str,
-        frequency_hz: float = 5.5e9,
-        *,
-        transmit: bool = False,
-        source: RadioTwin | None = None,
-        converter_hz: float = 0.0,
-        seed: int = 0,
-        **quirks: Any,
+        self, air: Air, name: str, frequency_hz: float = 5.5e9, converter_hz: float = 0.0, **options: Any
     ) -> None:
         self._converter_hz = converter_hz
-        super().__init__(air, name, frequency_hz, 1, transmit, source, seed, Quirks(**quirks))
+        super().__init__(air, name, frequency_hz, **options)
 
     def emissions(self) -> list[Emission]:
         return [part._replace(centre_hz=part.centre_hz + self._converter_hz) for part in self._transmitted(0)]

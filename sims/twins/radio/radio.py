@@ -28,6 +28,7 @@ class RadioTwin(abc.ABC):
     cases there is no external tone.
     """
 
+    receivers: int
     noise_dbfs: float  # Of one element, at a receive gain of 0 dB.
 
     def __init__(
@@ -35,12 +36,14 @@ class RadioTwin(abc.ABC):
         air: Air,
         name: str,
         frequency_hz: float,
-        chains: int,
-        transmit: bool,
-        source: "RadioTwin | None",
-        seed: int,
-        quirks: Quirks,
+        *,
+        transmit: bool = False,
+        source: "RadioTwin | None" = None,
+        seed: int = 0,
+        **planted: Any,
     ) -> None:
+        quirks = Quirks(**planted)
+        chains = 1 if quirks.single_receiver else self.receivers
         self.air, self.name, self.frequency_hz, self.quirks = air, name, frequency_hz, quirks
         self.faults = Faults(seed)
         self._chains = chains

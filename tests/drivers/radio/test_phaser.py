@@ -257,13 +257,14 @@ def test_clipping_in_one_receiver_gives_no_reward_even_where_the_sum_is_small():
     assert (reading.status, reading.reward_db) == ("clipped", None)
 
 
-def test_a_drifting_tone_is_followed_past_an_image_and_a_spur_and_a_null_is_a_reward():
+@pytest.mark.parametrize("step_hz", [-120e3, 120e3])
+def test_a_drifting_tone_is_followed_past_an_image_and_a_spur_and_a_null_is_a_reward(step_hz):
     async def follow(phaser, _):
-        for step in range(40):
-            twin.quirks.source_hz = 10.25e9 - step * 100e3
+        for step in range(101):
+            twin.quirks.source_hz = 10.25e9 + step * step_hz
             reading = await play(phaser, BEST_ARM)
             assert reading.reward_db == pytest.approx(PEAK_DBFS, abs=0.2)
-        assert reading.details["offset_hz"] == pytest.approx(-3.9e6, abs=2e3)
+        assert reading.details["offset_hz"] == pytest.approx(100 * step_hz, abs=2e3)
         return await play(phaser, 8)
 
     with phaser_twin(image_db=-30, spur_db=5, spur_offset_hz=1e6) as twin:

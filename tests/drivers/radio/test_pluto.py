@@ -32,6 +32,16 @@ def test_an_external_tone_is_read_without_ever_transmitting():
     assert not any(capture.states["sdr"]["transmitting"] for capture in twin.air.captures)
 
 
+@pytest.mark.parametrize("source_on", [True, False])
+def test_a_run_with_no_source_is_told_that_its_rewards_are_noise(source_on, caplog):
+    async def readings(pluto, _):
+        return {(await pluto.measure()).details["detected"] for _ in range(110)}
+
+    with pluto_twin(source_on=source_on) as twin:
+        assert drive(driver_for(twin), readings) == {source_on}
+    assert caplog.text.count("rewards are noise") == (not source_on)
+
+
 def test_dbm_stays_put_when_the_gain_changes():
     async def at_two_gains(pluto, _):
         first = await pluto.measure()
