@@ -113,13 +113,12 @@ def _write_mat(parts: list[Path], file: Path) -> None:
     """A variable for each column, written one at a time."""
     from scipy.io import savemat
 
+    tables = [_flat(pl.scan_parquet(part, glob=False)) for part in parts]
     taken: set[str] = set()
     with file.open("wb") as stream:
-        for column in _flat(pl.scan_parquet(parts[0], glob=False)).collect_schema():
-            pieces = [
-                _flat(pl.scan_parquet(part, glob=False)).select(pl.selectors.by_name(column))
-                for part in parts
-            ]
+        for index, column in enumerate(tables[0].collect_schema()):
+            # Renamed, since polars takes a name such as ^x$ for a pattern.
+            pieces = [table.select(pl.nth(index).alias("values")) for table in tables]
             name = re.sub(r"^(?![A-Za-z])", "x", re.sub(r"\W", "_", column, flags=re.ASCII))[
                 :_MAT_NAME_LENGTH
             ]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hil.analysis.alignment import Spell, recovery_curve
-from hil.analysis.digest import UNITS_PER_DECADE
+from hil.analysis.digest import FIGURES, UNITS_PER_DECADE
 from hil.analysis.histogram import Histogram
 from hil.analysis.statistics import Moments
 from hil.analysis.study import Study
@@ -23,9 +23,8 @@ def scores(study: Study, label: str, conditions: Sequence[int]) -> dict[str, Any
     """Every trial weighs the same within a condition, and so does every condition that has trials."""
     groups = study.groups
     samples = [groups[condition].samples[label] for condition in conditions]
-
-    def mean(figure: str) -> float:
-        return float(Moments.of(np.array([Moments.of(sample[figure]).mean for sample in samples])).mean)
+    means = Moments.of(np.array([sample.means() for sample in samples]).T).mean
+    mean = dict(zip(FIGURES, means.tolist(), strict=True))
 
     def values(figure: str) -> Floats:
         return np.concatenate([sample[figure] for sample in samples])
@@ -38,7 +37,7 @@ def scores(study: Study, label: str, conditions: Sequence[int]) -> dict[str, Any
 
     result = _counts(study, label, conditions)
     for figure in _WITH_INTERVAL:
-        result[f"mean_{figure}"] = mean(figure)
+        result[f"mean_{figure}"] = mean[figure]
         # Conditions share their seeds, so together their trials are not independent.
         if len(samples) == 1:
             low, high = Moments.of(values(figure)).interval(study.analysis.alpha)
@@ -47,13 +46,13 @@ def scores(study: Study, label: str, conditions: Sequence[int]) -> dict[str, Any
     spells = sum((sample.spells for sample in samples), collections.Counter[Spell]())
     lengths, recovered = recovery_curve(spells)
     return result | {
-        "regret_db": result["mean_loss_db"] * mean("steps"),
-        **{figure: mean(figure) for figure in _PLAIN},
-        "aligned_share": mean("aligned"),
+        "regret_db": result["mean_loss_db"] * mean["steps"],
+        **{figure: mean[figure] for figure in _PLAIN},
+        "aligned_share": mean["aligned"],
         "median_align_ttis": float(np.median(align_ttis)) if len(align_ttis) else math.nan,
         "alignment_losses": spells.total() if len(align_ttis) else None,
         "median_recover_ttis": float(lengths[recovered.round(12) >= 0.5].min(initial=math.inf)),
-        **{f"mean_{phase}": mean(phase) for phase in PHASES},
+        **{f"mean_{phase}": mean[phase] for phase in PHASES},
         "p99_decide_us": duration_us("decide", 0.99),
         "median_tti_ms": duration_us("period", 0.5) / 1e3,
         "p99_tti_ms": duration_us("period", 0.99) / 1e3,

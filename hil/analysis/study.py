@@ -49,6 +49,10 @@ class Sample:
         self.spells.update({(length, ended): count for length, ended, count in digest.spells})
         self.arms = self.arms or digest.arms
 
+    def means(self) -> Floats:
+        """Of each of FIGURES, over the trials that know it."""
+        return Moments.of(np.array(self._figures).reshape(-1, len(FIGURES)).T).mean
+
     def __getitem__(self, figure: str) -> Floats:
         """Its value in each trial."""
         return np.array(self._figures[FIGURES.index(figure) :: len(FIGURES)])

@@ -2,6 +2,7 @@
 
 import collections
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -141,9 +142,10 @@ def _listed(words: list[str]) -> str:
 
 
 def origin(study: Study) -> str:
-    """Where the numbers come from: `simulated`, `replayed` or `measured`."""
+    """Where the numbers come from: `simulated`, `replayed`, `twin` or `measured`."""
     if not study.manifest["simulated"]:
-        return "measured"
+        # Drivers cannot tell a twin from a device, but a twin names itself in its identity.
+        return "twin" if re.search(r"\btwin\b", str(list(study.manifest["devices"].values()))) else "measured"
     devices = study.manifest["bench"]["devices"].values()
     return "replayed" if any(device["driver"] == "replay" for device in devices) else "simulated"
 
@@ -165,7 +167,7 @@ def caveats(study: Study, scores: Scores) -> Iterator[str]:
         )
         if shares:
             yield f"Steps that {what}: {_listed([f'{percent(share)} for {label}' for share, label in shares])}."
-    if resumes := study.event_counts["resume"] if origin(study) == "measured" else 0:
+    if resumes := 0 if study.manifest["simulated"] else study.event_counts["resume"]:
         yield f"The run was resumed {counted(resumes, 'time')}; the channel may have changed in between."
     yield from _design_caveats(study, scores)
 
@@ -178,13 +180,15 @@ def _design_caveats(study: Study, scores: Scores) -> Iterator[str]:
             f"Policies took turns, each on the air for {percent(max(duty_cycles))} of the TTIs (its duty cycle), "
             "so a moving channel looked faster to them than it would to one alone."
         )
-    elif several and source == "measured":
+    elif several and not study.manifest["simulated"]:
         yield "Policies ran one after another, in shuffled order, so a changing channel adds to the scatter."
     if source == "simulated":
         yield "The data are simulated."
     elif source == "replayed":
         yield "The data are replayed from a trace. All trials play it, so the findings hold for that trace alone."
-    elif not is_calibrated(study):
+    elif source == "twin":
+        yield "The data are simulated: they come from a twin, not from a device."
+    if not study.manifest["simulated"] and not is_calibrated(study):
         yield "The bench is uncalibrated."
     for identity in study.manifest["devices"].values():
         if "loss_reference" in identity:

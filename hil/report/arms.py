@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from hil.drivers.arms import Floats
+from hil.errors import BadInput
 from hil.report.chart import Chart, View
 from hil.report.style import COLOURS, INK, WIDTH_IN, short
 
@@ -24,10 +25,24 @@ def arm_charts(view: View) -> Iterator[Chart]:
     parts = view.study.runs[0].arms(view.condition) if played else []
     for index, arms in enumerate(parts):
         part, suffix = (index, f"-{index + 1}") if len(parts) > 1 else (None, "")
+        if not all(_fits(record, arms, part) for record in played.values()):
+            raise BadInput(
+                f"{view.study.runs[0].folder}: damaged: the first trial plays an arm that the bench lacks"
+            )
         if arms["kind"] == "cells":
             yield _pattern(f"pattern{suffix}", arms, part, played)
         else:
             yield _beams(f"beam{suffix}", view, arms, part, played)
+
+
+def _fits(record: Mapping[str, Any], arms: Mapping[str, Any], part: int | None) -> bool:
+    def own(arm: Any) -> Any:
+        return arm if part is None else arm[part] if isinstance(arm, list) and len(arm) == 2 else None
+
+    if arms["kind"] == "cells":
+        levels = own(record["last"])
+        return isinstance(levels, list) and [type(level) for level in levels] == [int] * arms["elements"]
+    return all(type(own(arm)) is int and 0 <= own(arm) < arms["size"] for _, arm in record["played"])
 
 
 def coordinates(arms: Mapping[str, Any]) -> dict[str, Floats]:

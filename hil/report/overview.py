@@ -33,6 +33,7 @@ def _draw(view: View) -> Figure:
     second = "regret_db" if view.shortfall == "loss_db" and not several else view.shortfall
     quantities = ["reward_db", second] if second else ["reward_db"]
     facts = [study.manifest["bench"]["name"], f"{view.summary['origin']} data"]
+    facts += ["uncalibrated"] * (not study.manifest["simulated"] and not view.summary["calibrated"])
     if any(each["mean_reward_db"] is not None for each in view.summary["policies"].values()):
         lines = {}
         for axes, quantity in zip(

@@ -11,7 +11,7 @@ from typing import Any
 
 from hil.analysis.output import make_folder, to_csv
 from hil.analysis.study import Study
-from hil.analysis.summary import summarise
+from hil.analysis.summary import summarise, write_summary
 from hil.analysis.verdict import counted, level
 from hil.errors import BadInput
 from hil.record.run import Run
@@ -37,6 +37,8 @@ def write_report(runs: Sequence[Run], out: Path | None = None, figure_files: boo
         raise BadInput("name at least one run")
     if out is None and len(runs) > 1:
         raise BadInput("a report on several runs belongs to none of them; say where with --out")
+    if out is None and figure_files:  # A run that was killed has no summary, or a stale one.
+        write_summary(runs[0])
     out = Path(out or runs[0].folder)
     file = out if out.suffix.lower() == ".html" and not out.is_dir() else out / "report.html"
     pooled = pool(runs)
@@ -161,11 +163,8 @@ def _charts(view: View) -> Iterator[Chart | None]:
 
 
 def _header(study: Study, summary: Mapping[str, Any]) -> str:
-    tags = (
-        [summary["origin"]]
-        if summary["origin"] != "measured"
-        else ["uncalibrated"] * (not summary["calibrated"])
-    )
+    tags = [summary["origin"]] * (summary["origin"] != "measured")
+    tags += ["uncalibrated"] * (not study.manifest["simulated"] and not summary["calibrated"])
     tags += ["unfinished"] * (study.finished_trials < study.planned_trials)
     facts = [
         " + ".join(map(run_name, study.runs)),
