@@ -97,18 +97,19 @@ def torus_kernel(offsets: ArrayLike, lengthscale: float, nu: float = 2.5) -> Flo
         log_weights.append(shape * log_mix - math.exp(log_mix) + np.log(heat[-1]).sum())
         heats.append((heat[:-1] / heat[-1]).prod(axis=1))
     weights = np.exp(np.array(log_weights) - max(log_weights))
-    return np.asarray(np.average(heats, axis=0, weights=weights)).reshape(given.shape[:-1])
+    mixture: Floats = np.reshape(np.average(heats, axis=0, weights=weights), given.shape[:-1])
+    return mixture
 
 
 def _wrapped_gaussian(angles: Floats, width: float) -> Floats:
     """The circle's heat kernel with mean 1, by whichever of its two series is short."""
     n = np.arange(-4, 5)
-    heat: Floats
     if width > 1.5:
-        heat = (np.exp(-((width * n) ** 2) / 2) * np.cos(angles[..., None] * n)).sum(axis=-1)
+        terms = np.exp(-((width * n) ** 2) / 2) * np.cos(angles[..., None] * n)
     else:
         images = (angles[..., None] + 2 * np.pi * n) / width
-        heat = np.exp(-(images**2) / 2).sum(axis=-1) * math.sqrt(2 * np.pi) / width
+        terms = np.exp(-(images**2) / 2) * (math.sqrt(2 * np.pi) / width)
+    heat: Floats = terms.sum(axis=-1)
     return heat
 
 

@@ -1,5 +1,6 @@
 """Finds a policy by name, checks its settings and builds it."""
 
+import contextlib
 import difflib
 import inspect
 import operator
@@ -70,6 +71,9 @@ def _coerce(value: Any, annotation: Any) -> Any:
         adapter = TypeAdapter(annotation)
     word = value.strip().lower() if isinstance(value, str) else value
     spellings = [value, word]
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            spellings.append(float(value))
     if value is False or (isinstance(word, str) and word in _NOTHING):
         spellings.append(None)
     causes = []

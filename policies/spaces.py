@@ -37,7 +37,7 @@ def _table(values: ArrayLike, what: str, dtype: type, shape: tuple[int | str, ..
     """A finite, read-only copy. A letter in `shape` stands for any length above 0."""
     wanted = f"{what} must be numbers of shape ({', '.join(map(str, shape))})"
     try:
-        table = np.asarray(values).astype(dtype, order="C", casting="same_kind")
+        table: NDArray[Any] = np.asarray(values).astype(dtype, order="C", casting="same_kind")
     except (TypeError, ValueError):
         raise ValueError(f"{wanted}, all {'real' if dtype is float else 'real or complex'}") from None
     fits = all(

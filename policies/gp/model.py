@@ -78,8 +78,10 @@ class GaussianProcess:
         changed = self.readings.add(t, key, point, self._relative(reward_db))
         self._search.heard(key)
         self._posterior.revise(changed)
-        # The more the update itself cost, the less is left for learning.
-        budget = self._budget * max(0.15, 1 - self._posterior.sites / 150)
+        # Learning matters most at first, and the more the update itself cost, the less is left for it.
+        budget = self._budget * max(
+            0.15, max(0.5, 1 - self.readings.added / 300) - self._posterior.sites / 200
+        )
         if self._next_fit:
             self._rebuild(self._next_fit, changed, budget)
         elif fit := self._learner.advance(self.fit.shape, budget):

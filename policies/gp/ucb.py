@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from hil.policies.base import MAX_REWARD_DB, Context, PolicyError
 from hil.policies.gp.covariance import Covariance
@@ -12,13 +12,16 @@ from hil.policies.gp.model import MAX_SITES, GaussianProcess
 from hil.policies.gp.posterior import Deviations
 from hil.policies.kernels import MAX_LENGTHSCALE, MIN_LENGTHSCALE
 from hil.policies.settings import Exploration, SpreadDb
-from hil.policies.spaces import Arm, Codebook, DiscreteTorus, FiniteSpace, Space
+from hil.policies.spaces import Arm, Codebook, FiniteSpace, Space
 
 MAX_WINDOW = 1_000_000
 SEARCHED_WINDOW = 150
 MIN_NOISE_TO_AMPLITUDE = 1e-4
 
-Window = Annotated[int, Field(ge=2, le=MAX_WINDOW)]
+Window = Annotated[
+    Annotated[int, Field(ge=2, le=MAX_WINDOW)] | Literal["auto"] | None,
+    BeforeValidator(lambda given: None if given in ("inf", math.inf) else given),
+]
 Lengthscale = Annotated[float, Field(ge=MIN_LENGTHSCALE, le=MAX_LENGTHSCALE)]
 LevelDb = Annotated[float, Field(ge=-MAX_REWARD_DB, le=MAX_REWARD_DB)]
 
@@ -71,8 +74,8 @@ class GpUcb:
         self,
         space: Space,
         seed: int = 0,
-        window: Window | Literal["auto"] | None = "auto",
-        exploration: Exploration | None = None,
+        window: Window = "auto",
+        exploration: Exploration | Literal["auto"] = "auto",
         nu: float = 2.5,
         lengthscale: Lengthscale | list[Lengthscale | None] | None = None,
         amplitude_db: SpreadDb | None = None,
@@ -98,7 +101,7 @@ class GpUcb:
             self.posterior = self.gp.mean_and_sd
 
     def select(self, t: int, context: Context = None) -> Arm:
-        if self._exploration is not None:
+        if self._exploration != "auto":
             return self.gp.highest_bound((self._exploration, self._exploration))
         return self.gp.highest_bound(self._schedule.exploration(self.gp.readings.added))
 

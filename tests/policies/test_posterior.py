@@ -86,7 +86,7 @@ def test_no_drift_or_growth_in_a_long_run(window):
 @pytest.mark.parametrize("window", [None, 30])
 def test_the_posterior_is_exact_in_every_step_while_settings_are_learned(window):
     space, rng = arc(48), np.random.default_rng(1)
-    table, policy = beam_table(space, rng, 8, 1), make_policy("gp-ucb", space, window=window)
+    table, policy = beam_table(space, rng, 3, 1), make_policy("gp-ucb", space, window=window)
     arms, rewards_db, grams, changes = [], [], {}, 0
     for t in range(250):
         arms.append(policy.select(t) if t % 2 else int(rng.integers(48)))

@@ -20,7 +20,7 @@ class Mine:
 
 def test_text_from_yaml_is_coerced_in_any_letter_case():
     policy = make_policy(
-        "GP-UCB", arc(), Window="25", NU="inf", noise_dB="1e-1", amplitude_db=4, lengthscale="0.2"
+        "GP-UCB", arc(), Window="2.5e1", NU="inf", noise_dB="1e-1", amplitude_db=4, lengthscale="0.2"
     )
     assert policy.window == 25
     assert policy.gp.describe() == pytest.approx(
@@ -28,7 +28,7 @@ def test_text_from_yaml_is_coerced_in_any_letter_case():
     )
 
 
-@pytest.mark.parametrize("off", ["off", "None", False, None])
+@pytest.mark.parametrize("off", ["off", "None", "Inf", False, None])
 def test_the_window_can_be_switched_off(off):
     assert make_policy("gp-ucb", DiscreteTorus(4, 2), window=off).window is None
 
