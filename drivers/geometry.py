@@ -4,9 +4,10 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from hil.drivers.arms import Complexes, Floats
+from hil.drivers.settings import number_or_pair
 
 SPEED_OF_LIGHT_M_S = 299_792_458.0
 
@@ -18,6 +19,10 @@ def _ascending(span: tuple[float, float]) -> tuple[float, float]:
 
 
 Span: TypeAlias = Annotated[tuple[float, float], AfterValidator(_ascending)]
+Millimetres: TypeAlias = Annotated[float, Field(gt=0, le=1e4)]
+Pitch: TypeAlias = Annotated[
+    tuple[Millimetres, Millimetres], BeforeValidator(number_or_pair)
+]  # Across, down.
 
 
 def wavelength_m(frequency_hz: float) -> float:

@@ -64,6 +64,13 @@ class Settings(BaseModel):
         return matched
 
 
+def number_or_pair(given: Any) -> Any:
+    """Lets one number stand for both of a pair."""
+    if isinstance(given, bool):
+        raise ValueError("a number is needed here, not true or false")
+    return (given, given) if isinstance(given, int | float | str) else given
+
+
 def _from_its_file(path: Any) -> Any:
     if not isinstance(path, str | Path):
         return path

@@ -1,18 +1,46 @@
 """What an arm means on a reflecting surface, real or simulated."""
 
-from typing import Literal
+import cmath
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from hil.drivers.arms import Arm, Cells, Complexes, Directions, Floats, Integers
 from hil.drivers.array import BeamGrid
 from hil.drivers.errors import SettingError
 from hil.drivers.geometry import direction, plane_wave
-from hil.drivers.settings import choose
+from hil.drivers.settings import Settings, choose
 
 MAX_STEERING_ENTRIES = 2**24
 _COMMON_PHASES = 16
+
+
+class CellState(Settings):
+    """How a cell reflects at one level. A bare number is its phase."""
+
+    phase_deg: float
+    gain_db: float = Field(0.0, ge=-100, le=60)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_phase(cls, given: Any) -> Any:
+        return {"phase_deg": given} if isinstance(given, int | float | str) else given
+
+    @property
+    def reflection(self) -> complex:
+        return cmath.rect(10 ** (self.gain_db / 20), math.radians(self.phase_deg))
+
+
+def level_reflections(states: Sequence[CellState] | None, levels: int) -> Complexes:
+    """Evenly spaced phases, unless `states` says otherwise."""
+    if states is None:
+        return np.exp(2j * np.pi * np.arange(levels) / levels)
+    if len(states) != levels:
+        raise SettingError(f"there are {levels} levels but {len(states)} states", "states")
+    return np.array([state.reflection for state in states])
 
 
 class SurfaceArms(BeamGrid):

@@ -9,7 +9,8 @@ from pydantic import Field
 
 from hil.drivers.errors import DeviceFault
 from hil.drivers.serial.frames import ReadBack
-from hil.drivers.serial.ris import CellState, SerialRis, SerialRisSettings, SurfaceSettings
+from hil.drivers.serial.ris import SerialRis, SerialRisSettings, SurfaceSettings
+from hil.drivers.surface import CellState
 
 BAND_HZ = (5.15e9, 5.875e9)
 

@@ -1,8 +1,6 @@
 """`serial-ris`: a reflecting surface whose wire format the bench file describes."""
 
 import asyncio
-import cmath
-import math
 import re
 import time
 from collections.abc import Mapping
@@ -10,26 +8,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field, PositiveFloat, field_validator
+from pydantic import Field
 
-from hil.drivers.arms import MAX_CELLS, Arm, ArmSet, Complexes, Integers
+from hil.drivers.arms import MAX_CELLS, Arm, ArmSet, Integers
 from hil.drivers.errors import DeviceFault, SettingError
-from hil.drivers.geometry import Span, panel_positions, wavelength_m
+from hil.drivers.geometry import Pitch, Span, panel_positions, wavelength_m
 from hil.drivers.serial.frames import Frames, WireFormat
 from hil.drivers.serial.link import PortSettings, SerialLink
-from hil.drivers.settings import FrequencyHz, Settings
-from hil.drivers.surface import SurfaceArms, SurfaceControl
+from hil.drivers.settings import FrequencyHz
+from hil.drivers.surface import CellState, SurfaceArms, SurfaceControl, level_reflections
 
 _PAUSE_S = 0.025  # Outlasts an FTDI adapter's 16 ms latency timer.
-
-
-class CellState(Settings):
-    phase_deg: float
-    gain_db: float = Field(0.0, ge=-100, le=60)
-
-    @property
-    def reflection(self) -> complex:
-        return cmath.rect(10 ** (self.gain_db / 20), math.radians(self.phase_deg))
 
 
 class SurfaceSettings(PortSettings, SurfaceArms):
@@ -38,34 +27,9 @@ class SurfaceSettings(PortSettings, SurfaceArms):
 
 
 class SerialRisSettings(SurfaceSettings, WireFormat):
-    pitch_mm: tuple[PositiveFloat, PositiveFloat]  # Across, then down.
+    pitch_mm: Pitch
     band_hz: Span | None = None
     states: tuple[CellState, ...] | None = None
-
-    @field_validator("pitch_mm", mode="before")
-    @classmethod
-    def _square_pitch(cls, given: Any) -> Any:
-        if isinstance(given, list | tuple):
-            return given
-        return given, given
-
-    @field_validator("states", mode="before")
-    @classmethod
-    def _bare_phases(cls, given: Any) -> Any:
-        if not isinstance(given, list | tuple):
-            return given
-        return [state if isinstance(state, Mapping | CellState) else {"phase_deg": state} for state in given]
-
-    def reflections(self) -> Complexes:
-        """By level. Evenly spaced phases unless `states` says otherwise."""
-        levels = 2**self.bits
-        if self.states is None:
-            return np.asarray(np.exp(2j * np.pi * np.arange(levels) / levels))
-        if len(self.states) != levels:
-            raise SettingError(
-                f"{self.bits}-bit cells have {levels} states, not {len(self.states)}", "states"
-            )
-        return np.array([state.reflection for state in self.states])
 
 
 class SerialRis:
@@ -90,7 +54,7 @@ class SerialRis:
         self.shape = settings.rows, settings.columns
         across, down = (pitch_mm / 1e3 / wavelength_m(self.frequency_hz) for pitch_mm in settings.pitch_mm)
         self.positions = panel_positions(*self.shape, across, down)
-        self.states = settings.reflections()
+        self.states = level_reflections(settings.states, 2**settings.bits)
         self._frames = Frames(settings)
         self._reads_back = read_back and bool(self._frames.query)
         self._link = SerialLink(settings)

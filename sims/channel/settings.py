@@ -1,20 +1,13 @@
 """The `world:` block of a bench file."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from hil.drivers.geometry import Span
-from hil.drivers.settings import FrequencyHz, Settings
+from hil.drivers.settings import FrequencyHz, Settings, number_or_pair
 
 NEAREST_M = 0.1
-
-
-def number_or_pair(given: Any) -> Any:
-    """Lets one number stand for both of a pair."""
-    if isinstance(given, bool):
-        raise ValueError("a number is needed here, not true or false")
-    return (given, given) if isinstance(given, int | float | str) else given
 
 
 def _within(limit_deg: float) -> AfterValidator:

@@ -2,25 +2,20 @@
 
 import operator
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from hil.drivers import Arm, ArmSet, Cells, SettingError, Settings
-from hil.drivers.arms import MAX_CELLS, Complexes, Floats
+from hil.drivers.arms import MAX_CELLS, Floats
 from hil.drivers.array import ArrayArms, array_arms
-from hil.drivers.geometry import panel_positions, wavelength_m
+from hil.drivers.geometry import Pitch, panel_positions, wavelength_m
 from hil.drivers.orientation import StageArms, stage_arms
-from hil.drivers.surface import SurfaceArms, SurfaceControl
-from hil.sims.channel.settings import number_or_pair
+from hil.drivers.surface import CellState, SurfaceArms, SurfaceControl, level_reflections
 from hil.sims.devices.meter import MeterSettings, SimReceiver
 from hil.sims.rig import refuse_too_large
 from hil.sims.world import World
-
-Millimetres: TypeAlias = Annotated[float, Field(gt=0, le=1e4)]
-Pitch: TypeAlias = Annotated[tuple[Millimetres, Millimetres], BeforeValidator(number_or_pair)]
-State: TypeAlias = tuple[Annotated[float, Field(ge=-100, le=30)], float]  # dB and degrees.
 
 
 class PanelSettings(Settings):
@@ -44,15 +39,7 @@ class SurfaceSettings(PanelSettings, SurfaceArms):
     rows: int = Field(10, ge=1)
     columns: int = Field(10, ge=1)
     levels: int = Field(8, ge=2, le=64)
-    states: tuple[State, ...] | None = None  # By level; evenly spaced phases if left out.
-
-    def reflections(self) -> Complexes:
-        if self.states is None:
-            return np.exp(2j * np.pi * np.arange(self.levels) / self.levels)
-        if len(self.states) != self.levels:
-            raise SettingError(f"there are {self.levels} levels but {len(self.states)} states", "states")
-        gains_db, phases_deg = np.transpose(self.states)
-        return np.asarray(10 ** (gains_db / 20) * np.exp(1j * np.radians(phases_deg)))
+    states: tuple[CellState, ...] | None = None
 
 
 def _index(arm: Arm, arms: int) -> int:
@@ -76,7 +63,8 @@ class SimArray(SimReceiver):
         super().join(world)
         self._rig = world.rig
         self._rig.claim("array")
-        world.mount_array(self._settings.positions(world.settings.frequency_hz))
+        # Like the Phaser's, its elements count from the left as the array looks out.
+        world.mount_array(self._settings.positions(world.settings.frequency_hz) * (1, -1, 1))
         self._rig.weights = np.ones((1, len(world.element_positions)), complex)
 
     def control(self, mode: str) -> ArmSet:
@@ -96,7 +84,7 @@ class SimSurface:
     settle_s = 0.0
 
     def __init__(self, settings: SurfaceSettings) -> None:
-        self._settings, self._states = settings, settings.reflections()
+        self._settings, self._states = settings, level_reflections(settings.states, settings.levels)
 
     def join(self, world: World) -> None:
         self._rig, self._positions = world.rig, self._settings.positions(world.settings.frequency_hz)

@@ -19,7 +19,9 @@ devices:
     columns: 16
     pitch_mm: [20, 13]
     levels: 2
-    states: [[-4.9, -155], [-1.9, 12]]  # OFF and ON, in dB and degrees, as published for that board
+    states:  # OFF and ON, as published for that board
+      - {gain_db: -4.9, phase_deg: -155}
+      - {gain_db: -1.9, phase_deg: 12}
   receiver:
     driver: sim-receiver
     reading_noise_db: 0.5

@@ -9,10 +9,9 @@ import pytest
 import yaml
 
 import hil
-from hil.drivers.serial.open_source_ris import measured_states
 from hil.engine.assembly import load_bench
 from support import require_libiio
-from support.fakes import HIL, cli
+from support.fakes import HIL, cli, started
 from support.fault_study import KITS, judge, study
 from support.mosquitto import wait_until
 
@@ -24,7 +23,7 @@ AXES = {
     "roll": {"travel_deg": [0, 90], "steps": 3},
 }
 SURFACE = {"rows": 16, "columns": 16, "pitch_mm": [20, 13], "group": "columns", "levels": 2}
-SURFACE["states"] = [state.model_dump() for state in measured_states(5.5e9)]
+SURFACE["states"] = [{"gain_db": -4.9, "phase_deg": -155}, {"gain_db": -1.9, "phase_deg": 12}]
 RECEIVER = {"driver": "sim-receiver", **QUIET}
 IN_PROCESS = {
     "phaser": (10.25e9, {"array": {"driver": "sim-array", "rows": 1, "columns": 8, "pitch_mm": 14, **QUIET}}),
@@ -33,14 +32,22 @@ IN_PROCESS = {
 }
 
 
+def has_steps(folder):
+    return any(file.stat().st_size for file in folder.glob("steps/*"))
+
+
 @pytest.fixture(autouse=True)
 def _libiio():
     require_libiio()
 
 
-@pytest.mark.parametrize("kit", IN_PROCESS)
-def test_converges_on_the_twins_and_agrees_with_the_simulator(hil_twins, hil_run, kit):
+@pytest.mark.parametrize(
+    ("kit", "changes"),
+    [("phaser", {}), ("phaser", {"control": {"array": "phases"}}), ("ris", {}), ("stage", {})],
+)
+def test_converges_on_the_twins_and_agrees_with_the_simulator(hil_twins, hil_run, kit, changes):
     twins = hil_twins(kit, world={"snr_db": 25}, seed=EXPERIMENT["seed"])
+    twins.bench |= changes
     over_the_wire = list(hil_run(bench=twins.bench, **EXPERIMENT).iter_steps())
     assert {step["status"] for step in over_the_wire} == {"ok"}
 
@@ -100,8 +107,8 @@ def test_a_device_that_stays_away_gives_status_3_with_the_data_intact(hil_twins,
         "mqtt": False,
     }
     (tmp_path / "e.yaml").write_text(yaml.safe_dump(experiment))
-    with subprocess.Popen([*HIL, "run", "e.yaml", "--out", "o"], cwd=tmp_path, stderr=subprocess.PIPE) as run:
-        wait_until(lambda: len(twins.air.captures) > 20)
+    with started("run", "e.yaml", "--out", "o", cwd=tmp_path, stderr=subprocess.PIPE) as run:
+        wait_until(lambda: has_steps(tmp_path / "o"))
         twins.devices["surface"].faults.away = True
         assert b"surface: " in run.communicate()[1]
     statuses = [step["status"] for step in hil.load_run(tmp_path / "o").iter_steps()]
@@ -115,10 +122,8 @@ def test_the_transmitter_is_muted_however_a_run_ends(hil_twins, tmp_path, number
     radio = twins.devices["receiver"]
     experiment = {"bench": twins.bench, "policies": ["random"], "ttis": 10**6, "mqtt": False}
     (tmp_path / "e.yaml").write_text(yaml.safe_dump(experiment))
-    with subprocess.Popen(
-        [*HIL, "run", "e.yaml", "--out", "o"], cwd=tmp_path, stdout=subprocess.DEVNULL
-    ) as run:
-        wait_until(lambda: len(twins.air.captures) > 5)
+    with started("run", "e.yaml", "--out", "o", cwd=tmp_path, stdout=subprocess.DEVNULL) as run:
+        wait_until(lambda: has_steps(tmp_path / "o"))
         assert radio.transmitting
         with pytest.raises(hil.DeviceFailed, match="held"):
             hil.run(experiment, tmp_path / "second")

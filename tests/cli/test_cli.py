@@ -8,7 +8,7 @@ import pytest
 
 import hil
 from support import shared_file
-from support.fakes import HIL, cli
+from support.fakes import HIL, cli, started
 from support.mosquitto import Mosquitto, Subscriber, wait_until
 
 
@@ -105,7 +105,7 @@ def test_a_subscriber_gets_the_steps_on_disk_across_a_broker_restart(tmp_path):
         (tmp_path / "e.yaml").write_text(
             json.dumps(experiment | {"mqtt": {"url": broker.url, "drain_s": 30}})
         )
-        with subprocess.Popen([*HIL, "run", "e.yaml", "--out", "o", "--no-report"], cwd=tmp_path) as run:
+        with started("run", "e.yaml", "--out", "o", "--no-report", cwd=tmp_path) as run:
             wait_until(subscriber.steps)
             broker.restart()
         assert run.returncode == 0

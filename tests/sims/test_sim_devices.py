@@ -25,7 +25,13 @@ BORESIGHT = {"clusters": 0, "azimuth_deg": 0}
 BUSY = {"speed_kmh": 5, "k_factor_db": 0, "gain_error_db": 1, "phase_error_deg": 20, "blocker_period_s": 0.2}
 BUSY |= {"cell_path_db": -6, "surface_azimuth_deg": 15, "source_azimuth_deg": -20, "slant_deg": 20}
 ARRAY = {"rows": 2, "columns": 2, "beams": 3, "groups": 2, "levels": 3, **QUIET}
-SURFACE = {"rows": 2, "columns": 2, "levels": 2, "states": [[-5, -155], [-2, 12]], "beams": 4}
+SURFACE = {
+    "rows": 2,
+    "columns": 2,
+    "levels": 2,
+    "states": [{"gain_db": -5, "phase_deg": -155}, {"gain_db": -2, "phase_deg": 12}],
+    "beams": 4,
+}
 STAGE = {"yaw": {"travel_deg": [-30, 30], "steps": 2}, "roll": {"travel_deg": [0, 40], "steps": 2}}
 BENCHES = {
     "steering": ({"array": ARRAY}, {"array": "steering"}),
@@ -226,7 +232,7 @@ def test_rate_is_shannons_over_the_subcarriers_and_loss_ignores_the_metric(name)
         ({}, {"array": {}}, {"array": "stearing"}, "steering"),
         ({}, {"array": {"rows": 10**9}}, {}, "at most 16,384"),
         ({}, {"array": {"rows": 1000, "beams": 60_000}}, {"array": "steering"}, "arms x elements"),
-        ({}, {"surface": {"states": [[0, 0]]}}, {}, "8 levels but 1 states"),
+        ({}, {"surface": {"states": [0]}}, {}, "8 levels but 1 states"),
         ({"stuck_cells": 101}, {"surface": {}}, {}, "100 cells"),
         ({"clusters": 64, "rays": 32}, {"surface": {"rows": 1000}}, {}, "clusters x rays x cells"),
         (

@@ -1,6 +1,7 @@
 """A scripted wall-clock device, and short ways to run an experiment."""
 
 import asyncio
+import contextlib
 import subprocess
 import sys
 from typing import Any
@@ -100,6 +101,17 @@ def run(out, workers=None, **experiment):
 
 def step_bytes(folder):
     return {file.name: file.read_bytes() for file in sorted((folder / "steps").glob("*.jsonl"))}
+
+
+@contextlib.contextmanager
+def started(*arguments, **options):
+    """A `hil` command in the background. It is killed if the block fails, and else waited for."""
+    with subprocess.Popen([*HIL, *map(str, arguments)], **options) as process:
+        try:
+            yield process
+            process.wait(120)
+        finally:
+            process.kill()
 
 
 def cli(*arguments, **options):

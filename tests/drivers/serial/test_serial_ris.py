@@ -117,7 +117,7 @@ def test_noise_is_not_a_read_back(board, noise):
         ({"encoding": "bytes"}, "encoding", "text framing takes"),
         ({"encoding": "decimal", "bits": 4}, "encoding", "need a separator"),
         ({"separator": ","}, "separator", "only the encodings"),
-        ({"states": [0, 180]}, "states", "4 states, not 2"),
+        ({"states": [0, 180]}, "states", "4 levels but 2 states"),
         ({"band_hz": [3.3e9, 3.8e9]}, "frequency_hz", "3.3 to 3.8 GHz"),
         ({"rows": 10**6}, "rows", "at most"),
     ],
