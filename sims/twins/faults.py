@@ -25,14 +25,18 @@ class Faults:
         self.late_s = 1.5  # How long a late reply, a hang or a cut lasts.
         self.away = False  # While true, the device cannot be reached at all.
         self.injected: collections.Counter[str] = collections.Counter()
-        self._queued: collections.deque[str] = collections.deque()
+        self._queued: collections.deque[str | None] = collections.deque()
         self._rates: dict[str, float] = {}
         self._random = random.Random(seed)
         self._lock = threading.Lock()
 
-    def inject(self, kind: str) -> None:
-        """Spoil the next exchange."""
-        self._queued.append(choose(kind, FAULT_KINDS, "fault"))
+    def inject(self, kind: str, after: int = 0) -> None:
+        """Spoil the next exchange, or the one that follows `after` sound ones."""
+        self._queued.extend([*[None] * after, choose(kind, FAULT_KINDS, "fault")])
+
+    @property
+    def pending(self) -> bool:
+        return bool(self._queued)
 
     def inject_at_random(self, rates: Mapping[str, float]) -> None:
         """Spoil each exchange with these probabilities, by kind."""

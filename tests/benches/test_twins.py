@@ -85,7 +85,7 @@ def test_an_array_and_a_surface_are_one_product_space(hil_twins, hil_run):
 
 @pytest.mark.parametrize("kit", KITS)
 def test_no_fault_credits_a_reward_to_the_wrong_arm(tmp_path, kit):
-    counts = study(kit, 12, tmp_path)
+    counts = study(kit, 8, tmp_path)
     assert counts["marked"] > 0
     assert counts["wrong"] == 0
 

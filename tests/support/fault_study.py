@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import random
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -12,47 +13,50 @@ from hil.sims.twins.faults import FAULT_KINDS
 from hil.twins import Twins
 
 QUICK = {"timeout_s": 0.15}
+TTIS = 60
 KITS = {
-    "phaser": ({"array": QUICK}, 0.002),
-    "ris": ({"surface": QUICK | {"boot_s": 0.1}, "receiver": QUICK}, 0.004),
-    "stage": ({"stage": QUICK, "receiver": QUICK}, 0.003),
+    "phaser": {"array": QUICK},
+    "ris": {"surface": QUICK | {"boot_s": 0.1}, "receiver": QUICK},
+    "stage": {"stage": QUICK, "receiver": QUICK},
 }
 YAW_PITCH_ROLL_DEG = [(y, p, r) for y in range(-60, 61, 15) for p in range(-30, 31, 15) for r in (0, 45, 90)]
 
 
 def study(kit, faults, folder, seed=1):
     """Plays random arms until `faults` are injected. Returns counts, of which `wrong` must be 0."""
-    settings, rate = KITS[kit]
-    counts = collections.Counter()
+    counts, draw = collections.Counter(), random.Random(seed)
     with Twins(kit, world={"snr_db": 25}, seed=seed) as twins:
-        bench = {"extends": twins.bench, "devices": settings, "reconnect_s": 120}
+        bench = {"extends": twins.bench, "devices": KITS[kit], "reconnect_s": 120}
+        troubles = [twin.faults for twin in twins.devices.values()]
+        for twin in twins.devices.values():
+            twin.faults.late_s, twin.boot_s = 0.3, 0.05
 
         class Saboteur:
-            """Faults begin with the first TTI, since a bench that cannot connect at all is refused."""
+            """Plants a fault at any exchange of the coming TTIs, and at times a second in the reconnection."""
 
             def __init__(self, space, seed=0):
                 self.random = make_policy("random", space, seed=seed)
 
             def select(self, t, context=None):
-                injected = sum(twin.faults.injected.total() for twin in twins.devices.values())
-                for twin in twins.devices.values():
-                    twin.faults.late_s = 0.3
-                    twin.boot_s = 0.05
-                    going = injected < faults and t < 149
-                    twin.faults.inject_at_random(dict.fromkeys(FAULT_KINDS, rate if going else 0))
+                victim = draw.choice(troubles)
+                # The last TTIs use up what is planted: a bench that cannot connect at all is refused.
+                if (
+                    t < TTIS - 20
+                    and not victim.pending
+                    and sum(f.injected.total() for f in troubles) < faults
+                ):
+                    for _ in range(draw.choice([1, 1, 1, 2])):
+                        victim.inject(draw.choice(list(FAULT_KINDS)), after=draw.randrange(16))
                 return self.random.select(t)
 
             def update(self, t, arm, reward_db, context=None):
                 pass
 
-        while counts["injected"] < faults:
-            experiment = {"bench": bench, "policies": [Saboteur], "ttis": 150, "mqtt": False}
+        while sum(f.injected.total() for f in troubles) < faults:
+            experiment = {"bench": bench, "policies": [Saboteur], "ttis": TTIS, "mqtt": False}
             run = hil.run(experiment | {"seed": counts["steps"]}, folder / str(counts["steps"]), report=False)
             counts += judge(kit, twins, list(run.iter_steps()))
-            counts["injected"] = sum(twin.faults.injected.total() for twin in twins.devices.values())
-        for twin in twins.devices.values():
-            counts += twin.faults.injected
-    return counts
+        return sum((f.injected for f in troubles), counts)
 
 
 def judge(kit, twins, steps):
