@@ -62,6 +62,8 @@ class ArrayPart(Part):
     receiver_db: tuple[BalanceDb, BalanceDb] = (0.0, 0.0)  # The share of `gain` that the receivers take.
     gain_curves: tuple[Curve, ...] | None = Field(None, min_length=ELEMENTS, max_length=ELEMENTS)
     dead_elements: tuple[int, ...] = ()  # From 1.
+    left_phase_deg: tuple[float, ...] = ()  # Each element's error with the correction in force.
+    left_gain_db: tuple[float, ...] = ()
     pattern: Pattern | None = None
 
     @model_validator(mode="after")

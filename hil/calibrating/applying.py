@@ -60,7 +60,7 @@ def serial_of(identity: Mapping[str, Any]) -> str | None:
 
 
 class Applied:
-    """A calibration in force. Call it before the devices' `control`; it touches no hardware."""
+    """Puts a calibration in force, ahead of the devices' `control`. It touches no hardware."""
 
     def __init__(
         self, file: CalibrationFile, devices: Mapping[str, Any], entries: Mapping[str, Any], meter: str

@@ -1,0 +1,160 @@
+"""Calibrates a reflecting surface from power readings. One cell is lost in the noise, so it moves in tiles."""
+
+import asyncio
+import functools
+
+import numpy as np
+
+from hil.calibration.file import SurfacePart, rounded
+from hil.calibration.power import finished_reading, power_db
+from hil.calibration.procedure import CalibrationFailed, Procedure
+from hil.calibration.tiles import SurfaceModel, fit_surface
+from hil.drivers import Meter, Reading, SettingError
+from hil.drivers.arms import Complexes, Integers
+from hil.drivers.serial.ris import CellState, SerialRis
+from hil.drivers.surface import SurfaceArms, SurfaceControl
+
+MOST_TILES = 64
+MOST_LEVELS = 64
+READINGS_PER_UNKNOWN = 10
+CHECKS = 64
+DEAD_RESPONSE = 0.4  # Of the typical tile's.
+MOST_STATE_ERROR = 0.1  # Of a reflection: 6 degrees, or 0.8 dB.
+_LEAST_COHERENCE = 0.5  # Below it, the faintest stray path would decide the result.
+_MOST_UNEXPLAINED = 0.75
+_SIGNIFICANT = 16.0  # Chi-square with two degrees of freedom.
+_MOST_MISSED_IN_A_ROW = 8
+
+
+class Tiling:
+    """`tile` is rows and columns of cells. Left out: the bench's own groups, or else up to 4 x 4 tiles."""
+
+    def __init__(self, surface: SerialRis, tile: tuple[int, int] | None = None) -> None:
+        rows, columns = surface.shape
+        self.tile = tile or _usual_tile(surface)
+        grouped = SurfaceControl(
+            "cells", SurfaceArms(tile=self.tile), surface.shape, surface.positions, surface.states
+        )
+        self.of_cell = grouped.group_of_cell
+        self.count = rows * columns // (self.tile[0] * self.tile[1])
+        if self.count > MOST_TILES:
+            raise SettingError(f"this makes {self.count:,} tiles, and at most {MOST_TILES} can be probed")
+        if len(surface.states) > MOST_LEVELS:
+            raise SettingError(f"a surface of over {MOST_LEVELS} levels cannot be calibrated")
+
+
+def _usual_tile(surface: SerialRis) -> tuple[int, int]:
+    rows, columns = surface.shape
+    settings = surface.settings
+    own = settings.tile or {"columns": (rows, 1), "rows": (1, columns)}.get(settings.group)
+    if own and 1 < rows * columns // (own[0] * own[1]) <= MOST_TILES:
+        return own
+    down, across = (next(parts for parts in (4, 3, 2, 1) if cells % parts == 0) for cells in surface.shape)
+    return rows // down, columns // across
+
+
+async def calibrate_surface(
+    surface: SerialRis,
+    meter: Meter,
+    tiling: Tiling,
+    procedure: Procedure,
+    direct_path: bool = True,
+) -> SurfacePart:
+    """Without a `direct_path`, all that the meter hears comes by way of the surface."""
+    nominal = surface.states
+    count = READINGS_PER_UNKNOWN * 2 * (tiling.count + len(nominal)) + CHECKS
+    levels = np.random.default_rng(0).integers(len(nominal), size=(count, tiling.count))
+
+    async def read(by_tile: Integers) -> Reading:
+        await surface.set_levels(by_tile[tiling.of_cell])
+        await asyncio.sleep(surface.settle_s)
+        reading = await finished_reading(meter)
+        await surface.verify()
+        return reading
+
+    async def read_db(by_tile: Integers) -> float:
+        for _ in range(_MOST_MISSED_IN_A_ROW):
+            reading = await procedure.take(functools.partial(read, by_tile))
+            if (level_db := power_db(reading)) is not None:
+                return level_db
+        raise CalibrationFailed(f"the meter gives no readings ({reading.status})")
+
+    procedure.stage = "tiles"
+    read_dbs = np.array([await read_db(row) for row in levels])
+    await procedure.persist(lambda: surface.set_levels(np.zeros_like(tiling.of_cell)))
+    amplitudes = 10 ** ((read_dbs - read_dbs.mean()) / 20)
+    best, draws = fit_surface(levels[CHECKS:], amplitudes[CHECKS:], nominal)
+
+    predicted, checks = np.abs(best.fields(levels[:CHECKS])), amplitudes[:CHECKS]
+    if np.mean((predicted - checks) ** 2) >= _MOST_UNEXPLAINED * checks.var():
+        raise CalibrationFailed(
+            "the surface does not change the signal by more than the noise: check the source, aim both antennas "
+            "at the surface, block the direct path, or probe other tiles, such as whole columns"
+        )
+    part = _tiles(best, draws)
+    states, on_states = _states(best, draws, nominal, direct_path, bool(part.dead_tiles))
+    return part.model_copy(
+        update={
+            "tile": tiling.tile,
+            "states": states,
+            "residuals": {"prediction_rms_db": round(float(np.std(20 * np.log10(predicted / checks))), 3)},
+            "remarks": (on_states, *part.remarks),
+        }
+    )
+
+
+def _tiles(best: SurfaceModel, draws: SurfaceModel) -> SurfacePart:
+    typical = np.median(np.abs(best.paths))
+    pairs = np.stack([best.paths.real, best.paths.imag], axis=-1)
+    covariances = np.array([np.cov(paths.real, paths.imag) for paths in draws.paths.T])
+    alive = np.einsum("gi,gij,gj->g", pairs, np.linalg.pinv(covariances), pairs) > _SIGNIFICANT
+    at_most = np.abs(best.paths) + 3 * np.sqrt(np.linalg.eigvalsh(covariances)[:, -1])
+    dead = at_most < DEAD_RESPONSE * typical
+    dead_tiles, unresolved = (tuple((np.flatnonzero(which) + 1).tolist()) for which in (dead, ~dead & ~alive))
+    findings = {
+        "Dead or stuck tiles": dead_tiles,
+        "Tiles whose effect is lost in the noise, and which may or may not work": unresolved,
+    }
+    return SurfacePart(
+        tile_response=rounded(np.abs(best.paths) / typical, 2),
+        dead_tiles=dead_tiles,
+        unresolved_tiles=unresolved,
+        remarks=tuple(f"{what}: {', '.join(map(str, tiles))}." for what, tiles in findings.items() if tiles),
+    )
+
+
+def _states(
+    best: SurfaceModel, draws: SurfaceModel, nominal: Complexes, direct_path: bool, has_dead_tiles: bool
+) -> tuple[tuple[CellState, ...] | None, str]:
+    """The levels' reflections if they are resolved, and a remark on what is not."""
+    hindrance = None  # To knowing what all levels have in common.
+    if direct_path:
+        hindrance = "a direct path would look the same (block it, and give --no-direct-path)"
+    elif has_dead_tiles:
+        hindrance = "a stuck tile acts as a direct path"
+    elif abs(best.paths.sum()) < _LEAST_COHERENCE * np.abs(best.paths).sum():
+        hindrance = "the tiles cancel when set alike (stand the antennas at mirror angles)"
+    if hindrance and len(nominal) == 2:
+        return None, f"The two levels are not resolved, because {hindrance}. The driver's own are kept."
+
+    def reflections(model: SurfaceModel) -> Complexes:
+        """Scaled and turned to match the nominal states, since nothing here is absolute."""
+        common = np.asarray(nominal.mean() if hindrance else model.direct / model.paths.sum(axis=-1))
+        found = model.states + common[..., None]
+        return np.asarray(found * (found.conj() @ nominal / np.sum(np.abs(found) ** 2, axis=-1))[..., None])
+
+    found = reflections(best)
+    error = np.sqrt(np.mean(np.abs(reflections(draws) - found) ** 2) / np.mean(np.abs(found) ** 2))
+    if not error <= MOST_STATE_ERROR:
+        return None, "The levels are not resolved, because of noise. The driver's own are kept."
+    found = max(found, found.conj(), key=lambda states: abs(np.vdot(states, nominal)))
+    relative = found / found[0]
+    phases_deg, gains_db = (
+        rounded(np.angle(relative, deg=True), 1),
+        rounded(20 * np.log10(np.abs(relative)), 2),
+    )
+    remark = "Power cannot show which way the levels' phases turn, so that is as the driver had it."
+    if hindrance:
+        remark += f" So is the mean of their reflections, because {hindrance}."
+    pairs = zip(phases_deg, gains_db, strict=True)
+    return tuple(CellState(phase_deg=phase_deg, gain_db=gain_db) for phase_deg, gain_db in pairs), remark

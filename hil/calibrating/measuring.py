@@ -1,0 +1,147 @@
+"""Chooses what a bench can have calibrated, and runs the routines on its devices."""
+
+import datetime
+import functools
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field, PositiveInt
+
+from hil.calibrating.applying import TAKERS, serial_of, takers
+from hil.calibration.array import calibrate_array, steering_deg
+from hil.calibration.elements import Probe
+from hil.calibration.file import Calibration, Identity, Part
+from hil.calibration.power import calibrate_power
+from hil.calibration.procedure import CalibrationFailed, Procedure, Show
+from hil.calibration.source import find_source
+from hil.calibration.surface import Tiling, calibrate_surface
+from hil.drivers import DeviceUnusable, SettingError, Settings, UserPath
+from hil.drivers.radio.phaser import Phaser
+from hil.engine.bench import Bench
+from hil.errors import BadInput, DeviceFailed
+
+SomePart = TypeVar("SomePart", bound=Part)
+
+
+class Options(Settings):
+    source_azimuth_deg: float = Field(0.0, ge=-75, le=75)
+    level_dbm: float | None = Field(None, ge=-200, le=60)
+    only: tuple[Literal["array", "surface", "power"], ...] = ()
+    tile: tuple[PositiveInt, PositiveInt] | None = None
+    direct_path: bool = True
+    import_adi: UserPath | None = None
+
+
+class Measuring:
+    """Refuses what cannot work before any device is touched. `kinds` names the device of each part to measure."""
+
+    def __init__(self, bench: Bench, options: Options, show: Show | None) -> None:
+        self.bench, self.options, self._show = bench, options, show
+        self.meter_name = next(name for name, device in bench.devices.items() if device is bench.meter)
+        self.array_measures = isinstance(bench.meter, Phaser)
+        self.kinds = self._choose()
+        self._probe: Probe | None = None
+        if "surface" in self.kinds:
+            try:
+                self.tiling = Tiling(bench.devices[self.kinds["surface"]], options.tile)
+            except SettingError as error:
+                raise BadInput(f"{'--tile' if options.tile else self.kinds['surface']}: {error}") from None
+        elif options.tile or not options.direct_path:
+            raise BadInput("--tile and --no-direct-path are for a surface, and none is being calibrated")
+        if options.source_azimuth_deg and not takers("array", bench.devices, self.meter_name):
+            raise BadInput("--source-azimuth-deg is for a Phaser, and the bench has none")
+
+    def one_of(self, names: list[str], kind: str) -> str:
+        used = [name for name in names if name.lower() in map(str.lower, self.bench.file.control)]
+        if self.meter_name in names:
+            return self.meter_name
+        if len(used or names) > 1:
+            raise BadInput(f"a file holds one {kind}: make a bench with just one of {' and '.join(names)}")
+        return (used or names)[0]
+
+    def stamped(self, part: SomePart, name: str, captures: Mapping[str, int]) -> SomePart:
+        entry = self.bench.resolved["devices"][name]
+        serial = serial_of(self.bench.identities.get(name, {}))
+        device = Identity(
+            name=name, driver=entry["driver"], serial=serial, frequency_hz=entry["frequency_hz"]
+        )
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        return part.model_copy(update={"device": device, "created": now, "captures": dict(captures)})
+
+    async def run(self, content: dict[str, Any]) -> None:
+        """Adds each measured part to the fields of a `Calibration`."""
+        routines = {"array": self._array, "surface": self._surface, "power": self._power}
+        async with self.bench.connected():
+            for kind, name in self.kinds.items():
+                involved = {name} if kind == "array" else {name, self.meter_name}
+                listener = self.bench.identities[name if kind == "array" else self.meter_name]
+                persist = functools.partial(self.bench.persist, involved)
+                procedure = Procedure(persist, self._show, listener.get("discard") or 0)
+                try:
+                    part = await routines[kind](self.bench.devices[name], procedure, content)
+                except (CalibrationFailed, DeviceUnusable) as error:
+                    raise DeviceFailed(f"{name}: {error}\nNo calibration was written.") from None
+                content[kind] = self.stamped(part, name, procedure.captures)
+                if kind == "array" or not content.get("frequency_hz"):
+                    content["frequency_hz"] = round(self.bench.devices[name].frequency_hz, -3)
+
+    def _choose(self) -> dict[str, str]:
+        bench, options = self.bench, self.options
+        able = {kind: names for kind in TAKERS if (names := takers(kind, bench.devices, self.meter_name))}
+        if options.only and ("power" in options.only) != (options.level_dbm is not None):
+            raise BadInput("with --only, '--only power' and --level-dbm go together")
+        wanted: set[str] = set(options.only or (() if options.import_adi else able.keys() - {"power"}))
+        if options.level_dbm is not None:
+            wanted.add("power")
+        if lacking := sorted(wanted - able.keys()):
+            raise BadInput(f"calibrating {lacking[0]} needs {TAKERS[lacking[0]][1]}, and the bench has none")
+        if options.import_adi:
+            wanted.discard("array")
+        elif not wanted:
+            hint = (
+                "give --level-dbm for absolute power" if able else "simulated and replayed devices need none"
+            )
+            raise BadInput(f"the bench has no Phaser or serial surface to calibrate; {hint}")
+        return {kind: self.one_of(names, kind) for kind, names in able.items() if kind in wanted}
+
+    async def _tuned_probe(self, phaser: Phaser, procedure: Procedure) -> Probe:
+        """Where the bench brings its own source, that is at the stated frequency."""
+        if not self._has_own_source(phaser):
+            await find_source(phaser, procedure)
+        return Probe(phaser, procedure)
+
+    def _has_own_source(self, phaser: Phaser) -> bool:
+        entries = self.bench.resolved["devices"].values()
+        return bool(phaser.signal.reference) or any(entry.get("transmit") for entry in entries)
+
+    async def _array(self, phaser: Phaser, procedure: Procedure, content: dict[str, Any]) -> Part:
+        probe = await self._tuned_probe(phaser, procedure)
+        found = await calibrate_array(probe, self.options.source_azimuth_deg)
+        content |= {"phase_deg": found.phase_deg, "gain": found.gain}
+        if phaser is self.bench.meter:
+            self._probe = probe
+        source_hz = None if self._has_own_source(phaser) else round(probe.source_hz, -3)
+        return found.parts()["array"].model_copy(update={"source_hz": source_hz})
+
+    async def _aim_meter(self, procedure: Procedure, content: dict[str, Any]) -> None:
+        """A Phaser that measures does so as in a run: corrected, and pointing at the source."""
+        if not isinstance(phaser := self.bench.meter, Phaser):
+            return
+        self._probe = self._probe or await self._tuned_probe(phaser, procedure)
+        known = {key: content.get(key) for key in ("format_version", "phase_deg", "gain", "array")}
+        correction = Calibration.model_construct(**known).array_correction()
+        await self._probe.correct(correction)
+        beam_deg = steering_deg(phaser.positions, self.options.source_azimuth_deg) + correction.phase_deg
+        await procedure.persist(lambda: phaser.set_elements(beam_deg, correction.gain_codes()))
+
+    async def _surface(self, surface: Any, procedure: Procedure, content: dict[str, Any]) -> Part:
+        await self._aim_meter(procedure, content)
+        return await calibrate_surface(
+            surface, self.bench.meter, self.tiling, procedure, self.options.direct_path
+        )
+
+    async def _power(self, radio: Any, procedure: Procedure, content: dict[str, Any]) -> Part:
+        await self._aim_meter(procedure, content)
+        part = await calibrate_power(radio, self.options.level_dbm or 0.0, procedure)
+        rx_gain_db = self._probe.rx_gain_db if self._probe else radio.settings.rx_gain_db
+        return part.model_copy(update={"rx_gain_db": rx_gain_db})

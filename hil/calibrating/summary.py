@@ -1,0 +1,54 @@
+"""A calibration in a few lines of text."""
+
+from collections.abc import Iterable, Iterator
+
+from hil.calibration.file import ArrayPart, Calibration, SurfacePart
+
+_UNITS = {
+    "phase_rms_deg": "{:.1f} degrees rms",
+    "gain_rms_db": "{:.2f} dB rms",
+    "beam_loss_db": "{:.2f} dB of beam gain",
+    "prediction_rms_db": "{:.2f} dB rms in predicted power",
+    "level_rms_db": "{:.2f} dB rms of scatter",
+}
+
+
+def summarise(calibration: Calibration) -> Iterator[str]:
+    for kind, part in calibration.parts().items():
+        yield f"{kind.capitalize()} of '{part.device.name}'" if part.device.name else kind.capitalize()
+        lines = []
+        if isinstance(part, ArrayPart):
+            lines += _array(calibration, part)
+        elif isinstance(part, SurfacePart):
+            lines += _surface(part)
+        elif calibration.power:
+            lines.append(("offset", f"dBm is dBFS {calibration.power.dbm_offset_db:+.2f}"))
+        left = [form.format(part.residuals[key]) for key, form in _UNITS.items() if key in part.residuals]
+        lines.append(("residual", ", ".join(left)))
+        lines.append(("captures", ", ".join(f"{stage} {count}" for stage, count in part.captures.items())))
+        yield from (f"  {title:<10}{text}" for title, text in lines if text)
+        yield from (f"  {remark}" for remark in part.remarks)
+
+
+def _row(values: Iterable[float], form: str) -> str:
+    return " ".join(f"{value:6{form}}" for value in values)
+
+
+def _array(calibration: Calibration, part: ArrayPart) -> Iterator[tuple[str, str]]:
+    if part.source_hz:
+        yield "source", f"{part.source_hz / 1e9:.6f} GHz, where runs with this file will listen"
+    yield "element", _row(range(1, len(calibration.gain or ()) + 1), "d")
+    yield "phase_deg", _row(calibration.phase_deg or (), ".1f")
+    yield "gain", _row(calibration.gain or (), ".3f")
+    yield "balance", "RX1 {:+g} dB, RX2 {:+g} dB".format(*part.receiver_db)
+
+
+def _surface(part: SurfacePart) -> Iterator[tuple[str, str]]:
+    if part.tile:
+        working = len(part.tile_response) - len(part.dead_tiles) - len(part.unresolved_tiles)
+        yield (
+            "tiles",
+            f"{working} of {len(part.tile_response)} work, each of {part.tile[0]} x {part.tile[1]} cells",
+        )
+    yield "phase_deg", _row((state.phase_deg for state in part.states or ()), ".1f")
+    yield "gain_db", _row((state.gain_db for state in part.states or ()), ".2f")
