@@ -55,7 +55,7 @@ class Digest:
 def bin_ends(steps: int) -> Floats:
     """How many of its steps a policy has played at the end of each point of a curve."""
     width = max(1, -(-steps // _MOST_BINS))
-    return np.minimum(np.arange(width, steps + width, width, dtype=float), steps)
+    return np.append(np.arange(width, steps, width, dtype=float), steps)
 
 
 def is_rate(metric: Metric) -> bool:
@@ -144,8 +144,11 @@ def _digest(
 
 
 def _mean(values: Floats) -> float:
-    known = values[~np.isnan(values)]
-    return float(known.sum()) / len(known) if len(known) else math.nan
+    total = float(values.sum())
+    if math.isnan(total):
+        values = values[~np.isnan(values)]
+        total = float(values.sum())
+    return total / len(values) if len(values) else math.nan
 
 
 def _binned(values: Floats, ends: Floats) -> Floats:

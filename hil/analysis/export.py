@@ -115,6 +115,7 @@ def _write_mat(parts: list[Path], file: Path) -> None:
 
     tables = [_flat(pl.scan_parquet(part, glob=False)) for part in parts]
     taken: set[str] = set()
+    stream: Any  # scipy takes an open file, and then appends; its type stubs allow only a path.
     with file.open("wb") as stream:
         for index, column in enumerate(tables[0].collect_schema()):
             # Renamed, since polars takes a name such as ^x$ for a pattern.

@@ -28,6 +28,10 @@ class Histogram:
         return cls(first, np.bincount(bins - first))
 
     def add(self, other: "Histogram") -> None:
+        start = other.first - self.first
+        if start >= 0 and start + len(other.counts) <= len(self.counts):
+            self.counts[start : start + len(other.counts)] += other.counts
+            return
         parts = [part for part in (self, other) if len(part.counts)]
         first = min((part.first for part in parts), default=0)
         counts = np.zeros(max((part.first + len(part.counts) for part in parts), default=0) - first, np.int64)

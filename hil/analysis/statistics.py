@@ -43,8 +43,9 @@ class Moments:
         before = np.where(self.count > 0, self.mean, values)
         change = np.where(known, values - before, 0.0)
         self.count += known
-        self.mean = before + change / np.maximum(self.count, 1)
-        self.squares += change**2 * (1 - 1 / np.maximum(self.count, 1))
+        shift = change / np.maximum(self.count, 1)
+        self.mean = before + shift
+        self.squares += change * (change - shift)
 
     @property
     def deviation(self) -> Floats:

@@ -10,7 +10,7 @@ import orjson
 import polars as pl
 
 from hil.analysis.blocks import Block
-from hil.drivers.arms import Floats
+from hil.drivers.arms import Floats, Integers
 
 PHASES = ("select_us", "apply_us", "measure_us", "update_us")
 _TIMINGS = {"time": pl.Float64} | dict.fromkeys((*PHASES, "overrun_us"), pl.Float32)
@@ -46,7 +46,6 @@ def read_trial(
         columns = {
             name: frame[name].to_numpy() for name in numbers if frame[name].null_count() < frame.height
         }
-        lines = block.text.split(b"\n") if with_arms else []
         for code, steps in enumerate(policies):
             rows = np.flatnonzero(codes == code)
             if not len(rows):
@@ -61,19 +60,19 @@ def read_trial(
                 steps.statuses.update(dict(frame["status"].gather(unrewarded).value_counts().iter_rows()))
             steps.count, steps.last_tti = steps.count + len(rows), float(ttis[-1])
             if with_arms:
-                _sample_arms(steps, lines, rows)
+                _sample_arms(steps, block, rows)
     return policies
 
 
-def _sample_arms(steps: PolicySteps, lines: list[bytes], rows: np.ndarray) -> None:
+def _sample_arms(steps: PolicySteps, block: Block, rows: Integers) -> None:
     """Every step is kept with the same chance. Every nth could always hit, or always miss, a periodic sweep."""
-    steps.last_arm = orjson.loads(lines[rows[-1]]).get("arm")
+    steps.last_arm = orjson.loads(block.line(rows[-1])).get("arm")
     random = np.random.default_rng(steps.count)
     share = min(1.0, _MOST_SAMPLED_ARMS / steps.count)
     kept = random.random(len(steps.arms)) < share * max(1.0, (steps.count - len(rows)) / _MOST_SAMPLED_ARMS)
     steps.arms = [sample for sample, keep in zip(steps.arms, kept, strict=True) if keep]
     for row in rows[random.random(len(rows)) < share]:
-        step = orjson.loads(lines[row])
+        step = orjson.loads(block.line(row))
         steps.arms.append((step["tti"], _indices(step.get("arm"))))
 
 

@@ -26,9 +26,7 @@ def arm_charts(view: View) -> Iterator[Chart]:
     for index, arms in enumerate(parts):
         part, suffix = (index, f"-{index + 1}") if len(parts) > 1 else (None, "")
         if not all(_fits(record, arms, part) for record in played.values()):
-            raise BadInput(
-                f"{view.study.runs[0].folder}: damaged: the first trial plays an arm that the bench lacks"
-            )
+            raise BadInput(f"{view.study.runs[0].folder}: damaged: trial 0 plays an arm that the bench lacks")
         if arms["kind"] == "cells":
             yield _pattern(f"pattern{suffix}", arms, part, played)
         else:

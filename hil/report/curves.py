@@ -1,6 +1,7 @@
 """Figures with a line for each policy."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -36,7 +37,9 @@ def draw_over_time(axes: Axes, view: View, quantity: str) -> tuple[Lines, list[p
             # A point with no neighbour would otherwise be invisible.
             known = np.pad(~np.isnan(curve.mean), 1)
             alone = known[1:-1] & ~known[:-2] & ~known[2:]
-            marks = {"marker": ".", "markersize": 3, "markevery": alone} if alone.any() else {}
+            marks: dict[str, Any] = (
+                {"marker": ".", "markersize": 3, "markevery": alone} if alone.any() else {}
+            )
             (lines[label],) = axes.plot(ttis, curve.mean, **line_style(index), **marks)
             columns = {
                 quantity: curve.mean,
@@ -175,7 +178,7 @@ def _condition_axis(axes: Axes, view: View) -> tuple[Floats, bool]:
     if len(points) <= _MOST_NAMED_CONDITIONS:
         names = [short(", ".join(str(point[key]) for key in varied), 20) for point in points]
         crowded = max(map(len, names)) * len(names) > 40
-        slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
         axes.set_xticks(range(len(points)), names, **slant)
         axes.grid(False, axis="x")
     else:

@@ -11,7 +11,7 @@ from hil.analysis.summary import summarise
 from hil.record.run import Run
 from hil.record.writer import replace_file
 from hil.report.chart import QUANTITIES, View
-from hil.report.curves import draw_by_condition, draw_over_time
+from hil.report.curves import Lines, draw_by_condition, draw_over_time
 from hil.report.style import MUTED, add_legend, short, styled
 
 _WIDTH_IN, _HEIGHT_IN, _DPI = 7.2, 2.95, 220
@@ -35,7 +35,7 @@ def _draw(view: View) -> Figure:
     facts = [study.manifest["bench"]["name"], f"{view.summary['origin']} data"]
     facts += ["uncalibrated"] * (not study.manifest["simulated"] and not view.summary["calibrated"])
     if any(each["mean_reward_db"] is not None for each in view.summary["policies"].values()):
-        lines = {}
+        lines: Lines = {}
         for axes, quantity in zip(
             figure.subplots(1, len(quantities), squeeze=False).flat, quantities, strict=True
         ):

@@ -84,7 +84,7 @@ def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str], bel
     room = int(_LEGEND_CHARACTERS * figure.get_figwidth() / WIDTH_IN)
     columns = max(1, min(len(names), room // (max(map(len, names)) + 6)))
     figure.set_figheight(figure.get_figheight() + 0.135 * -(-len(names) // columns))
-    place = "outside lower center" if below else "outside upper center"
+    place: Any = "outside lower center" if below else "outside upper center"
     legend = figure.legend(handles, ["-"] * len(names), ncols=columns, loc=place)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(name)  # Given at once, a name that starts with an underscore could be left out.

@@ -102,7 +102,7 @@ def side_by_side_table(summaries: Sequence[tuple[str, Mapping[str, Any]]]) -> st
         for label, each in summary["policies"].items()
     ]
     head = ["Policy", "Run", "Data", "Unit", "Reward", "Loss (dB)", "Gap (dB)", "Trials"]
-    return table(head, sorted(rows, key=lambda row: row[0]))
+    return table(head, sorted(rows, key=lambda row: str(row[0])))
 
 
 def faults_tables(study: Study, summary: Mapping[str, Any]) -> str:
