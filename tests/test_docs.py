@@ -1,0 +1,61 @@
+"""The manual's examples run as written. Blocks marked `text` need hardware, or are fragments."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hil.campaign.plan import make_plan
+from hil.engine.assembly import load_bench
+from hil.files.yaml_file import read_yaml
+from support import ROOT, require_libiio
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, language)], ids=lambda page: page.name)
+
+
+def succeeds(command, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pages_with("python")
+def test_python_examples_run(page, tmp_path):
+    code = "\n".join(blocks(page, "python"))
+    if "twin" in code.lower():
+        require_libiio()
+    (tmp_path / "example.py").write_text(code, encoding="utf-8")
+    runner = ["-m", "pytest"] if "def test_" in code else []
+    succeeds([sys.executable, *runner, "example.py"], tmp_path)
+
+
+@pages_with("sh")
+def test_commands_run(page, tmp_path):
+    # `make` is what runs these tests.
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("hil ")]
+    succeeds(["sh", "-ec", "\n".join(lines)], tmp_path)
+
+
+@pages_with("yaml")
+def test_yaml_examples_are_valid(page, tmp_path):
+    file = tmp_path / "example.yaml"
+    for block in blocks(page, "yaml"):
+        file.write_text(block, encoding="utf-8")
+        assert make_plan(file).steps if "bench" in read_yaml(file) else load_bench(file).devices
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
