@@ -15,6 +15,7 @@ from hil.campaign.executors import Cluster, Executor, LocalPool, dask_client, sp
 from hil.campaign.plan import Plan, Trial
 from hil.campaign.session import Session
 from hil.campaign.trial import run_trial
+from hil.doctor.pace import PaceCheck
 from hil.engine.stop import Stop, run_to_end
 from hil.errors import BadInput, HilError, describe
 from hil.record.run import Run
@@ -79,15 +80,18 @@ def conduct(
 
 def _run_here(session: Session, trials: list[Trial], stop: Stop, operator: Operator) -> None:
     async def play(condition: int, trials: list[Trial]) -> None:
-        async with session.plan.conditions[condition].bench.connected():
+        bench = session.plan.conditions[condition].bench
+        async with bench.connected():
             session.connected(condition)
+            if not bench.simulated and (tti_ms := session.plan.tti_ms(bench)):
+                await check_pace(bench, tti_ms, condition)
             for trial in trials:
                 await run_trial(session.plan, trial, session.layout, stop, session.progress)
                 session.finished(trial)
 
     if not trials:  # Killed after its last step: only the closing is left.
         session.open()
-    asked = None
+    asked, check_pace = None, PaceCheck(session.layout.events_file)
     for condition, group in itertools.groupby(trials, lambda trial: trial.condition):
         prompt = session.plan.conditions[condition].prompt
         if stop.requested:

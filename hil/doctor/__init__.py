@@ -1,0 +1,20 @@
+"""Examines a bench, and says how to mend each fault."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hil.doctor.findings import Diagnosis, Finding
+from hil.files.bench_file import BenchSource
+
+__all__ = ["Diagnosis", "Finding", "diagnose"]
+
+
+def diagnose(bench: BenchSource, *, mqtt: str | Mapping[str, Any] | None = None) -> Diagnosis:
+    """Examine a bench, or an experiment's bench with its broker and TTI. `mqtt` names a broker to try.
+
+    A bad file raises `BadInput`; faults are returned. A signal makes the bench safe, and then raises
+    KeyboardInterrupt or SystemExit.
+    """
+    from hil.doctor.examination import examine  # Every run imports `pace`, and needs none of this.
+
+    return examine(bench, mqtt)

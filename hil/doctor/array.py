@@ -1,0 +1,119 @@
+"""Checks of a Phaser's elements: which receiver each reaches, whether it lives, and how well they add up."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hil.calibration.array import residuals, steering_deg
+from hil.calibration.elements import DEAD_AMPLITUDE, ElementFit, Probe
+from hil.calibration.procedure import CalibrationFailed
+from hil.doctor.findings import Check
+from hil.doctor.receiver import Receiver
+from hil.doctor.ward import CannotCheck
+from hil.drivers.radio.correction import FULL_GAIN_CODE, Correction
+from hil.drivers.radio.phaser import Phaser
+
+MOST_CAPTURES = 40
+MOST_ERROR_DEG = 8.0
+POOR_FIT_DB, BAD_FIT_DB = 0.3, 0.7  # Of the beam. A room's echoes alone can cost the first.
+AZIMUTHS_DEG = np.linspace(-90, 90, 721)
+_RECALIBRATE = "run 'hil calibrate', with the source in clear view"
+
+
+class Array:
+    def __init__(self, receiver: Receiver, phaser: Phaser, correction: Correction | None) -> None:
+        self._receiver, self._phaser, self._correction = receiver, phaser, correction
+        self._fit: ElementFit | None = None
+        self._unfitted = "needs a signal"
+
+    async def check_cables(self, check: Check, heard: bool) -> None:
+        ward = self._receiver.ward
+        ward.need(ward.meter)
+        try:
+            self._fit = await self._measure() if heard else None
+        except CalibrationFailed as error:
+            problem, _, remedy = str(error).partition(": ")
+            if "cable" in remedy:
+                self._unfitted = "needs both receive cables"
+                return check.fail(problem, remedy)
+            self._unfitted = "needs a stronger or steadier signal"
+        found = ward.bench.identities[ward.meter]["cables"]  # Coarser, but it needs less.
+        if self._fit:
+            found = "swapped" if self._fit.swapped else "straight"
+        if found == "swapped":
+            message = "the receive cables are swapped: elements 1 to 4 reach RX1, and 5 to 8 reach RX2"
+            return check.fail(message, "exchange the two cables at the Pluto")
+        if found == "straight" and heard:
+            return check.ok("elements 1 to 4 reach RX2, and 5 to 8 reach RX1")
+        raise CannotCheck(self._unfitted)
+
+    def check_elements(self, check: Check) -> None:
+        fit = self._fitted()
+        amplitudes = np.abs(fit.responses)
+        strongest = np.array([amplitudes[fit.receivers == receiver].max() for receiver in fit.receivers])
+        levels_db = np.round(20 * np.log10(np.maximum(amplitudes / strongest, 1e-3)), 1)
+        figures = {"levels_db": levels_db.tolist(), "receivers": (fit.receivers + 1).tolist()}
+        dead = amplitudes + 2 * fit.errors < DEAD_AMPLITUDE * strongest
+        allowed_for = np.array((self._correction or Correction()).gain) == 0
+        if (dead & ~allowed_for).any():
+            remedy = (
+                "look for damage or a cover on the antenna, and power-cycle; 'hil calibrate' turns it off"
+            )
+            check.fail(_name_dead(dead), remedy, **figures)
+        elif dead.any():
+            check.warn(f"{_name_dead(dead)}, as the calibration knows", "repair the board", **figures)
+        elif not fit.alive.all():
+            raise CannotCheck("one is weak, and it takes a stronger signal to tell whether it works")
+        else:
+            check.ok(f"all {len(dead)} respond, within {-levels_db.min():.1f} dB", **figures)
+
+    async def check_fit(self, check: Check) -> None:
+        """The source's direction is unknown, so only what no direction explains counts as error."""
+        fit, correction = self._fitted(), self._correction
+        if correction is None:
+            raise CannotCheck("needs a calibration of the array in force")
+        if fit.swapped:
+            raise CannotCheck("needs the cables as they should be")
+        try:
+            left = await self._measure(correction.gain_codes(), correction.phase_deg)
+        except CalibrationFailed:
+            raise CannotCheck("needs a stronger or steadier signal") from None
+        if left.error_deg > MOST_ERROR_DEG:
+            raise CannotCheck("needs a stronger or steadier signal")
+        used = fit.alive & (np.array(correction.gain) > 0)
+        steered = left.responses * np.exp(1j * np.radians(steering_deg(self._phaser.positions, AZIMUTHS_DEG)))
+        best = int(np.abs(steered[:, used].sum(axis=1)).argmax())
+        figures = residuals(steered[best, used]) | {"source_azimuth_deg": float(AZIMUTHS_DEG[best])}
+        errors = (
+            "{phase_rms_deg:.1f} degrees and {gain_rms_db:.1f} dB rms are left, and the beam loses "
+            "{beam_loss_db:.2f} dB, if the source is at {source_azimuth_deg:z.0f} degrees"
+        ).format(**figures)
+        if figures["beam_loss_db"] > BAD_FIT_DB:
+            check.fail(f"the calibration does not fit the array: {errors}", _RECALIBRATE, **figures)
+        elif figures["beam_loss_db"] > POOR_FIT_DB:
+            check.warn(errors, f"clear away what may reflect, or {_RECALIBRATE}", **figures)
+        else:
+            check.ok(errors, **figures)
+
+    def _fitted(self) -> ElementFit:
+        ward = self._receiver.ward
+        ward.need(ward.meter)
+        if self._fit is None:
+            raise CannotCheck(self._unfitted)
+        return self._fit
+
+    async def _measure(self, codes: ArrayLike = FULL_GAIN_CODE, base_deg: ArrayLike = 0.0) -> ElementFit:
+        receiver, ward = self._receiver, self._receiver.ward
+        await ward.read()  # Puts a surface or a stage where the signal is strongest.
+        probe = Probe(self._phaser, ward.procedure)
+        probe.rx_gain_db = receiver.gain_db
+        try:
+            fit = await probe.measure(codes, base_deg, MOST_CAPTURES)
+        except CalibrationFailed:
+            await receiver.restore()
+            raise
+        await receiver.restore()
+        return fit
+
+
+def _name_dead(dead: NDArray[np.bool_]) -> str:
+    return ", ".join(f"element {index + 1} is dead" for index in np.flatnonzero(dead))

@@ -1,0 +1,163 @@
+"""Checks that any bench allows: readings, whether each control changes them, their noise, and the pace."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtr
+
+from hil.doctor.findings import Check
+from hil.doctor.pace import Timing, sample_arms, time_exchanges
+from hil.doctor.ward import CannotCheck, Ward
+from hil.drivers import Arm, Cells, Reading
+from hil.errors import DeviceFailed
+
+SURVEY_ARMS = 64
+FEWEST_ARMS = 6
+SURVEY_S = 0.6
+FEWEST_PAIRS, MOST_PAIRS = 6, 32
+PAIRS_S = 3.0
+CHANCE = 1e-4  # That noise alone passes for a change, at each look.
+SMALL_CHANGE_DB = 0.5
+RULED_OUT_DB = 1.5
+FEWEST_REPEATS, MOST_REPEATS = 8, 48
+NOISE_S = 0.6
+NOISY_DB = 2.0
+TIMED_EXCHANGES = 30
+
+
+@dataclass(frozen=True)
+class Survey:
+    """One reading of each of a sample of a control's arms."""
+
+    arms: list[Arm]
+    readings: list[Reading]
+
+    @property
+    def ranked(self) -> list[Arm]:
+        """The arms that gave a reward, strongest first."""
+        rewards_db = {at: r.reward_db for at, r in enumerate(self.readings) if r.reward_db is not None}
+        return [self.arms[at] for at in sorted(rewards_db, key=rewards_db.__getitem__, reverse=True)]
+
+
+async def survey_controls(ward: Ward) -> dict[str, Survey]:
+    """Each working control in turn, which is then left at its strongest arm."""
+    surveys = {}
+    for name in filter(ward.works, ward.controls):
+        arms, end_s = sample_arms(ward.controls[name], SURVEY_ARMS), time.monotonic() + SURVEY_S
+        readings: list[Reading] = []
+        try:
+            while len(readings) < len(arms) and (len(readings) < FEWEST_ARMS or time.monotonic() < end_s):
+                readings.append(await ward.read(name, arms[len(readings)]))
+        except CannotCheck:
+            continue
+        surveys[name] = Survey(arms[: len(readings)], readings)
+        ward.arms[name] = next(iter(surveys[name].ranked), arms[0])
+    return surveys
+
+
+def check_readings(check: Check, readings: list[Reading], unit: str) -> bool:
+    """Whether there is a signal to go on with."""
+    rewards_db = [reading.reward_db for reading in readings if reading.reward_db is not None]
+    statuses = ", ".join(sorted({reading.status for reading in readings} - {"ok"}))
+    missing = f"{len(readings) - len(rewards_db)} of {len(readings)} readings have no reward ({statuses})"
+    if "clipped" in statuses:
+        check.fail(f"clipping: {missing}", "lower the receiver's gain, or the source's level")
+    elif not rewards_db:
+        check.fail(missing, "check the source, and that the meter runs and reports")
+    elif statuses:
+        check.warn(missing, "such steps are recorded, but teach a policy nothing: look at the meter")
+    else:
+        check.ok(f"{len(readings)} readings, from {min(rewards_db):.1f} to {max(rewards_db):.1f} {unit}")
+    return bool(rewards_db)
+
+
+async def check_effect(ward: Ward, check: Check, name: str, survey: Survey) -> None:
+    """The survey's extremes are compared on fresh readings, in an order that cancels a drift."""
+    if len(survey.ranked) < 2:
+        raise CannotCheck("needs two arms that give a reading")
+    extremes, end_s = (survey.ranked[0], survey.ranked[-1]), time.monotonic() + PAIRS_S
+    gaps_db: list[float] = []
+    changes = False
+    for pair in range(MOST_PAIRS):
+        sign = (-1) ** pair
+        first, second = [(await ward.read(name, arm)).reward_db for arm in extremes[::sign]]
+        if first is not None and second is not None:
+            gaps_db.append(sign * (first - second))
+        if len(gaps_db) >= FEWEST_PAIRS:
+            change_db = abs(float(np.mean(gaps_db)))
+            error_db = float(np.std(gaps_db, ddof=1)) / len(gaps_db) ** 0.5 + 1e-9
+            changes = stdtr(len(gaps_db) - 1, -change_db / error_db) < CHANCE
+        if changes or (pair + 1 >= FEWEST_PAIRS and time.monotonic() > end_s):
+            break
+    if len(gaps_db) < FEWEST_PAIRS:
+        raise CannotCheck("too few readings have a reward")
+
+    is_surface = isinstance(ward.controls[name], Cells) or hasattr(ward.devices[name], "set_levels")
+    remedy = (
+        "check the surface's bias supply and band, aim both antennas at it, and block the direct path"
+        if is_surface
+        else "check that it is powered, that it acts on its commands, and that the signal passes through it"
+    )
+    tried, figures = f"{len(survey.arms)} arms tried", {"change_db": round(change_db, 2)}
+    most_db = change_db + 3 * error_db
+    if changes and change_db >= SMALL_CHANGE_DB:
+        check.ok(f"it moves the signal by {change_db:.1f} dB over the {tried}", **figures)
+    elif changes:
+        check.warn(f"it moves the signal by only {change_db:.2f} dB over the {tried}", remedy, **figures)
+    elif most_db < RULED_OUT_DB:
+        message = f"it answers, but does not change the signal: the {tried} lie within {most_db:.2f} dB"
+        check.fail(message, remedy, **figures)
+    else:
+        raise CannotCheck(f"the readings vary too much to show a change of under {most_db:.1f} dB")
+
+
+async def check_noise(ward: Ward, check: Check) -> None:
+    """From the differences of successive readings, which a slow drift hardly enters."""
+    rewards_db, end_s = [], time.monotonic() + NOISE_S
+    for count in range(1, MOST_REPEATS + 1):
+        ward.tick()
+        if (reward_db := (await ward.read()).reward_db) is not None:
+            rewards_db.append(reward_db)
+        if count >= FEWEST_REPEATS and time.monotonic() > end_s:
+            break
+    if len(rewards_db) < FEWEST_REPEATS / 2:
+        raise CannotCheck("too few readings have a reward")
+    noise_db = float(np.sqrt(np.mean(np.diff(rewards_db) ** 2) / 2))
+    figures = {"noise_db": round(noise_db, 4), "spread_db": round(float(np.std(rewards_db, ddof=1)), 4)}
+    message = f"{noise_db:.2g} dB rms over {len(rewards_db)} readings of the strongest arm"
+    if noise_db > NOISY_DB:
+        check.warn(message, "strengthen the source, average for longer, or keep the scene still", **figures)
+    else:
+        check.ok(message, **figures)
+
+
+async def check_pace(ward: Ward, check: Check, tti_ms: float | None) -> None:
+    ward.need(*ward.devices)
+    if ward.bench.simulated:
+        return check.ok("a virtual clock keeps any TTI")
+    try:
+        timed = await time_exchanges(ward.bench, TIMED_EXCHANGES)
+    except DeviceFailed as error:
+        ward.give_up(error, ward.meter)
+        raise CannotCheck("a device failed") from None
+    ward.passing_faults += timed.faults
+    if not timed.durations_ms:
+        raise CannotCheck("too many exchanges failed")
+    timing = Timing([ms + 1e3 * ward.extra_settle_s for ms in timed.durations_ms], [])
+    shortest_ms = timing.shortest_tti_ms
+    figures = {"shortest_tti_ms": shortest_ms, "median_ms": timing.median_ms}
+    if tti_ms and not timing.keeps(tti_ms):
+        return check.warn(timing.complaint(tti_ms), f"set tti_ms to {shortest_ms:g} or more", **figures)
+    return check.ok(f"{shortest_ms:g} ms; a step takes about {timing.median_ms:.3g} ms", **figures)
+
+
+def check_exchanges(ward: Ward) -> None:
+    """Faults that a reconnection mended. Those that lasted are reported already."""
+    for name in filter(ward.works, ward.devices):
+        if faults := [fault.faults[name] for fault in ward.passing_faults if name in fault.faults]:
+            ward.check("exchanges", name).warn(
+                f"{len(faults)} failed and were made again; the last: {faults[-1]}",
+                "check its cable and power, or raise its 'timeout_s'",
+                failed=len(faults),
+            )

@@ -1,0 +1,141 @@
+"""How long a control takes to show in the readings, and how many readings are simply old."""
+
+import asyncio
+import itertools
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from hil.calibration.power import finished_reading
+from hil.doctor.findings import Check
+from hil.doctor.pace import rounded_up
+from hil.doctor.ward import CannotCheck, Ward
+from hil.drivers import Arm
+from hil.drivers.arms import Floats
+from hil.drivers.radio.phaser import Phaser
+from hil.engine.ledger import usable
+
+STEPS = 6  # A lag shows in every step. Fading mimics it in a few.
+MOST_IDLE_STEPS = 4
+FEWEST_READINGS = 9
+LEAST_STEP_DB = 1.0
+SETTLED_SHARE = 0.1  # Of the step.
+SHORTEST_WATCH_S, PATIENCE_S, LONGEST_WATCH_S = 0.05, 0.5, 3.0
+_LEAST_GAP_S = 0.001
+
+
+@dataclass(frozen=True)
+class Step:
+    """Readings after a change of arm: when each began, and what it read."""
+
+    times_s: Floats
+    levels_db: Floats
+    before_db: float
+
+    @property
+    def final_db(self) -> float:
+        return float(np.median(self._tail_db))
+
+    @property
+    def is_clear(self) -> bool:
+        return abs(self.final_db - self.before_db) > max(LEAST_STEP_DB, 6 * float(self._tail_db.std()))
+
+    @property
+    def unsettled(self) -> int:
+        """How many readings, from the first, are still on the old level's side of the new one."""
+        gap_db = self.before_db - self.final_db
+        tolerance_db = max(SETTLED_SHARE * abs(gap_db), 3 * float(self._tail_db.std()))
+        return int(np.argmin(np.sign(gap_db) * (self.levels_db - self.final_db) > tolerance_db))
+
+    @property
+    def settled_s(self) -> float:
+        return float(self.times_s[self.unsettled])
+
+    @property
+    def _tail_db(self) -> Floats:
+        return self.levels_db[-max(len(self.levels_db) // 3, 5) :]
+
+
+async def check_settling(ward: Ward, check: Check, name: str, ranked: list[Arm]) -> None:
+    """A lag that the bench does not allow for is allowed for from here on."""
+    if ward.bench.simulated:
+        return check.ok("simulated devices switch at once", settling_ms=0.0)
+    stated_s = ward.devices[name].settle_s
+    steps, last_arms = await _clear_steps(ward, name, ranked)
+    if not steps[-1].unsettled:
+        return check.ok("the first reading after a change is already steady", settling_ms=0.0)
+
+    settling_s = float(np.median([step.settled_s for step in steps]))
+    figures = {"settling_ms": round(1e3 * settling_s, 2)}
+    took = f"the signal takes about {1e3 * settling_s:.3g} ms to settle"
+    # Waiting mends a slow device, but not a queue of old readings.
+    waited = await _watch(ward, name, last_arms[0], steps[-1].final_db, 2 * settling_s + SHORTEST_WATCH_S)
+    if waited.is_clear and waited.unsettled:
+        ward.stale_readings = waited.unsettled
+        return check.fail(
+            f"stale readings: the first {waited.unsettled} after a change predate it, however long the wait",
+            f"have the driver of '{ward.meter}' discard them",
+            stale_readings=waited.unsettled,
+        )
+    if min(step.times_s[step.unsettled - 1] for step in steps) < stated_s:
+        return check.ok(f"{took}, and the bench waits {1e3 * stated_s:g} ms", **figures)
+    needed_s = rounded_up(1.5 * settling_s)
+    ward.extra_settle_s = max(ward.extra_settle_s, needed_s - stated_s)
+    is_phaser = isinstance(ward.devices[name], Phaser)
+    setting = f"settle_ms to {1e3 * needed_s:g}" if is_phaser else f"settle_s to {needed_s:g}"
+    message = f"{took}, but the bench waits {1e3 * stated_s:g} ms, so rewards go to the wrong arms"
+    return check.fail(message, f"set {setting}", **figures)
+
+
+async def _clear_steps(ward: Ward, name: str, ranked: list[Arm]) -> tuple[list[Step], list[Arm]]:
+    """To and fro between two arms that differ, until a step shows no lag. Also the last step's two arms."""
+    if len(ranked) < 2:
+        raise CannotCheck("needs two arms that give a reading")
+    # A lag spoils the ranking, so other arms are tried if its extremes read alike.
+    others = itertools.cycle([*ranked[1:], ranked[0]])
+    arms = [ranked[-1], ranked[0]]
+    await ward.read(name, arms[1])
+    level_db = (await _watch(ward, name, arms[1], np.inf)).final_db
+    steps: list[Step] = []
+    idle = 0
+    while len(steps) < STEPS and (not steps or steps[-1].unsettled):
+        step = await _watch(ward, name, arms[0], level_db)
+        level_db = step.final_db
+        arms.reverse()
+        if step.is_clear:
+            steps.append(step)
+        elif (idle := idle + 1) == MOST_IDLE_STEPS:
+            raise CannotCheck("needs a change of arm that stands well out of the noise")
+        else:
+            arms[0] = next(others)
+    return steps, arms
+
+
+async def _watch(ward: Ward, name: str, arm: Arm, before_db: float, wait_s: float = 0.0) -> Step:
+    """Apply an arm, and read until a new level has held for twice as long as it took to come."""
+    device = ward.devices[name]
+
+    async def watch() -> Step | None:
+        await device.apply(arm)
+        await asyncio.sleep(wait_s)
+        began_s, times_s, levels_db = time.perf_counter(), [], []
+        patience_s, missed = max(PATIENCE_S, 2 * device.settle_s), 0
+        while missed < FEWEST_READINGS:
+            now_s = time.perf_counter() - began_s
+            level_db = usable(await finished_reading(ward.bench.meter)).reward_db
+            missed = missed + 1 if level_db is None else 0
+            if level_db is not None:
+                times_s.append(now_s)
+                levels_db.append(level_db)
+            if len(levels_db) >= FEWEST_READINGS and now_s > SHORTEST_WATCH_S:
+                step = Step(np.array(times_s), np.array(levels_db), before_db)
+                enough_s = 3 * step.settled_s if step.is_clear else patience_s
+                if now_s >= min(enough_s, LONGEST_WATCH_S + patience_s):
+                    return step
+            await asyncio.sleep(began_s + now_s + _LEAST_GAP_S - time.perf_counter())
+        return None
+
+    if (step := await ward.persist(watch, name)) is None:
+        raise CannotCheck("too few readings have a reward")
+    return step
