@@ -37,10 +37,10 @@ def draw_over_time(axes: Axes, view: View, quantity: str) -> tuple[Lines, list[p
             # A point with no neighbour would otherwise be invisible.
             known = np.pad(~np.isnan(curve.mean), 1)
             alone = known[1:-1] & ~known[:-2] & ~known[2:]
-            marks: dict[str, Any] = (
-                {"marker": ".", "markersize": 3, "markevery": alone} if alone.any() else {}
-            )
-            (lines[label],) = axes.plot(ttis, curve.mean, **line_style(index), **marks)
+            style = line_style(index)
+            if alone.any():
+                style |= {"marker": ".", "markersize": 3, "markevery": alone}
+            (lines[label],) = axes.plot(ttis, curve.mean, **style)
             columns = {
                 quantity: curve.mean,
                 "ci_low": low,
@@ -70,7 +70,9 @@ def draw_by_condition(axes: Axes, view: View, quantity: str) -> tuple[Lines, lis
         mean = np.array([each[f"mean_{quantity}"] for each in scores], dtype=float)
         intervals = [each[quantity.replace("_db", "_ci_db")] or [None, None] for each in scores]
         low, high = np.array(intervals, dtype=float).T
-        style = line_style(index) | ({} if joined else {"linestyle": ""})
+        style = line_style(index)
+        if not joined:
+            style["linestyle"] = ""
         at = places if joined else places + 0.6 * ((index + 0.5) / len(view.labels) - 0.5)
         axes.vlines(at, low, high, COLOURS[index], linewidth=0.8)
         (lines[label],) = axes.plot(at[order], mean[order], marker="osD^v<"[index % 6], markersize=3, **style)

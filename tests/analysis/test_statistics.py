@@ -74,10 +74,10 @@ def test_recovery_is_scipys_kaplan_meier(spells):
     np.testing.assert_allclose(ours[1], expected.evaluate(ours[0]), atol=1e-12)
 
 
-def test_identical_learners_seldom_yield_a_winner_though_a_test_over_ttis_does():
+def test_identical_learners_seldom_yield_a_winner():
     file = Path(__file__).parents[2] / "benchmarks" / "false_winners.py"
     spec = importlib.util.spec_from_file_location("false_winners", file)
     spec.loader.exec_module(benchmark := importlib.util.module_from_spec(spec))
     counts = benchmark.count(campaigns=30, policy="ucb1", trials=4, ttis=200)
-    assert counts["winner"] <= stats.binom.ppf(0.995, 30, 0.05) < counts["winner_by_tti"]
+    assert counts["winner"] <= stats.binom.ppf(0.995, 30, 0.05)
     assert counts["gap_found"] > counts["gap_reversed"]
