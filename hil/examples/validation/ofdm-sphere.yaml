@@ -1,0 +1,17 @@
+# Claim 2: the rate of a steered 100 MHz link over its first 100 TTIs, with 72 beams and with 512
+bench:
+  extends: "sim:sphere"
+  world: {bandwidth_hz: 100.0e+6}
+  devices: {array: {metric: rate}}
+policies: [gp-ucb, euclidean-gp-ucb, ucb1, thompson]
+vary:
+  bench.devices.array: [{beams: 12, elevation_beams: 6}, {beams: 32, elevation_beams: 16}]
+  policies.gp-ucb.exploration: &deviations [auto, 1, 2, 3]
+  policies.euclidean-gp-ucb.exploration: *deviations
+  policies.ucb1.exploration: &scales [0.25, 0.5, 1, 2]
+  policies.thompson.exploration: *scales
+ttis: 100
+trials: 100
+seed: 9001
+keep: curves
+mqtt: false

@@ -1,0 +1,17 @@
+# Claim 2: the rate of 4 combined elements over 100 MHz and their first 100 TTIs, with 64 arms
+bench:
+  extends: "sim:torus"
+  devices: {array: {metric: rate}}
+policies: [gp-ucb, euclidean-gp-ucb, {name: euclidean-gp-ucb, label: embedded, embedding: true}, ucb1, thompson]
+vary:
+  bench.devices.array.levels: [4]
+  policies.gp-ucb.exploration: &deviations [auto, 1, 2, 3]
+  policies.euclidean-gp-ucb.exploration: *deviations
+  policies.embedded.exploration: *deviations
+  policies.ucb1.exploration: &scales [0.25, 0.5, 1, 2]
+  policies.thompson.exploration: *scales
+ttis: 100
+trials: 100
+seed: 9001
+keep: curves
+mqtt: false

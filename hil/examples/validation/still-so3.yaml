@@ -1,0 +1,16 @@
+# Claim 1: turning a 4 x 4 panel, with 72 poses and with 1,024
+bench: sim:so3
+policies: [gp-ucb, euclidean-gp-ucb, ucb1, thompson]
+vary:
+  bench.devices.stage:
+    - {yaw: {steps: 6}, pitch: {steps: 4}, roll: {steps: 3}}
+    - {yaw: {steps: 16}, pitch: {steps: 8}, roll: {steps: 8}}
+  policies.gp-ucb.exploration: &deviations [auto, 1, 2, 3]
+  policies.euclidean-gp-ucb.exploration: *deviations
+  policies.ucb1.exploration: &scales [0.25, 0.5, 1, 2]
+  policies.thompson.exploration: *scales
+ttis: 300
+trials: 300
+seed: 9001
+keep: curves
+mqtt: false

@@ -1,0 +1,14 @@
+# Claim 1: steering an 8 x 8 panel, with 72 beams and with 512
+bench: sim:sphere
+policies: [gp-ucb, euclidean-gp-ucb, ucb1, thompson]
+vary:
+  bench.devices.array: [{beams: 12, elevation_beams: 6}, {beams: 32, elevation_beams: 16}]
+  policies.gp-ucb.exploration: &deviations [auto, 1, 2, 3]
+  policies.euclidean-gp-ucb.exploration: *deviations
+  policies.ucb1.exploration: &scales [0.25, 0.5, 1, 2]
+  policies.thompson.exploration: *scales
+ttis: 300
+trials: 300
+seed: 9001
+keep: curves
+mqtt: false

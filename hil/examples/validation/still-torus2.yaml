@@ -1,0 +1,18 @@
+# Claim 1: combining 3 elements on a narrowband channel, with 64 arms and with 256
+bench:
+  extends: "sim:torus"
+  world: {bandwidth_hz: 0}
+  devices: {array: {columns: 3, groups: 3}}
+policies: [gp-ucb, euclidean-gp-ucb, {name: euclidean-gp-ucb, label: embedded, embedding: true}, ucb1, thompson]
+vary:
+  bench.devices.array.levels: [8, 16]
+  policies.gp-ucb.exploration: &deviations [auto, 1, 2, 3]
+  policies.euclidean-gp-ucb.exploration: *deviations
+  policies.embedded.exploration: *deviations
+  policies.ucb1.exploration: &scales [0.25, 0.5, 1, 2]
+  policies.thompson.exploration: *scales
+ttis: 300
+trials: 300
+seed: 9001
+keep: curves
+mqtt: false

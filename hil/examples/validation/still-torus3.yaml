@@ -1,0 +1,15 @@
+# Claim 1: combining 4 elements over 100 MHz, with 64 arms and with 512
+bench: sim:torus
+policies: [gp-ucb, euclidean-gp-ucb, {name: euclidean-gp-ucb, label: embedded, embedding: true}, ucb1, thompson]
+vary:
+  bench.devices.array.levels: [4, 8]
+  policies.gp-ucb.exploration: &deviations [auto, 1, 2, 3]
+  policies.euclidean-gp-ucb.exploration: *deviations
+  policies.embedded.exploration: *deviations
+  policies.ucb1.exploration: &scales [0.25, 0.5, 1, 2]
+  policies.thompson.exploration: *scales
+ttis: 300
+trials: 300
+seed: 9001
+keep: curves
+mqtt: false
