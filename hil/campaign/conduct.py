@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hil.campaign.executors import Cluster, Executor, LocalPool, dask_client, spread
+from hil.campaign.executors import Cluster, Executor, LocalPool, dask_client, one_blas_thread, spread
 from hil.campaign.plan import Plan, Trial
 from hil.campaign.session import Session
 from hil.campaign.trial import run_trial
@@ -50,7 +50,8 @@ def conduct(
                 if start:
                     run_to_end(stop.guard(_run_spread(session, trials, start)))
                 else:
-                    _run_here(session, trials, stop, operator)
+                    with one_blas_thread():
+                        _run_here(session, trials, stop, operator)
             state = "stopped" if stop.requested and session.progress.steps < session.plan.steps else "done"
         except (KeyboardInterrupt, SystemExit):
             if not stop.signal:

@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
+import threadpoolctl
+
 from hil.campaign.plan import Plan, Trial
 from hil.campaign.trial import run_trial
 from hil.engine.ledger import Progress
@@ -29,6 +31,12 @@ _SCHEDULER_TIMEOUT_S = 10
 _PROGRESS_POLL_S = 0.5
 # Each worker thread keeps its own copy of the plan: devices hold state, and spaces cache their kernels.
 _worker = threading.local()
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager[object]:
+    """Threads would fight the other workers for cores, and round sums differently from one machine to the next."""
+    limit: contextlib.AbstractContextManager[object] = threadpoolctl.threadpool_limits(1, user_api="blas")
+    return limit
 
 
 class Executor(Protocol):
@@ -201,7 +209,8 @@ def _play(trial: Trial, folder: Path) -> None:
         async with plan.conditions[trial.condition].bench.connected():
             await run_trial(plan, trial, Layout(folder), Stop(), Progress())
 
-    asyncio.run(play(_worker.plan))
+    with one_blas_thread():
+        asyncio.run(play(_worker.plan))
 
 
 def _play_remotely(packed: bytes, trial: Trial) -> tuple[bytes, bytes]:

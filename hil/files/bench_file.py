@@ -31,8 +31,8 @@ class BenchFile(Settings):
     @field_validator("name")
     @classmethod
     def _fits_a_topic(cls, name: str) -> str:
-        if not re.fullmatch(r"\w[\w .()-]{0,63}", name):
-            raise ValueError("it names an MQTT topic, so use up to 64 letters, digits, spaces and . _ - ( )")
+        if not (name.isprintable() and re.fullmatch(r"[^/+#]{1,64}", name)):
+            raise ValueError("it names an MQTT topic, so use up to 64 printable characters, and no / + or #")
         return name
 
 

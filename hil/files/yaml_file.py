@@ -42,7 +42,7 @@ def read_yaml(file: Path) -> dict[str, Any]:
             raw = stream.read(MAX_BYTES + 1)
         if len(raw) > MAX_BYTES:
             raise BadInput(f"{file}: larger than the limit of {MAX_BYTES // 1024} KiB")
-        root = yaml.compose(raw.decode(json.detect_encoding(raw)).expandtabs(4), yaml.BaseLoader)
+        root = yaml.compose(_spaced(raw.decode(json.detect_encoding(raw)), file), yaml.BaseLoader)
     except OSError as error:
         raise BadInput(f"{file}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -59,6 +59,16 @@ def read_yaml(file: Path) -> dict[str, Any]:
     if not isinstance(root, yaml.MappingNode):
         raise BadInput(f"{file}: expected lines of the form 'key: value'")
     return _Builder(file).mapping(root, 0)
+
+
+def _spaced(text: str, file: Path) -> str:
+    """With plain spaces for tabs, and for the no-break spaces of text pasted from a page."""
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    tabbed, spaced = (re.search(rf"^{indent}[ \t]*[^\s#]", text, re.MULTILINE) for indent in "\t ")
+    if tabbed and spaced:
+        line = text.count("\n", 0, tabbed.start()) + 1
+        raise BadInput(f"{file}:{line}: this line is indented with a tab and others with spaces; use spaces")
+    return text.expandtabs(4)
 
 
 class _Builder:

@@ -41,6 +41,7 @@ def resolved(tmp_path, content):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("  ", "\t").replace(": ", ":\t"),
         CLEAN.upper().replace("OFF", "off"),
@@ -60,6 +61,7 @@ def test_a_file_as_people_save_it_means_the_same(tmp_path, variant):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        ("  world:", "\tworld:", ":3: this line is indented with a tab and others with spaces"),
         ("ttis", "tttis", ":9: tttis: unknown key 'tttis'; did you mean 'ttis'?"),
         ("snr_db", "snr", ":5: bench.world.snr: unknown key 'snr'; did you mean 'snr_db'?"),
         ("- random", "- gp_ucb", ":7: policies[0]: unknown policy 'gp_ucb'; did you mean 'gp-ucb'?"),
