@@ -122,7 +122,7 @@ def _numbers(file: Path, count: int, least: float, most: float) -> Floats:
     return np.array(values, float)
 
 
-def _unpickle(file: Path) -> object:
+def _unpickle(file: Path) -> Any:
     with file.open("rb") as stream:
         content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:

@@ -141,7 +141,9 @@ class Probe:
         self, gain_codes: ArrayLike = FULL_GAIN_CODE, base_deg: ArrayLike = 0.0, most: int = FEWEST_CAPTURES
     ) -> ElementFit:
         """Each element's response at these codes and phases, from up to `most` captures where it is noisy."""
-        phase_deg = PHASE_STEP_DEG * self._random.integers(PHASE_STEPS, size=(most, ELEMENTS))
+        phase_deg = np.asarray(
+            PHASE_STEP_DEG * self._random.integers(PHASE_STEPS, size=(most, ELEMENTS)), float
+        )
         amplitudes: list[Complexes] = []
         for count in range(FEWEST_CAPTURES, most + 1, _BATCH):
             amplitudes += [

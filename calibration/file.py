@@ -1,6 +1,6 @@
 """What a calibration file holds, and what it tells a radio."""
 
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from hil.drivers import FrequencyHz, SettingError, Settings
 from hil.drivers.arms import Complexes, Floats
 from hil.drivers.radio.correction import ELEMENTS, FULL_GAIN_CODE, Correction
-from hil.drivers.serial.ris import CellState
+from hil.drivers.surface import CellState
 
 FORMAT_VERSION = 1
 RECEIVER_OF_ELEMENT = np.repeat([1, 0], ELEMENTS // 2)
@@ -60,7 +60,7 @@ class ArrayPart(Part):
     source_azimuth_deg: float = 0.0
     temperature_c: float | None = None
     receiver_db: tuple[BalanceDb, BalanceDb] = (0.0, 0.0)  # The share of `gain` that the receivers take.
-    gain_curves: tuple[Curve, ...] | None = Field(None, min_length=ELEMENTS, max_length=ELEMENTS)
+    gain_curves: tuple[Curve, ...] | None = Field(default=None, min_length=ELEMENTS, max_length=ELEMENTS)
     dead_elements: tuple[int, ...] = ()  # From 1.
     left_phase_deg: tuple[float, ...] = ()  # Each element's error with the correction in force.
     left_gain_db: tuple[float, ...] = ()
@@ -89,14 +89,14 @@ class SurfacePart(Part):
 
 class PowerPart(Part):
     dbm_offset_db: float = Field(ge=-300, le=300)  # dBm is dBFS plus this.
-    rx_gain_db: float | None = Field(None, ge=-3, le=71)  # At which it holds. Left out: the bench's.
+    rx_gain_db: float | None = Field(default=None, ge=-3, le=71)  # At which it holds. Left out: the bench's.
     level_dbm: float | None = None
 
 
 class Calibration(Settings):
     """`phase_deg` and `gain` are an array's whole correction, with that of its receivers."""
 
-    format_version: Literal[1]
+    format_version: int = Field(ge=FORMAT_VERSION, le=FORMAT_VERSION)
     note: str | None = None
     frequency_hz: FrequencyHz | None = None  # At which it was measured.
     phase_deg: tuple[Degrees, ...] | None = None

@@ -41,7 +41,7 @@ async def find_source(phaser: Phaser, procedure: Procedure | None = None) -> Pea
     width_hz = _USABLE_FILTER * phaser.signal.filter_hz
     # A tone may hide under a window's DC offset, or in a null of the uncalibrated beam. Hence a second pass.
     for start_hz, phase_step_deg in ((low_hz + width_hz / 4, 0.0), (low_hz - width_hz / 4, 90.0)):
-        search.phase_deg = phase_step_deg * np.arange(ELEMENTS)
+        search.phase_deg = np.asarray(phase_step_deg * np.arange(ELEMENTS), float)
         centres_hz = start_hz + width_hz * np.arange(math.ceil((high_hz - start_hz) / width_hz + 0.75))
         lines = await search.scan(centres_hz.tolist())
         for line in lines[:MOST_CANDIDATES]:

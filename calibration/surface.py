@@ -11,8 +11,8 @@ from hil.calibration.procedure import CalibrationFailed, Procedure
 from hil.calibration.tiles import SurfaceModel, fit_surface
 from hil.drivers import Meter, Reading, SettingError
 from hil.drivers.arms import Complexes, Integers
-from hil.drivers.serial.ris import CellState, SerialRis
-from hil.drivers.surface import SurfaceArms, SurfaceControl
+from hil.drivers.serial.ris import SerialRis
+from hil.drivers.surface import CellState, SurfaceArms, SurfaceControl
 
 MOST_TILES = 64
 MOST_LEVELS = 64
@@ -32,10 +32,10 @@ class Tiling:
     def __init__(self, surface: SerialRis, tile: tuple[int, int] | None = None) -> None:
         rows, columns = surface.shape
         self.tile = tile or _usual_tile(surface)
-        grouped = SurfaceControl(
-            "cells", SurfaceArms(tile=self.tile), surface.shape, surface.positions, surface.states
-        )
-        self.of_cell = grouped.group_of_cell
+        arms = SurfaceArms.model_validate({"tile": self.tile})
+        self.of_cell = SurfaceControl(
+            "cells", arms, surface.shape, surface.positions, surface.states
+        ).group_of_cell
         self.count = rows * columns // (self.tile[0] * self.tile[1])
         if self.count > MOST_TILES:
             raise SettingError(f"this makes {self.count:,} tiles, and at most {MOST_TILES} can be probed")

@@ -43,7 +43,7 @@ def read_calibration(path: Path) -> CalibrationFile:
     except BadInput as error:
         raise BadInput(str(error).replace("not valid YAML", "not valid JSON")) from None
     version = place / "format_version"
-    if version.value is not None and (version.value is True or version.value != FORMAT_VERSION):
+    if isinstance(version.value, int) and version.value != FORMAT_VERSION:
         raise version.error(f"this version of hil reads format {FORMAT_VERSION} only")
     content = place.read(Calibration)
     return CalibrationFile(path, hashlib.sha256(path.read_bytes()).hexdigest(), content, place)

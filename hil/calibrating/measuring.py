@@ -2,7 +2,7 @@
 
 import datetime
 import functools
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 from pydantic import Field, PositiveInt
@@ -40,6 +40,9 @@ class Measuring:
         self.meter_name = next(name for name, device in bench.devices.items() if device is bench.meter)
         self.array_measures = isinstance(bench.meter, Phaser)
         self.kinds = self._choose()
+        self._transmitters = [
+            name for name, entry in bench.resolved["devices"].items() if entry.get("transmit")
+        ]
         self._probe: Probe | None = None
         if "surface" in self.kinds:
             try:
@@ -75,15 +78,25 @@ class Measuring:
             for kind, name in self.kinds.items():
                 involved = {name} if kind == "array" else {name, self.meter_name}
                 listener = self.bench.identities[name if kind == "array" else self.meter_name]
-                persist = functools.partial(self.bench.persist, involved)
+                persist = functools.partial(self._persist, involved)
                 procedure = Procedure(persist, self._show, listener.get("discard") or 0)
                 try:
                     part = await routines[kind](self.bench.devices[name], procedure, content)
                 except (CalibrationFailed, DeviceUnusable) as error:
                     raise DeviceFailed(f"{name}: {error}\nNo calibration was written.") from None
                 content[kind] = self.stamped(part, name, procedure.captures)
-                if kind == "array" or not content.get("frequency_hz"):
-                    content["frequency_hz"] = round(self.bench.devices[name].frequency_hz, -3)
+                content["frequency_hz"] = content.get("frequency_hz") or self.bench.devices[name].frequency_hz
+
+    async def _persist(self, names: set[str], step: Callable[[], Awaitable[Any]]) -> Any:
+        """A step counts only if the bench's own transmitters were on throughout."""
+
+        async def checked() -> Any:
+            result = await step()
+            for name in self._transmitters:
+                await self.bench.devices[name].verify()
+            return result
+
+        return await self.bench.persist({*names, *self._transmitters}, checked)
 
     def _choose(self) -> dict[str, str]:
         bench, options = self.bench, self.options
@@ -111,16 +124,15 @@ class Measuring:
         return Probe(phaser, procedure)
 
     def _has_own_source(self, phaser: Phaser) -> bool:
-        entries = self.bench.resolved["devices"].values()
-        return bool(phaser.signal.reference) or any(entry.get("transmit") for entry in entries)
+        return bool(phaser.signal.reference or self._transmitters)
 
     async def _array(self, phaser: Phaser, procedure: Procedure, content: dict[str, Any]) -> Part:
         probe = await self._tuned_probe(phaser, procedure)
         found = await calibrate_array(probe, self.options.source_azimuth_deg)
-        content |= {"phase_deg": found.phase_deg, "gain": found.gain}
         if phaser is self.bench.meter:
             self._probe = probe
         source_hz = None if self._has_own_source(phaser) else round(probe.source_hz, -3)
+        content |= {"frequency_hz": source_hz, "phase_deg": found.phase_deg, "gain": found.gain}
         return found.parts()["array"].model_copy(update={"source_hz": source_hz})
 
     async def _aim_meter(self, procedure: Procedure, content: dict[str, Any]) -> None:

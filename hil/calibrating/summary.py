@@ -16,7 +16,7 @@ _UNITS = {
 def summarise(calibration: Calibration) -> Iterator[str]:
     for kind, part in calibration.parts().items():
         yield f"{kind.capitalize()} of '{part.device.name}'" if part.device.name else kind.capitalize()
-        lines = []
+        lines: list[tuple[str, str]] = []
         if isinstance(part, ArrayPart):
             lines += _array(calibration, part)
         elif isinstance(part, SurfacePart):

@@ -163,10 +163,22 @@ def test_a_known_level_turns_readings_into_dbm_at_any_gain(out):
 def test_a_surface_with_bent_levels_and_a_stuck_tile(out):
     require_libiio()
     truth = np.array([1, 0.7j * np.exp(0.3j), -0.9 * np.exp(-0.2j), -0.8j])
-    with Twins(surface_bench(), world=CLEAR | {"clusters": 6}) as twins:
+    bench = surface_bench()
+    bench["devices"]["source"] = bench["devices"]["receiver"] | {
+        "uri": "ip:127.0.0.1:2",
+        "transmit": {"gain_db": -20},
+    }
+
+    def restart_the_source(_stage, readings):
+        if readings == 100:
+            twins.devices["source"].faults.inject("reset")
+
+    with Twins(bench, world=CLEAR | {"clusters": 6}) as twins:
+        twins.devices["source"].faults.late_s = 0.05
         twins.devices["surface"].states = truth
         twins.air.world.stuck_cells = dict.fromkeys([20, 21, 28, 29], 1)
-        assert calibrate(twins.bench, out).surface.dead_tiles == (7,)
+        assert calibrate(twins.bench, out, show=restart_the_source).surface.dead_tiles == (7,)
+        assert twins.devices["source"].faults.injected["reset"] == 1
     used = load_bench(twins.bench | {"calibration": str(out)}).arms.sets[0].states
     assert (used - used[0]) / (used[2] - used[0]) == pytest.approx((truth - 1) / (truth[2] - 1), abs=0.01)
     assert read_calibration(out).content.frequency_hz == 5.5e9
