@@ -7,7 +7,7 @@ import operator
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, get_type_hints
+from typing import Any, Unpack, get_args, get_origin, get_type_hints
 
 from hil.policies.base import Policy, PolicyError
 from hil.policies.spaces import Space
@@ -17,6 +17,7 @@ ENTRY_POINT_GROUP = "hil.policies"
 # Classes are named, not imported, so that listing them loads no numba.
 _SHIPPED = {
     "gp-ucb": ("gp.ucb:GpUcb", "GP-UCB with the space's intrinsic Matérn kernel; learns its own settings"),
+    "euclidean-gp-ucb": ("gp.ucb:EuclideanGpUcb", "The same GP-UCB with a Euclidean Matérn kernel"),
     "ucb1": ("bandits:Ucb1", "Tries every arm, then plays the highest upper confidence bound"),
     "thompson": ("bandits:Thompson", "Tries every arm, then plays the highest Gaussian posterior draw"),
     "sweep": ("sweep:Sweep", "5G style: a periodic wide sweep, refinement around the winner, then hold"),
@@ -93,13 +94,20 @@ def _checked_settings(name: str, factory: Any, given: Mapping[str, Any]) -> dict
     except TypeError:
         raise PolicyError(f"{name} must be callable as {name}(space, seed=0, ...)") from None
     parameters = list(signature.parameters.values())[1:]
-    open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    open_ended = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), "")
     named = {p.name.lower(): p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     named.pop("seed", None)
     try:
         hints = get_type_hints(factory.__init__ if inspect.isclass(factory) else factory, include_extras=True)
     except NameError:  # a user's annotations may name things imported only for type checkers
         hints = {}
+    if get_origin(hints.get(open_ended)) is Unpack:  # `**shared: Unpack[SomeTypedDict]` names its settings
+        shared = get_type_hints(get_args(hints[open_ended])[0], include_extras=True)
+        named |= {
+            key.lower(): inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None)
+            for key in shared
+        }
+        hints, open_ended = hints | shared, ""
 
     settings: dict[str, Any] = {}
     for key, value in given.items():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from hil.policies.spaces import DiscreteTorus, FiniteSpace, Floats, Integers, Ro
 
 Profile: TypeAlias = Callable[[Floats, float, float], Floats]  # (angles, lengthscale, nu) to correlations
 Rungs: TypeAlias = tuple[int, ...]  # a place on each part's ladder
+# "euclidean" takes phases as raw angles and "embedding" as cosines and sines. Elsewhere the two are the same.
+KernelName: TypeAlias = Literal["intrinsic", "euclidean", "embedding"]
 
 RUNG_RATIO = math.sqrt(2)
 _PIECES = 1024
@@ -53,8 +55,9 @@ def scale_by_chords(
 
 @compiled("floats3 floats2 float floats floats2")
 def _scale_gram(features: Floats, cubics: Floats, per_chord: float, work: Floats, gram: Floats) -> None:
-    for i in range(len(gram)):
-        scale_by_chords(features, i, cubics, per_chord, work, gram[i, :i])
+    for row in range(len(gram)):
+        i = row + gram.shape[1] - len(gram)
+        scale_by_chords(features, i, cubics, per_chord, work, gram[row, :i])
 
 
 @compiled("ints2 int ints floats floats")
@@ -71,18 +74,34 @@ def _scale_by_levels(points: Integers, first: int, centre: Integers, table: Floa
 
 @compiled("ints2 int int floats floats2")
 def _scale_gram_by_levels(points: Integers, first: int, last: int, table: Floats, gram: Floats) -> None:
-    for i in range(len(gram)):
-        _scale_by_levels(points, first, points[i, first:last], table, gram[i, :i])
+    for row in range(len(gram)):
+        i = row + gram.shape[1] - len(gram)
+        _scale_by_levels(points, first, points[i, first:last], table, gram[row, :i])
 
 
-def _cubic_pieces(profile: Profile, lengthscale: float, nu: float) -> tuple[Floats, float]:
-    """The profile against the chord as cubic pieces and a last constant one, and the pieces to a unit of chord."""
-    reach = min(_REACH[nu] * lengthscale, 2.0)
+def euclidean_matern(distances: Floats, lengthscale: float, nu: float) -> Floats:
+    """The ordinary Matérn kernel of a straight-line distance."""
+    z = distances / lengthscale
+    if nu == math.inf:
+        return np.exp(-(z**2) / 2)
+    z = z * math.sqrt(2 * nu)
+    correlations: Floats = (1 + z + (z**2 / 3 if nu == 2.5 else 0)) * np.exp(-z)
+    return correlations
+
+
+def _cubic_pieces(profile: Profile | None, lengthscale: float, nu: float) -> tuple[Floats, float]:
+    """The profile against the chord as cubic pieces and a last constant one, and the pieces to a unit of chord.
+
+    No profile means the Euclidean kernel.
+    """
+    longest = 2.0 if profile else math.inf
+    reach = min(_REACH[nu] * lengthscale, longest)
     nodes = np.linspace(0, 1, 4)
-    values = profile(2 * np.arcsin(np.linspace(0, reach / 2, 3 * _PIECES + 1)), lengthscale, nu)
+    chords = np.linspace(0, reach, 3 * _PIECES + 1)
+    values = (profile or euclidean_matern)(2 * np.arcsin(chords / 2) if profile else chords, lengthscale, nu)
     by_piece = np.lib.stride_tricks.sliding_window_view(np.maximum(values, _FAR), 4)[::3]
     cubics = np.einsum("pn,cn->pc", by_piece, np.linalg.inv(np.vander(nodes, increasing=True)))
-    beyond = [by_piece[-1, -1] if reach == 2.0 else _FAR, 0, 0, 0]
+    beyond = [by_piece[-1, -1] if reach == longest else _FAR, 0, 0, 0]
     return np.ascontiguousarray(np.vstack([cubics, beyond])), _PIECES / reach
 
 
@@ -101,7 +120,14 @@ def _spacing_and_extent(embedding: Floats) -> tuple[float, float]:
 class FiniteKernel:
     """Correlations between a finite space's arms: a product over the factors of its embedding."""
 
-    def __init__(self, space: FiniteSpace, nu: float, lengthscale: float | None, alone: bool) -> None:
+    def __init__(
+        self,
+        space: FiniteSpace,
+        nu: float,
+        lengthscale: float | None,
+        alone: bool,
+        kernel: KernelName = "intrinsic",
+    ) -> None:
         self.size = space.size
         embedding = space.embedding()
         if embedding is None:
@@ -112,7 +138,6 @@ class FiniteKernel:
             self.tables = [(np.array([[1.0, 0, 0, 0], [share, 0, 0, 0]]), 1.0) for share in shares]
             self.lengthscales, self.first_rung = [0.0] * len(shares), len(shares) // 2
             return
-        self.features = embedding.transpose(1, 2, 0).copy()
         if lengthscale is None:
             spacing, extent = _spacing_and_extent(embedding)
             likely = max(math.sqrt(spacing * extent) / 2.5, spacing / 2, 0.005)
@@ -121,7 +146,13 @@ class FiniteKernel:
             self.first_rung = self.lengthscales.index(likely)
         else:
             self.lengthscales, self.first_rung = [lengthscale], 0
-        profile = next(profile for kind, profile in _PROFILES.items() if isinstance(space, kind))
+        profile = None
+        if kernel == "intrinsic":
+            profile = next(profile for kind, profile in _PROFILES.items() if isinstance(space, kind))
+        else:
+            flat = space.points if kernel == "euclidean" and isinstance(space, Torus) else embedding
+            embedding = flat.reshape(space.size, 1, -1)
+        self.features = embedding.transpose(1, 2, 0).copy()
         self.tables = [_cubic_pieces(profile, length, nu) for length in self.lengthscales]
 
     def fill_row(self, rung: int, arm: int, row: Floats) -> None:
@@ -134,16 +165,30 @@ class FiniteKernel:
         _scale_gram(features, *self.tables[rung], np.empty(len(points)), gram)
 
 
+def _element_table(levels: int, lengthscale: float, nu: float, kernel: KernelName) -> Floats:
+    """One element's correlations, by the difference of two levels plus B."""
+    if kernel == "intrinsic":
+        return np.tile(kernels.cycle_kernel(levels, lengthscale, nu), 2)
+    distances = np.abs(np.arange(-levels, levels, dtype=np.float64))
+    if kernel == "embedding":
+        distances = np.sin(np.pi * distances / levels) * levels / np.pi
+    return euclidean_matern(distances, lengthscale, nu)
+
+
 class LatticeKernel:
-    """Correlations on (Z_B)^M: a product of M look-ups in the cycle graph's kernel.
+    """Correlations on (Z_B)^M: a product of M look-ups in one element's kernel, by default the cycle graph's.
 
     The ladder is set by the mean correlation of two random configurations, so lengthscales grow with M.
     """
 
-    def __init__(self, space: DiscreteTorus, nu: float, lengthscale: float | None) -> None:
+    def __init__(
+        self, space: DiscreteTorus, nu: float, lengthscale: float | None, kernel: KernelName = "intrinsic"
+    ) -> None:
         if lengthscale is None:
             lengths = np.geomspace(0.05, kernels.MAX_LENGTHSCALE, 100)
-            means = np.array([kernels.cycle_kernel(space.levels, length, nu).mean() for length in lengths])
+            pairs = space.levels - np.abs(np.arange(-space.levels, space.levels))
+            tables = [_element_table(space.levels, length, nu, kernel) for length in lengths]
+            means = np.average(tables, axis=1, weights=pairs)
             decays = -space.elements * np.log(means)
             wanted = [decay for decay in _DECAYS if decay < decays[0] * 0.9]
             log_decays = np.log(np.maximum(decays, _FAR))
@@ -151,10 +196,8 @@ class LatticeKernel:
             self.first_rung = len(wanted) - 2
         else:
             self.lengthscales, self.first_rung = [lengthscale], 0
-        # Tiled, so that a difference of levels plus B is an index.
         self.tables = [
-            np.tile(np.maximum(kernels.cycle_kernel(space.levels, length, nu), _FAR), 2)
-            for length in self.lengthscales
+            np.maximum(_element_table(space.levels, length, nu, kernel), _FAR) for length in self.lengthscales
         ]
 
     def scale_row(self, rung: int, points: Integers, columns: slice, point: Integers, row: Floats) -> None:
@@ -165,25 +208,27 @@ class LatticeKernel:
 
 
 def _part_kernel(
-    space: Space, nu: float, lengthscale: float | None, alone: bool
+    space: Space, nu: float, lengthscale: float | None, alone: bool, kernel: KernelName
 ) -> FiniteKernel | LatticeKernel:
-    key = ("matern", nu, lengthscale, alone)
+    key = ("matern", nu, lengthscale, alone, kernel)
     if key not in space.cache:
         if isinstance(space, DiscreteTorus):
-            space.cache[key] = LatticeKernel(space, nu, lengthscale)
+            space.cache[key] = LatticeKernel(space, nu, lengthscale, kernel)
         else:
             assert isinstance(space, FiniteSpace)
-            space.cache[key] = FiniteKernel(space, nu, lengthscale, alone)
-    kernel: FiniteKernel | LatticeKernel = space.cache[key]
-    return kernel
+            space.cache[key] = FiniteKernel(space, nu, lengthscale, alone, kernel)
+    tables: FiniteKernel | LatticeKernel = space.cache[key]
+    return tables
 
 
 class Covariance:
     """The product of one kernel for each part of a space. A lengthscale of None gives its part a ladder."""
 
-    def __init__(self, space: Space, nu: float, lengthscales: Sequence[float | None]) -> None:
+    def __init__(
+        self, space: Space, nu: float, lengthscales: Sequence[float | None], kernel: KernelName = "intrinsic"
+    ) -> None:
         self.parts = [
-            _part_kernel(p, nu, length, p is space)
+            _part_kernel(p, nu, length, p is space, kernel)
             for p, length in zip(space.parts, lengthscales, strict=True)
         ]
         ends = np.cumsum([len(part.radices) for part in space.parts]).tolist()
@@ -193,9 +238,9 @@ class Covariance:
     def lengthscales(self, rungs: Rungs) -> list[float]:
         return [part.lengthscales[rung] for part, rung in zip(self.parts, rungs, strict=True)]
 
-    def gram(self, rungs: Rungs, points: Integers) -> Floats:
-        """Correlations between the points. Only the lower triangle is filled in."""
-        gram = np.ones((len(points), len(points)))
+    def gram(self, rungs: Rungs, points: Integers, first_row: int = 0) -> Floats:
+        """Correlations between the points, from `first_row` on. Only the lower triangle is filled in."""
+        gram = np.ones((len(points) - first_row, len(points)))
         for part, rung, columns in zip(self.parts, rungs, self.columns, strict=True):
             part.scale_gram(rung, points, columns, gram)
         return gram

@@ -1,12 +1,12 @@
 """GP-UCB (Srinivas et al. 2010) with intrinsic Matérn kernels."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 from pydantic import BeforeValidator, Field
 
 from hil.policies.base import MAX_REWARD_DB, Context, PolicyError
-from hil.policies.gp.covariance import Covariance
+from hil.policies.gp.covariance import Covariance, KernelName
 from hil.policies.gp.learner import Known
 from hil.policies.gp.model import MAX_SITES, GaussianProcess
 from hil.policies.gp.posterior import Deviations
@@ -24,6 +24,17 @@ Window = Annotated[
 ]
 Lengthscale = Annotated[float, Field(ge=MIN_LENGTHSCALE, le=MAX_LENGTHSCALE)]
 LevelDb = Annotated[float, Field(ge=-MAX_REWARD_DB, le=MAX_REWARD_DB)]
+
+
+class GpSettings(TypedDict, total=False):
+    """What every variant of `GpUcb` passes on to it."""
+
+    exploration: Exploration | Literal["auto"]
+    nu: float
+    lengthscale: Lengthscale | list[Lengthscale | None] | None
+    amplitude_db: SpreadDb | None
+    noise_db: SpreadDb | None
+    level_db: LevelDb | None
 
 
 def default_window(space: Space) -> int | None:
@@ -70,6 +81,8 @@ class GpUcb:
     `DiscreteTorus` in levels; a product takes one for each part. On a finite space there is also `posterior()`.
     """
 
+    kernel: KernelName = "intrinsic"
+
     def __init__(
         self,
         space: Space,
@@ -90,20 +103,24 @@ class GpUcb:
             )
         self.space = space
         self.window = default_window(space) if window == "auto" else window
-        covariance = Covariance(space, nu, _by_part(space, lengthscale))
-        self.gp = GaussianProcess(
-            space, seed, covariance, self.window, Known(level_db, amplitude_db, noise_db)
-        )
+        covariance = Covariance(space, nu, _by_part(space, lengthscale), self.kernel)
+        self.gp = self._model(seed, covariance, Known(level_db, amplitude_db, noise_db))
         self._schedule = Schedule(space, self.window)
         self._exploration = exploration
         self._noted_shape = self.gp.fit.shape
         if isinstance(space, FiniteSpace):
             self.posterior = self.gp.mean_and_sd
 
-    def select(self, t: int, context: Context = None) -> Arm:
+    def _model(self, seed: int, covariance: Covariance, known: Known) -> GaussianProcess:
+        return GaussianProcess(self.space, seed, covariance, self.window, known)
+
+    def _deviations(self) -> Deviations:
         if self._exploration != "auto":
-            return self.gp.highest_bound((self._exploration, self._exploration))
-        return self.gp.highest_bound(self._schedule.exploration(self.gp.readings.added))
+            return self._exploration, self._exploration
+        return self._schedule.exploration(self.gp.readings.added)
+
+    def select(self, t: int, context: Context = None) -> Arm:
+        return self.gp.highest_bound(self._deviations())
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         self.gp.observe(t, arm, reward_db)
@@ -114,3 +131,18 @@ class GpUcb:
             return None
         self._noted_shape = self.gp.fit.shape
         return self.gp.describe()
+
+
+class EuclideanGpUcb(GpUcb):
+    """`GpUcb` with the ordinary Matérn kernel of the surrounding space, and nothing else changed."""
+
+    def __init__(
+        self,
+        space: Space,
+        seed: int = 0,
+        window: Window = "auto",
+        kernel: Literal["euclidean", "embedding"] = "euclidean",
+        **shared: Unpack[GpSettings],
+    ) -> None:
+        self.kernel = kernel
+        super().__init__(space, seed, window, **shared)
