@@ -19,10 +19,10 @@ MOST_LEVELS = 64
 READINGS_PER_UNKNOWN = 10
 CHECKS = 64
 DEAD_RESPONSE = 0.4  # Of the typical tile's.
-MOST_STATE_ERROR = 0.1  # Of a reflection: 6 degrees, or 0.8 dB.
+MOST_STATE_ERROR = 0.05  # Of a reflection: 3 degrees, or 0.4 dB.
 _LEAST_COHERENCE = 0.5  # Below it, the faintest stray path would decide the result.
 _MOST_UNEXPLAINED = 0.75
-_SIGNIFICANT = 16.0  # Chi-square with two degrees of freedom.
+_SIGNIFICANT = 50.0  # Chi-square. High, because a tile in quadrature with the rest is far from linear.
 _MOST_MISSED_IN_A_ROW = 8
 
 
