@@ -44,6 +44,7 @@ def conduct(
 ) -> None:
     trials = session.unfinished_trials()
     state, reason = "failed", None
+    session.stop = stop
     with stop.on_signals():
         try:
             with _executor(session, trials, workers, scheduler) as start, _reporting(session, operator):
@@ -61,8 +62,8 @@ def conduct(
             reason = str(error) if isinstance(error, HilError) else describe(error)
             raise
         finally:
-            if state == "stopped" and stop.signal:
-                reason = signal.Signals(stop.signal).name
+            if state == "stopped":
+                reason = signal.Signals(stop.signal).name if stop.signal else "command"
             report = session.close(state, reason)
             if session.is_open and state != "done":
                 _log.warning(
@@ -87,7 +88,7 @@ def _run_here(session: Session, trials: list[Trial], stop: Stop, operator: Opera
             if not bench.simulated and (tti_ms := session.plan.tti_ms(bench)):
                 await check_pace(bench, tti_ms, condition)
             for trial in trials:
-                await run_trial(session.plan, trial, session.layout, stop, session.progress)
+                await run_trial(session.plan, trial, session.layout, stop, session.progress, session.audience)
                 session.finished(trial)
 
     if not trials:  # Killed after its last step: only the closing is left.
@@ -120,7 +121,8 @@ def _executor(
     plan = session.plan
     if not _can_spread(plan) and (scheduler or (workers or 1) > 1):
         raise BadInput(
-            "--workers and --scheduler are for simulated trials on the virtual clock, with no prompts"
+            "--workers and --scheduler are for simulated trials on the virtual clock, "
+            "with no prompts and no 'commands'"
         )
     if scheduler and trials:
         with dask_client(scheduler) as client:
@@ -135,7 +137,8 @@ def _executor(
 
 
 def _can_spread(plan: Plan) -> bool:
-    return plan.design.clock == "virtual" and not any(condition.prompt for condition in plan.conditions)
+    attended = plan.design.commands or any(condition.prompt for condition in plan.conditions)
+    return plan.design.clock == "virtual" and not attended
 
 
 @contextlib.contextmanager

@@ -1,8 +1,9 @@
 """A run's folder while this process owns it: the lock, the manifest's state, and the MQTT link."""
 
 import contextlib
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ import orjson
 
 from hil.campaign.manifest import changed, new_manifest, utc_now, versions
 from hil.campaign.plan import Plan, Trial
+from hil.engine.audience import Audience
 from hil.engine.ledger import Progress
+from hil.engine.stop import Stop
 from hil.errors import BadInput, DeviceFailed
 from hil.files.place import Place
 from hil.mqtt.link import Link, LinkReport
@@ -45,11 +48,12 @@ def owning(layout: Layout) -> Iterator[None]:
         lock.release()
 
 
-def _link(plan: Plan, run_id: str, folder: Path) -> Link | None:
+def _link(plan: Plan, run_id: str, folder: Path, obey: Callable[[str, str], None]) -> Link | None:
     if not plan.design.mqtt:
         return None
     with Place({}, "mqtt").blamed():
-        return Link(plan.design.mqtt, plan.conditions[0].bench.file.name, run_id, folder)
+        name = plan.conditions[0].bench.file.name
+        return Link(plan.design.mqtt, name, run_id, folder, obey if plan.design.commands else None)
 
 
 class Session:
@@ -59,13 +63,16 @@ class Session:
         self.plan, self.layout = plan, layout
         self.manifest = resumed.manifest if resumed else new_manifest(run_id, plan)
         self.progress = Progress()
-        self.link = _link(plan, run_id, layout.folder)
+        self.link = _link(plan, run_id, layout.folder, self._obey)
+        self.audience = Audience(self.publish_status, self.link.set_belief if self.link else None)
+        self.stop = Stop()  # Whoever conducts the run puts its own here.
         self.manifest["broker"] = self.link and self.link.url
         self.is_open = False
         self._resumed = resumed
         self._bench = plan.conditions[0].bench
         self._held = contextlib.ExitStack()
         self._finished: list[Trial] = []
+        self._publishing = threading.Lock()  # Or one thread's older status could replace another's.
 
     def unfinished_trials(self) -> list[Trial]:
         """Also counts the steps that are on record."""
@@ -88,6 +95,8 @@ class Session:
             stored["devices"] = identities
         elif self._resumed and self._bench.simulated and stored["devices"] != identities:
             raise changed(self._resumed, "the trace or the simulated bench")
+        if self.link:
+            self.link.set_arms(self._bench.arms.describe())
         if not self.is_open:
             self.open()
         write_json(self.layout.manifest_file, self.manifest)
@@ -99,9 +108,14 @@ class Session:
             self.link.finished(self.layout.steps_file(trial.index).name)
 
     def publish_status(self) -> None:
-        if self.link:
+        """Also asks the loop for the policies' beliefs, which only its own thread may read."""
+        if not self.link:
+            return
+        with self._publishing:
+            state = "paused" if self.audience.paused else self.manifest["state"]
             health = {"devices": dict(self._bench.health), "planned_steps": self.plan.steps}
-            self.link.set_status({"state": self.manifest["state"], **asdict(self.progress), **health})
+            self.link.set_status({"state": state, **asdict(self.progress), **health})
+        self.audience.wants_belief = True
 
     def close(self, state: str, reason: str | None) -> LinkReport | None:
         with self._held:
@@ -134,6 +148,15 @@ class Session:
         for trial in self._finished:
             self.finished(trial)
         self.publish_status()
+
+    def _obey(self, command: str, note: str) -> None:
+        if command == "stop":
+            self.stop.request()
+        elif command == "mark":
+            with contextlib.suppress(DeviceFailed):  # The loop meets the same full disk, and reports it.
+                write_event(self.layout.events_file, "mark", note=note, steps=self.progress.steps)
+        else:
+            self.audience.wants_pause = command == "pause"
 
     def _create(self) -> None:
         layout = self.layout

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hil.campaign.plan import Plan, Trial
+from hil.engine.audience import Audience, WatchedPlayer
 from hil.engine.bench import Bench
 from hil.engine.clock import Pace
 from hil.engine.ledger import Progress
@@ -24,10 +25,16 @@ from hil.record.writer import Lines, TrialLog, drop_torn_line
 _SWEEP_STREAM = 0x5EEB
 
 
-async def run_trial(plan: Plan, trial: Trial, layout: Layout, stop: Stop, progress: Progress) -> None:
+async def run_trial(
+    plan: Plan, trial: Trial, layout: Layout, stop: Stop, progress: Progress, audience: Audience | None = None
+) -> None:
+    audience = audience or Audience()
+    audience.begin_trial()
     design, bench, keys = plan.design, plan.conditions[trial.condition].bench, plan.keys(trial)
     tti_s = (plan.tti_ms(bench) or 0.0) / 1e3
-    players = {spec.label: Player(spec, bench.arms, design.seed, trial.number) for spec in plan.policies}
+    players = {
+        spec.label: WatchedPlayer(spec, bench.arms, design.seed, trial.number) for spec in plan.policies
+    }
     if bench.simulated:
         bench.simulated.begin_trial(design.seed, trial.number, tti_s)
 
@@ -42,14 +49,19 @@ async def run_trial(plan: Plan, trial: Trial, layout: Layout, stop: Stop, progre
 
     with Lines(file) as lines, _start_up_objects_frozen():
         log = TrialLog(lines, layout.events_file, keys)
-        loop = Loop(bench, log, tti_s, Pace(tti_s) if design.clock == "wall" else None, stop, progress)
+        pace = Pace(tti_s) if design.clock == "wall" else None
+        loop, last_tti = Loop(bench, log, tti_s, pace, stop, progress, audience), 0
         try:
             for item in after(recorded, items):
                 if isinstance(item, Turn):
+                    audience.begin_turn(players[item.label])
                     await loop.play(players[item.label], item)
+                    last_tti = item.first_tti + item.ttis - 1
                 elif (item.first_tti, item.beside) not in swept:
                     await _reference(loop, log, item, plan, trial, bench)
             await loop.ledger.drain()
+            if progress.steps >= plan.steps:
+                audience.show_belief(keys, last_tti)
         finally:
             loop.ledger.close()
     if design.keep == "curves":

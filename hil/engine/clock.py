@@ -34,8 +34,14 @@ class Pace:
         self._slot_end_s = start_s + self._period_s
         await sleep_until(start_s)
 
+    def restart(self) -> None:
+        """Begin a new grid, so that the first slot after a pause is a whole one."""
+        self._slot_end_s = None
+
+    def left_s(self) -> float | None:
+        """What remains of the present slot; None with no period."""
+        return self._slot_end_s - time.perf_counter() if self._period_s and self._slot_end_s else None
+
     def overrun_s(self) -> float:
         """How far the present TTI has run past the end of its slot."""
-        if not (self._period_s and self._slot_end_s):
-            return 0.0
-        return max(0.0, time.perf_counter() - self._slot_end_s)
+        return max(0.0, -(self.left_s() or 0.0))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from hil.drivers import PendingReading, Reading
+from hil.engine.audience import Audience
 from hil.engine.bench import Bench, BenchFault
 from hil.engine.clock import Pace
 from hil.engine.ledger import Ledger, Progress, Step, usable
@@ -19,7 +20,14 @@ class Loop:
     """Plays the TTIs of one trial. With no `pace` the clock is virtual, and a step holds no timings."""
 
     def __init__(
-        self, bench: Bench, log: TrialLog, tti_s: float, pace: Pace | None, stop: Stop, progress: Progress
+        self,
+        bench: Bench,
+        log: TrialLog,
+        tti_s: float,
+        pace: Pace | None,
+        stop: Stop,
+        progress: Progress,
+        audience: Audience | None = None,
     ) -> None:
         self.ledger = Ledger(log, progress)
         self._bench = bench
@@ -28,12 +36,15 @@ class Loop:
         self._pace = pace
         self._stop = stop
         self._progress = progress
+        self._audience = audience or Audience()
 
     async def play(self, player: Player, turn: Turn) -> None:
         guard = range(turn.first_tti - turn.guard_ttis, turn.first_tti)
         await self.probe(guard.start, [player.last_arm] * len(guard))
         for tti in range(turn.first_tti, turn.first_tti + turn.ttis):
             await self._step(player, tti)
+            if self._audience.wants_belief:
+                self._audience.show_belief(self._log.keys, tti)
 
     async def probe(self, first_tti: int, arms: Iterable[Any]) -> list[float | None]:
         """Read one arm a TTI, outside any policy's sight. An arm of None leaves its TTI idle."""
@@ -88,12 +99,22 @@ class Loop:
     async def _begin(self, tti: int) -> float:
         """Start a TTI, and return its time in seconds: Unix time, or from the trial's start if virtual."""
         self._stop.check()
+        if self._audience.wants_pause:
+            await self._pause(tti)
         if self._bench.simulated:
             self._bench.simulated.seek(tti)
         if self._pace is None:
             return tti * self._tti_s
         await self._pace.next_slot()
         return time.time()
+
+    async def _pause(self, tti: int) -> None:
+        began_s = time.monotonic()
+        self._log.event("paused", tti=tti)
+        await self._audience.sit_out_pause()
+        self._log.event("resumed", tti=tti, paused_s=round(time.monotonic() - began_s, 3))
+        if self._pace:
+            self._pace.restart()
 
     async def _recover(self, tti: int, fault: BenchFault) -> None:
         self._progress.faults += 1

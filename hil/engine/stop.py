@@ -1,4 +1,4 @@
-"""Ends a job cleanly on a signal."""
+"""Ends a job cleanly on a signal or a command."""
 
 import asyncio
 import concurrent.futures
@@ -28,8 +28,9 @@ class Stop:
         if self.requested:
             return
         self.requested, self.signal, self._requested_s = True, by_signal, time.monotonic()
-        if self._interrupt:
-            self._interrupt()
+        if interrupt := self._interrupt:
+            with contextlib.suppress(RuntimeError):  # Asked from another thread just as the event loop ended.
+                interrupt()
 
     def check(self) -> None:
         if self.requested:

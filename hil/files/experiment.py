@@ -35,6 +35,7 @@ class Design(Settings):
     trials: int = Field(1, ge=1, le=MAX_TRIALS)
     seed: int = Field(1, ge=0, lt=2**63)
     mqtt: MqttSettings | None = Field(default_factory=MqttSettings)
+    commands: bool = False
     clock: Literal["virtual", "wall"] | None = None
     mode: Literal["turns", "solo"] | None = None
     block_ttis: int = Field(20, ge=1)

@@ -16,6 +16,7 @@ from typing import Any
 import orjson
 
 from hil.mqtt.client import explain
+from hil.mqtt.commands import Command, Commands
 from hil.mqtt.link import encode
 from hil.mqtt.publisher import Publisher
 from hil.mqtt.settings import MqttSettings
@@ -43,6 +44,8 @@ class Supervisor:
                 match orjson.loads(await from_parent.readuntil()):
                     case {"status": status}:
                         self._publisher.set_status(status)
+                    case {"view": view, "topic": topic}:
+                        self._publisher.set_view(topic, orjson.dumps(view))
                     case {"finished": name}:
                         self._publisher.backlog.steps.finish(name)
                     case {"close": _}:
@@ -78,6 +81,9 @@ class Supervisor:
 async def _publish(
     run: dict[str, Any], from_parent: asyncio.StreamReader, to_parent: asyncio.StreamWriter
 ) -> dict[str, Any]:
+    def pass_on(command: Command) -> None:
+        to_parent.write(encode({"command": command.command, "note": command.note or ""}))
+
     settings = MqttSettings.model_validate(run["settings"])
     folder = Path(os.fsdecode(bytes.fromhex(run["folder"])))
     async with contextlib.AsyncExitStack() as stack:
@@ -92,7 +98,9 @@ async def _publish(
             )
             await broker.admit_waiting_clients()
             make_room = broker.make_room
-        publisher = Publisher(settings, Topics(run["bench_name"]), run["run_id"], folder, make_room)
+        topics = Topics(run["bench_name"])
+        commands = Commands(topics.command, run["run_id"], pass_on) if run["commands"] else None
+        publisher = Publisher(settings, topics, run["run_id"], folder, make_room, commands)
         supervisor = Supervisor(publisher, run["parent_pid"], to_parent)
         stack.callback(asyncio.create_task(supervisor.obey(from_parent)).cancel)
         complete = await supervisor.watch(asyncio.create_task(publisher.run()))

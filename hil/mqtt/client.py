@@ -57,6 +57,10 @@ class Client(aiomqtt.Client):
         messages = [await anext(self.messages) for _ in range(len(self.messages))]
         return messages[-1].payload if messages else None
 
+    def call_on_message(self, receive: Callable[[str, bytes, bool], None]) -> None:
+        """Hand over each topic, payload and retain flag on arrival, in place of a queue that could grow."""
+        self._client.on_message = lambda _, __, got: receive(got.topic, got.payload, bool(got.retain))
+
     async def __aenter__(self) -> Self:
         try:
             return await super().__aenter__()
@@ -98,9 +102,16 @@ class _TlsSocket(ssl.SSLSocket):
 
 
 def make_client(
-    settings: MqttSettings, identifier: str | None = None, will: aiomqtt.Will | None = None
+    settings: MqttSettings,
+    identifier: str | None = None,
+    will: aiomqtt.Will | None = None,
+    *,
+    persistent: bool = False,
 ) -> Client:
-    """A client for the broker at `settings.url`. Call it in a running loop; `async with` connects it."""
+    """A client for the broker at `settings.url`. Call it in a running loop; `async with` connects it.
+
+    The broker keeps a `persistent` client's subscriptions, and their messages, while it is away.
+    """
     address, tls_context = settings.address, settings.tls_context()
     if tls_context:
         tls_context.sslsocket_class = _TlsSocket
@@ -111,6 +122,7 @@ def make_client(
         password=os.environ.get(settings.password_env),
         identifier=identifier,
         will=will,
+        clean_session=not persistent,
         tls_context=tls_context,
         timeout=ANSWER_TIMEOUT_S,
         keepalive=KEEPALIVE_S,

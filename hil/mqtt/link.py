@@ -2,8 +2,8 @@
 
 The two exchange JSON objects, one a line, over a socket pair. Each key is a kind of message:
 
-    to the child     run (first), status, finished, close
-    from the child   problem (also its heartbeat), report (last)
+    to the child     run (first), status, view, finished, close
+    from the child   problem (also its heartbeat), command, report (last)
 """
 
 import contextlib
@@ -15,7 +15,7 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ import orjson
 from hil.drivers.errors import SettingError
 from hil.mqtt.backlog import Backlog
 from hil.mqtt.settings import MqttSettings
+from hil.mqtt.topics import Topics
 
 NICENESS = 5
 SILENCE_LIMIT_S = 30.0
@@ -58,10 +59,18 @@ class Link:
     """Publishes a run's folder from a child process. Only `close` ever waits.
 
     Building it raises SettingError for an unreadable certificate or a port in use. `url` is the broker's
-    address, and `problem` says what is wrong with the broker just now, or is None.
+    address, and `problem` says what is wrong with the broker just now, or is None. Given `obey`, it takes
+    commands, and calls that from another thread with each one's word and note.
     """
 
-    def __init__(self, settings: MqttSettings, bench_name: str, run_id: str, folder: Path) -> None:
+    def __init__(
+        self,
+        settings: MqttSettings,
+        bench_name: str,
+        run_id: str,
+        folder: Path,
+        obey: Callable[[str, str], None] | None = None,
+    ) -> None:
         settings.tls_context()
         self._listener: socket.socket | None = None
         if settings.url is None:
@@ -71,6 +80,7 @@ class Link:
             self.url = settings.url
         self.problem: str | None = None
         self._folder = Path(folder).absolute()
+        self._topics, self._run_id, self._obey = Topics(bench_name), run_id, obey
         run = {
             "settings": settings.model_dump(mode="json") | {"url": self.url, "port": None},
             "bench_name": bench_name,
@@ -78,9 +88,12 @@ class Link:
             "folder": os.fsencode(self._folder).hex(),  # a path need not be valid UTF-8
             "listener_fd": self._listener.fileno() if self._listener else None,
             "parent_pid": os.getpid(),
+            "commands": obey is not None,
         }
         self._outbox = deque([encode({"run": run})])
         self._status: deque[bytes] = deque(maxlen=1)
+        self._arms: deque[bytes] = deque(maxlen=1)
+        self._belief: deque[bytes] = deque(maxlen=1)
         self._wake = threading.Event()
         self._closing = False
         self._threads: list[threading.Thread] = []
@@ -114,6 +127,14 @@ class Link:
     def set_status(self, status: Mapping[str, Any]) -> None:
         """Replace the bench's retained status. One that ends the run is published after the last step."""
         self._status.append(encode({"status": {**status, "time": time.time()}}))
+        self._wake.set()
+
+    def set_arms(self, arms: object) -> None:
+        self._arms.append(encode({"view": arms, "topic": self._topics.arms(self._run_id)}))
+        self._wake.set()
+
+    def set_belief(self, belief: object) -> None:
+        self._belief.append(encode({"view": belief, "topic": self._topics.belief(self._run_id)}))
         self._wake.set()
 
     def finished(self, file_name: str) -> None:
@@ -154,7 +175,8 @@ class Link:
                 self._wake.wait()
                 self._wake.clear()
                 closing = self._closing
-                lines = [box.popleft() for box in (self._outbox, self._status) for _ in range(len(box))]
+                boxes = self._outbox, self._arms, self._belief, self._status
+                lines = [box.popleft() for box in boxes for _ in range(len(box))]
                 self._channel.sendall(b"".join(lines) + (encode({"close": True}) if closing else b""))
 
     def _receive(self) -> None:
@@ -164,6 +186,8 @@ class Link:
                 match orjson.loads(line):
                     case {"problem": problem}:
                         self.problem = problem
+                    case {"command": word, "note": note} if self._obey:
+                        self._obey(word, note)
                     case {"report": report}:
                         self._report = LinkReport(**report)
                         return

@@ -1,5 +1,6 @@
 """Carries a run's folder to the broker, through outages, until the run has ended and all of it is sent."""
 
+import contextlib
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -11,6 +12,7 @@ import orjson
 
 from hil.mqtt.backlog import Backlog, Tail
 from hil.mqtt.client import Client, explain, keep_connected, make_client
+from hil.mqtt.commands import Commands
 from hil.mqtt.settings import MqttSettings
 from hil.mqtt.topics import Topics
 
@@ -37,6 +39,7 @@ class Publisher:
         run_id: str,
         folder: Path,
         make_room: Callable[[], Awaitable[None]] | None = None,
+        commands: Commands | None = None,
     ) -> None:
         self.backlog = Backlog(folder)
         self._status: dict[str, Any] = {"state": "running", "time": time.time()}
@@ -47,6 +50,9 @@ class Publisher:
         self._run_id = run_id
         self._manifest_path = folder / "manifest.json"
         self._make_room = make_room
+        self._commands = commands
+        self._views: dict[str, bytes] = {}
+        self._sent_views: dict[str, bytes] = {}
         self._ending = False
         self._waiting_since = 0.0
         self._absent_since: float | None = None
@@ -68,6 +74,10 @@ class Publisher:
         if self._has_ended(status):
             self.backlog.steps.look_everywhere()
             self.backlog.events.look_everywhere()
+
+    def set_view(self, topic: str, payload: bytes) -> None:
+        """Retain this on the topic. Only the latest is sent."""
+        self._views[topic] = payload
 
     def end(self) -> None:
         """Nothing more will be written."""
@@ -100,8 +110,14 @@ class Publisher:
         self.problem = None
         self._waiting_since = time.monotonic()
         self._batch_bytes = SMALLEST_BATCH_BYTES
-        self._sent_manifest, self._sent_status = None, {}
-        await self._recover(client)
+        self._sent_manifest, self._sent_status, self._sent_views = None, {}, {}
+        returning = self._absent_since is not None and self._will is not None
+        remembers = returning and await client.retained(self._topics.status) == self._will
+        async with self._commands.listening(client) if self._commands else contextlib.nullcontext():
+            await self._recover(client, remembers)
+            await self._follow(client)
+
+    async def _follow(self, client: Client) -> None:
         streams = {
             self._topics.steps(self._run_id): self.backlog.steps,
             self._topics.events(self._run_id): self.backlog.events,
@@ -111,6 +127,7 @@ class Publisher:
             ending, status, manifest = self._ending, self._status, self._read_manifest()
             if self._sent_manifest is None:
                 await self._send_manifest(client, manifest)
+            await self._send_views(client)
             behind = any([await self._send_lines(client, topic, tail) for topic, tail in streams.items()])
             if not behind:
                 await self._send_manifest(client, manifest)
@@ -121,7 +138,7 @@ class Publisher:
                     return
                 await client.idle(0 if self._ending else POLL_S)
 
-    async def _recover(self, client: Client) -> None:
+    async def _recover(self, client: Client, remembers: bool) -> None:
         """Make up for what the broker forgot while it was away.
 
         If it retains the will of our last connection, it outlived that connection with its memory whole.
@@ -131,7 +148,6 @@ class Publisher:
         if self._absent_since is None:
             self._will = self._next_will
             return
-        remembers = self._will is not None and await client.retained(self._topics.status) == self._will
         if not remembers:
             self.backlog.steps.rewind()
             self.backlog.events.rewind()
@@ -170,10 +186,18 @@ class Publisher:
             await self._deliver(client, self._topics.manifest(self._run_id), manifest, retain=True)
             self._sent_manifest = manifest
 
+    async def _send_views(self, client: Client) -> None:
+        for topic, payload in list(self._views.items()):
+            if payload is not self._sent_views.get(topic):
+                await self._deliver(client, topic, payload, retain=True)
+                self._sent_views[topic] = payload
+
     async def _send_status(self, client: Client, status: dict[str, Any]) -> None:
         urgent = self._ending or status.get("state") != self._sent_status.get("state")
         if status is not self._sent_status and (urgent or time.monotonic() >= self._status_due):
-            payload = orjson.dumps(status | {"run_id": self._run_id})
+            token = self._commands.token if self._commands and not self._has_ended(status) else None
+            ours = {"run_id": self._run_id, "commands": bool(token), "command_token": token}
+            payload = orjson.dumps(status | ours)
             await self._deliver(client, self._topics.status, payload, retain=True)
             self._sent_status, self._status_due = status, time.monotonic() + STATUS_INTERVAL_S
 
