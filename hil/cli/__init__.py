@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from hil.cli import benches, calibrate, doctor, results, running, starting
+from hil.cli import benches, calibrate, cdl, doctor, results, running, starting
 from hil.errors import HilError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.command()(running.resume)
 app.command()(results.report)
 app.command()(results.export)
 app.command()(benches.record)
+app.command()(cdl.cdl)
 app.command()(doctor.doctor)
 app.command()(calibrate.calibrate)
 app.command()(benches.safe)

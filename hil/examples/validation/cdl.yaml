@@ -1,5 +1,5 @@
 # Claim 6: Sionna's CDL channels, held still, with synthetic reading noise. Each row is one independent drop.
-# Save the traces beside a copy of this file: hil cdl A --drops 30 --out cdl-a, and so on.
+# Save the traces beside a copy of this file: hil cdl A --drops 30 --rows 1 --out cdl-a, and so on.
 bench:
   name: cdl
   devices: {trace: {driver: replay, file: cdl-a/trace.csv, unit: dB, ttis_per_row: 300, noise_db: 0.5}}
