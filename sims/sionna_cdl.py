@@ -1,4 +1,4 @@
-"""Beam sweeps of a line array over TR 38.901's CDL channels, as Sionna generates them. Needs the `sionna` extra."""
+"""Beam sweeps of a line array over the CDL channels of TR 38.901, from Sionna. Needs the `sionna` extra."""
 
 from collections.abc import Iterator
 from typing import Literal, Self

@@ -2,7 +2,7 @@
 bench:
   extends: "sim:torus"
   devices: {array: {metric: rate}}
-policies: [gp-ucb, euclidean-gp-ucb, {name: euclidean-gp-ucb, label: embedded, embedding: true}, ucb1, thompson]
+policies: [gp-ucb, euclidean-gp-ucb, {name: euclidean-gp-ucb, label: embedded, kernel: embedding}, ucb1, thompson]
 vary:
   bench.devices.array.levels: [4]
   policies.gp-ucb.exploration: &deviations [auto, 1, 2, 3]

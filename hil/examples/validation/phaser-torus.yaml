@@ -1,6 +1,6 @@
 # Claim 5, over the air: does knowing that phases wrap help? Every policy has its default settings.
 bench: phaser-torus-bench.yaml
-policies: [gp-ucb, euclidean-gp-ucb, {name: euclidean-gp-ucb, label: embedded, embedding: true}]
+policies: [gp-ucb, euclidean-gp-ucb, {name: euclidean-gp-ucb, label: embedded, kernel: embedding}]
 vary:
   prompt:  # The place decides how near the best arm lies to the seam of the raw angles.
     - Put the source at -25 degrees

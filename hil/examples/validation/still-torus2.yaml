@@ -3,7 +3,7 @@ bench:
   extends: "sim:torus"
   world: {bandwidth_hz: 0}
   devices: {array: {columns: 3, groups: 3}}
-policies: [gp-ucb, euclidean-gp-ucb, {name: euclidean-gp-ucb, label: embedded, embedding: true}, ucb1, thompson]
+policies: [gp-ucb, euclidean-gp-ucb, {name: euclidean-gp-ucb, label: embedded, kernel: embedding}, ucb1, thompson]
 vary:
   bench.devices.array.levels: [8, 16]
   policies.gp-ucb.exploration: &deviations [auto, 1, 2, 3]

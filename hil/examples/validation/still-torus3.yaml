@@ -1,6 +1,6 @@
 # Claim 1: combining 4 elements over 100 MHz, with 64 arms and with 512
 bench: sim:torus
-policies: [gp-ucb, euclidean-gp-ucb, {name: euclidean-gp-ucb, label: embedded, embedding: true}, ucb1, thompson]
+policies: [gp-ucb, euclidean-gp-ucb, {name: euclidean-gp-ucb, label: embedded, kernel: embedding}, ucb1, thompson]
 vary:
   bench.devices.array.levels: [4, 8]
   policies.gp-ucb.exploration: &deviations [auto, 1, 2, 3]
