@@ -53,6 +53,15 @@ class Radio(abc.ABC):
         """The frequency on the air that a capture has at DC."""
         return self.frequency_hz - self.signal.offset_hz
 
+    @property
+    def discard(self) -> int:
+        """The stale captures that are thrown away before each one that counts."""
+        return self._sdr.discard or 0
+
+    @discard.setter
+    def discard(self, captures: int) -> None:
+        self._sdr.discard = captures
+
     def calibrate(self, correction: Correction) -> None:
         """Before `connect`."""
         self._correction = correction

@@ -1,5 +1,6 @@
 """The command that examines a bench."""
 
+import logging
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
@@ -30,8 +31,13 @@ def doctor(
     from hil.doctor import diagnose
     from hil.record.writer import to_json
 
-    with Console(stderr=True).status("examining the bench"):
-        diagnosis = diagnose(bench, mqtt=mqtt)
+    drivers_log = logging.getLogger("hil.drivers")
+    drivers_log.setLevel(logging.ERROR)  # The findings say it all, and more exactly.
+    try:
+        with Console(stderr=True).status("examining the bench"):
+            diagnosis = diagnose(bench, mqtt=mqtt)
+    finally:
+        drivers_log.setLevel(logging.NOTSET)
     if as_json:
         print(to_json(diagnosis.as_dict(), indent=True).decode(), end="")
     else:

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hil.calibration.array import residuals, steering_deg
 from hil.calibration.elements import DEAD_AMPLITUDE, ElementFit, Probe
+from hil.calibration.file import Calibration
 from hil.calibration.procedure import CalibrationFailed
 from hil.doctor.findings import Check
 from hil.doctor.receiver import Receiver
@@ -14,14 +15,20 @@ from hil.drivers.radio.phaser import Phaser
 
 MOST_CAPTURES = 40
 MOST_ERROR_DEG = 8.0
-POOR_FIT_DB, BAD_FIT_DB = 0.3, 0.7  # Of the beam. A room's echoes alone can cost the first.
+# What the beam may lose. Away from where the source stood for the calibration, echoes alone cost more.
+POOR_FIT_DB, BAD_FIT_DB, BAD_FIT_ELSEWHERE_DB = 0.3, 0.8, 2.0
+SAME_PLACE_DEG = 5.0
 AZIMUTHS_DEG = np.linspace(-90, 90, 721)
 _RECALIBRATE = "run 'hil calibrate', with the source in clear view"
 
 
 class Array:
-    def __init__(self, receiver: Receiver, phaser: Phaser, correction: Correction | None) -> None:
-        self._receiver, self._phaser, self._correction = receiver, phaser, correction
+    def __init__(self, receiver: Receiver, phaser: Phaser, calibration: Calibration | None) -> None:
+        self._receiver, self._phaser = receiver, phaser
+        self._correction = calibration.array_correction() if calibration and calibration.gain else None
+        self._calibrated_at_deg = (
+            calibration.array.source_azimuth_deg if calibration and calibration.array else 0
+        )
         self._fit: ElementFit | None = None
         self._unfitted = "needs a signal"
 
@@ -36,13 +43,15 @@ class Array:
                 self._unfitted = "needs both receive cables"
                 return check.fail(problem, remedy)
             self._unfitted = "needs a stronger or steadier signal"
-        found = ward.bench.identities[ward.meter]["cables"]  # Coarser, but it needs less.
+        found = "unknown"
         if self._fit:
             found = "swapped" if self._fit.swapped else "straight"
+        elif ward.diagnosis.find("stale captures").status != "fault":
+            found = ward.bench.identities[ward.meter]["cables"]  # Coarser, but it needs less signal.
         if found == "swapped":
             message = "the receive cables are swapped: elements 1 to 4 reach RX1, and 5 to 8 reach RX2"
             return check.fail(message, "exchange the two cables at the Pluto")
-        if found == "straight" and heard:
+        if found == "straight":
             return check.ok("elements 1 to 4 reach RX2, and 5 to 8 reach RX1")
         raise CannotCheck(self._unfitted)
 
@@ -85,12 +94,14 @@ class Array:
         figures = residuals(steered[best, used]) | {"source_azimuth_deg": float(AZIMUTHS_DEG[best])}
         errors = (
             "{phase_rms_deg:.1f} degrees and {gain_rms_db:.1f} dB rms are left, and the beam loses "
-            "{beam_loss_db:.2f} dB, if the source is at {source_azimuth_deg:z.0f} degrees"
+            "{beam_loss_db:.2f} dB, if the source is at {source_azimuth_deg:g} degrees"
         ).format(**figures)
-        if figures["beam_loss_db"] > BAD_FIT_DB:
+        moved = abs(AZIMUTHS_DEG[best] - self._calibrated_at_deg) > SAME_PLACE_DEG
+        if figures["beam_loss_db"] > (BAD_FIT_ELSEWHERE_DB if moved else BAD_FIT_DB):
             check.fail(f"the calibration does not fit the array: {errors}", _RECALIBRATE, **figures)
         elif figures["beam_loss_db"] > POOR_FIT_DB:
-            check.warn(errors, f"clear away what may reflect, or {_RECALIBRATE}", **figures)
+            remedy = f"clear away what may reflect, or {_RECALIBRATE}"
+            check.warn(f"the calibration fits poorly: {errors}", remedy, **figures)
         else:
             check.ok(errors, **figures)
 

@@ -55,7 +55,8 @@ async def check_age(ward: Ward, check: Check, calibration: Calibration) -> None:
         raise CannotCheck("the file does not say when it was made") from None
     oldest = min(date if date.tzinfo else date.replace(tzinfo=datetime.UTC) for date in dates)
     days = round((datetime.datetime.now(datetime.UTC) - oldest) / datetime.timedelta(days=1), 1)
-    phaser, then_c, now_c = ward.bench.meter, calibration.array and calibration.array.temperature_c, None
+    phaser, now_c = ward.bench.meter, None
+    then_c = calibration.array.temperature_c if calibration.array else None
     if isinstance(phaser, Phaser) and ward.works(ward.meter):
         now_c = await ward.persist(phaser.temperature_c)
     if days > OLD_DAYS:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hil.doctor.findings import Check
-from hil.doctor.ward import Ward, in_words
+from hil.doctor.ward import CannotCheck, Ward, in_words
 from hil.drivers import DeviceFault, DeviceUnusable, SettingError
 from hil.drivers.radio.connection import INSTALL_HINT, Catalogue, load_libiio
 from hil.drivers.radio.link import Link
@@ -16,6 +16,7 @@ from hil.drivers.radio.muting import PHY
 from hil.drivers.radio.phaser import Phaser
 from hil.drivers.radio.radio import Radio
 from hil.drivers.radio.sdr import ADC, EXTEND_RANGE, SECOND_RECEIVER
+from hil.drivers.serial.grbl import Grbl
 from hil.drivers.serial.link import STABLE_NAMES, PortSettings, SerialLink
 from hil.mqtt.link import listen_on_loopback
 from hil.mqtt.settings import MqttSettings
@@ -41,7 +42,7 @@ def check_libraries(ward: Ward) -> None:
     else:
         return check.ok(f"libiio {version}, pyadi-iio {adi.__version__}")
     for name in radios:
-        ward.patients[name].failure = ImportError()
+        ward.patients[name].failure = CannotCheck("needs the libraries")
     return None
 
 
@@ -53,10 +54,15 @@ async def check_connection(ward: Ward, name: str) -> None:
         await _check_radio(ward, name, failure, identity)
     elif not failure:
         check.ok(_answers(identity))
+    elif isinstance(failure, CannotCheck):
+        check.skip(str(failure))
+    elif isinstance(failure, ImportError):
+        check.fail(f"its driver lacks a library: {failure}", "install it")
     elif isinstance(settings := getattr(device, "settings", None), PortSettings):
         with contextlib.suppress(DeviceFault):
             await ward.patients[name].close()
-        await _explain_port(check, settings, failure)
+        banner = "Grbl" if isinstance(device, Grbl) else getattr(settings, "banner", None)
+        await _explain_port(check, settings, failure, banner)
     else:
         check.fail(in_words(failure), "check its power, its cable and its settings in the bench file")
 
@@ -65,14 +71,14 @@ def _answers(identity: Mapping[str, Any]) -> str:
     return ", ".join(["it answers", *(f"{key} {identity[key]}" for key in _SHOWN if identity.get(key))])
 
 
-async def _explain_port(check: Check, settings: PortSettings, failure: Exception) -> None:
+async def _explain_port(check: Check, settings: PortSettings, failure: Exception, banner: str | None) -> None:
     port = settings.port
     if not isinstance(failure, DeviceFault):
         check.fail(in_words(failure), "do as that says, and run this again")
     elif failure.status == "link-lost":
         check.fail(f"wrong port, or unplugged: {failure}", f"plug it in, or {_FIND_THE_PORT}")
-    elif heard := await _listen(settings):
-        message = f"wrong port or baud rate: something else answers on {port}, with {heard[:40]!r}"
+    elif (heard := await _listen(settings)) and not (banner and banner.encode() in heard):
+        message = f"wrong port or baud rate: what answers on {port} says {repr(heard[:40])[1:]}"
         check.fail(message, f"{_FIND_THE_PORT}, and check 'baud'")
     else:
         message = f"it is silent: {port} opens, but the device does not answer"
@@ -99,14 +105,14 @@ async def _check_radio(ward: Ward, name: str, failure: Exception | None, identit
     uri = radio.settings.sdr_uri if is_phaser else radio.settings.uri
     cause = in_words(failure) if failure else ""
     catalogue = None
-    if isinstance(failure, ImportError):
-        check.skip("needs the libraries")
+    if isinstance(failure, CannotCheck):
+        check.skip(cause)
     elif not failure or SECOND_RECEIVER in cause or EXTEND_RANGE in cause:
         check.ok(_answers(identity))
     else:
         keys = "'uri' (the Pi) and 'sdr_uri' (the Pluto)" if is_phaser else "'uri'"
         check.fail(cause, f"check its power and cables, and look for a wrong address or port in {keys}")
-    if failure and not isinstance(failure, ImportError):
+    if failure and not isinstance(failure, CannotCheck):
         catalogue = await _look_at(uri, radio.settings.timeout_s)
 
     versions = catalogue.identity if catalogue else identity.get("sdr")

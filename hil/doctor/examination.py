@@ -87,8 +87,7 @@ async def _examine_radio(receiver: Receiver, calibration: Calibration | None) ->
     with ward.checking("headroom", name) as check:
         await receiver.check_headroom(check, heard)
     if isinstance(receiver.radio, Phaser):
-        correction = calibration.array_correction() if calibration and calibration.gain else None
-        array = Array(receiver, receiver.radio, correction)
+        array = Array(receiver, receiver.radio, calibration)
         with ward.checking("cables", name) as check:
             await array.check_cables(check, heard)
         with ward.checking("elements", name) as check:
@@ -102,7 +101,7 @@ async def _examine_meter(ward: Ward) -> dict[str, Survey] | None:
     with ward.checking("readings", ward.meter) as check:
         surveys = await survey_controls(ward)
         readings = [await ward.read(), *(reading for one in surveys.values() for reading in one.readings)]
-        if response.check_readings(check, readings, ward.bench.meter.metric.unit):
+        if response.check_readings(check, readings, ward.metric.unit):
             return surveys
     return None
 

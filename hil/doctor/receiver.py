@@ -12,7 +12,7 @@ from hil.calibration.source import NoSource, find_source
 from hil.doctor.findings import Check
 from hil.doctor.response import Survey, survey_controls
 from hil.doctor.ward import CannotCheck, Ward
-from hil.drivers import Reading
+from hil.drivers import Cells, Reading
 from hil.drivers.meters import Peak, find_tones
 from hil.drivers.radio.phaser import Phaser
 from hil.drivers.radio.pluto import Pluto
@@ -40,9 +40,9 @@ class Receiver:
 
     async def check_stale_captures(self, check: Check) -> None:
         self.ward.need(self.ward.meter)
-        radio, discarded = self.radio, self.ward.bench.identities[self.ward.meter]["discard"]
+        radio, discarded = self.radio, self.radio.discard
         stale = await self.ward.persist(self._count_stale)
-        radio._sdr.discard = max(stale or 0, discarded)
+        radio.discard = max(stale or 0, discarded)
         if stale is None:
             raise CannotCheck("a step in gain does not show in the samples")
         message = f"{stale} stale captures follow each change, and the driver discards {discarded}"
@@ -92,7 +92,9 @@ class Receiver:
         elif headroom_db < LITTLE_HEADROOM_DB:
             check.warn(f"only {headroom_db:g} dB on the strongest arm tried", remedy, headroom_db=headroom_db)
         else:
-            check.ok(f"{headroom_db:g} dB on the strongest arm tried", headroom_db=headroom_db)
+            has_cells = any(isinstance(arms, Cells) for arms in self.ward.controls.values())
+            caveat = "; a learnt pattern will be stronger" if has_cells else ""
+            check.ok(f"{headroom_db:g} dB on the strongest arm tried{caveat}", headroom_db=headroom_db)
 
     async def check_source(self, check: Check, recalibration_due: bool) -> bool:
         """Whether a signal is heard, if need be after retuning to it."""
@@ -172,7 +174,7 @@ class Receiver:
             await radio.set_rx_gain(gain_db)
             return [float((await radio.capture()).streams.var(axis=1).sum()) for _ in range(MOST_STALE + 1)]
 
-        radio._sdr.discard = 0
+        radio.discard = 0
         before, after = [await powers(gain_db) for gain_db in PROBE_GAINS_DB]
         await powers(self.gain_db)
         if after[-1] <= PROBE_RISE * before[-1]:

@@ -1,5 +1,6 @@
 """Checks that any bench allows: readings, whether each control changes them, their noise, and the pace."""
 
+import contextlib
 import time
 from dataclasses import dataclass
 
@@ -12,18 +13,15 @@ from hil.doctor.ward import CannotCheck, Ward
 from hil.drivers import Arm, Cells, Reading
 from hil.errors import DeviceFailed
 
-SURVEY_ARMS = 64
-FEWEST_ARMS = 6
-SURVEY_S = 0.6
-FEWEST_PAIRS, MOST_PAIRS = 6, 32
-PAIRS_S = 3.0
 CHANCE = 1e-4  # That noise alone passes for a change, at each look.
 SMALL_CHANGE_DB = 0.5
 RULED_OUT_DB = 1.5
-FEWEST_REPEATS, MOST_REPEATS = 8, 48
-NOISE_S = 0.6
 NOISY_DB = 2.0
 TIMED_EXCHANGES = 30
+# How many readings each check takes at least and at most, and its time between the two.
+FEWEST_ARMS, SURVEY_ARMS, SURVEY_S = 6, 64, 1.0
+FEWEST_PAIRS, MOST_PAIRS, PAIRS_S = 6, 32, 1.5
+FEWEST_REPEATS, MOST_REPEATS, NOISE_S = 12, 48, 0.6
 
 
 @dataclass(frozen=True)
@@ -41,19 +39,22 @@ class Survey:
 
 
 async def survey_controls(ward: Ward) -> dict[str, Survey]:
-    """Each working control in turn, which is then left at its strongest arm."""
     surveys = {}
     for name in filter(ward.works, ward.controls):
-        arms, end_s = sample_arms(ward.controls[name], SURVEY_ARMS), time.monotonic() + SURVEY_S
-        readings: list[Reading] = []
-        try:
-            while len(readings) < len(arms) and (len(readings) < FEWEST_ARMS or time.monotonic() < end_s):
-                readings.append(await ward.read(name, arms[len(readings)]))
-        except CannotCheck:
-            continue
-        surveys[name] = Survey(arms[: len(readings)], readings)
-        ward.arms[name] = next(iter(surveys[name].ranked), arms[0])
+        with contextlib.suppress(CannotCheck):
+            surveys[name] = await _survey(ward, name)
     return surveys
+
+
+async def _survey(ward: Ward, name: str) -> Survey:
+    """The control is then left at its strongest arm."""
+    arms, end_s = sample_arms(ward.controls[name], SURVEY_ARMS), time.monotonic() + SURVEY_S
+    readings: list[Reading] = []
+    while len(readings) < len(arms) and (len(readings) < FEWEST_ARMS or time.monotonic() < end_s):
+        readings.append(await ward.read(name, arms[len(readings)]))
+    survey = Survey(arms[: len(readings)], readings)
+    ward.arms[name] = next(iter(survey.ranked), arms[0])
+    return survey
 
 
 def check_readings(check: Check, readings: list[Reading], unit: str) -> bool:
@@ -72,8 +73,11 @@ def check_readings(check: Check, readings: list[Reading], unit: str) -> bool:
     return bool(rewards_db)
 
 
-async def check_effect(ward: Ward, check: Check, name: str, survey: Survey) -> None:
-    """The survey's extremes are compared on fresh readings, in an order that cancels a drift."""
+async def _compare(ward: Ward, name: str, survey: Survey) -> tuple[bool, float, float]:
+    """Whether the survey's extremes differ, by how many dB, and that figure's standard error.
+
+    The readings are fresh, and in an order that cancels a drift.
+    """
     if len(survey.ranked) < 2:
         raise CannotCheck("needs two arms that give a reading")
     extremes, end_s = (survey.ranked[0], survey.ranked[-1]), time.monotonic() + PAIRS_S
@@ -92,7 +96,14 @@ async def check_effect(ward: Ward, check: Check, name: str, survey: Survey) -> N
             break
     if len(gaps_db) < FEWEST_PAIRS:
         raise CannotCheck("too few readings have a reward")
+    return changes, change_db, error_db
 
+
+async def check_effect(ward: Ward, check: Check, name: str, survey: Survey) -> None:
+    changes, change_db, error_db = await _compare(ward, name, survey)
+    if not changes or change_db < SMALL_CHANGE_DB:  # The source may have moved since the survey.
+        survey = await _survey(ward, name)
+        changes, change_db, error_db = await _compare(ward, name, survey)
     is_surface = isinstance(ward.controls[name], Cells) or hasattr(ward.devices[name], "set_levels")
     remedy = (
         "check the surface's bias supply and band, aim both antennas at it, and block the direct path"
@@ -133,7 +144,7 @@ async def check_noise(ward: Ward, check: Check) -> None:
 
 
 async def check_pace(ward: Ward, check: Check, tti_ms: float | None) -> None:
-    ward.need(*ward.devices)
+    ward.need(ward.meter, *ward.controls)
     if ward.bench.simulated:
         return check.ok("a virtual clock keeps any TTI")
     try:

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from hil.calibration.power import finished_reading
-from hil.calibration.procedure import Procedure
+from hil.calibration.procedure import CalibrationFailed, Procedure
 from hil.doctor.findings import Check, Diagnosis
 from hil.doctor.pace import as_bench_arm, sample_arms
-from hil.drivers import Arm, ArmSet, DeviceFault, DeviceUnusable, Reading
+from hil.drivers import Arm, ArmSet, DeviceFault, DeviceUnusable, Metric, PendingReading, Reading
 from hil.drivers.settings import choose
 from hil.engine.bench import Bench, BenchFault
 from hil.engine.ledger import usable
@@ -17,7 +17,7 @@ from hil.errors import DeviceFailed, HilError, describe
 
 Result = TypeVar("Result")
 _ATTEMPTS = 4
-_RECONNECT_S = 2.0
+_RECONNECT_S = 5.0
 _SEED = 1
 _VIRTUAL_TTI_S = 1e-3
 
@@ -27,11 +27,15 @@ class CannotCheck(Exception):
 
 
 def in_words(error: Exception) -> str:
-    return str(error) if isinstance(error, DeviceFault | DeviceUnusable | HilError) else describe(error)
+    is_ours = isinstance(error, CannotCheck | DeviceFault | DeviceUnusable | HilError)
+    return str(error) if is_ours else describe(error)
 
 
 class Patient:
-    """Takes a device's place on the bench. Once it has a `failure`, it is only ever closed."""
+    """Takes a device's place on the bench. Once it has a `failure`, it is only ever closed.
+
+    The failure is `CannotCheck` if the device is not to be tried at all.
+    """
 
     def __init__(self, device: Any) -> None:
         self.device = device
@@ -87,6 +91,9 @@ class Ward:
         self.extra_settle_s = 0.0
         self.stale_readings = 0
         self._tti = 0
+        for name, patient in self.patients.items():
+            if bench.resolved["devices"][name]["driver"] == "ue":
+                patient.failure = CannotCheck("a UE reports to a run only: try it with the policy 'sweep'")
 
     def check(self, name: str, device: str | None = None) -> Check:
         return Check(self.diagnosis, name, device)
@@ -97,7 +104,7 @@ class Ward:
         check = self.check(name, device)
         try:
             yield check
-        except CannotCheck as reason:
+        except (CannotCheck, CalibrationFailed) as reason:
             check.skip(str(reason))
 
     def works(self, name: str) -> bool:
@@ -105,7 +112,7 @@ class Ward:
 
     def need(self, *names: str) -> None:
         if absent := [name for name in dict.fromkeys(names) if not self.works(name)]:
-            raise CannotCheck(f"needs {' and '.join(absent)} to work")
+            raise CannotCheck(f"needs {' and '.join(map(repr, map(str, absent)))}")
 
     @property
     def procedure(self) -> Procedure:
@@ -155,16 +162,24 @@ class Ward:
                 f"it connects, but then fails: {cause}", "check its power, its cable and its settings"
             )
 
+    @property
+    def metric(self) -> Metric:
+        return self.bench.meter.metric
+
+    async def measure(self) -> Reading | PendingReading:
+        """As the bench does, with the allowances made."""
+        await asyncio.sleep(self.extra_settle_s)
+        for _ in range(self.stale_readings):
+            await self.bench.meter.measure()
+        return await self.bench.measure()
+
     async def read(self, control: str | None = None, arm: Arm = 0) -> Reading:
         """One step as a run makes it, with `control` at `arm`."""
         arms = self.arms | ({control: arm} if control else {})
 
         async def exchange() -> Reading:
             await self.bench.apply(as_bench_arm(list(arms.values())))
-            await asyncio.sleep(self.extra_settle_s)
-            for _ in range(self.stale_readings):
-                await self.bench.meter.measure()
-            return await finished_reading(self.bench)
+            return await finished_reading(self)
 
         reading = usable(await self.persist(exchange))
         if control:

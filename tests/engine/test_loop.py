@@ -62,7 +62,8 @@ def test_late_rewards_go_to_their_own_step_and_lines_stay_in_order(tmp_path):
 
 
 def test_an_overrun_is_recorded(tmp_path):
-    recorded = run(tmp_path, bench=scripted_bench(script={1: {"takes_s": 0.05}}), ttis=3, tti_ms=10)
+    # The check of the pace takes measurements 0 to 8.
+    recorded = run(tmp_path, bench=scripted_bench(script={10: {"takes_s": 0.05}}), ttis=3, tti_ms=10)
     assert list(recorded.iter_steps())[1]["overrun_us"] >= 40_000
 
 
