@@ -27,6 +27,7 @@ UNITS_PER_DECADE = 50  # Durations are counted on a log scale, in bins half a pe
 FIGURES = (
     *("steps", "rewarded_steps", "reward_db", "loss_db", "gap_db", "sweep_age_ttis", "throughput"),
     *("duty_cycle", "outage_share", "outage_or_missing_share", "aligned", "align_ttis", "overruns", *PHASES),
+    "detected_share",
 )
 
 
@@ -112,6 +113,7 @@ def _digest(
     histograms = {"reward_db": Histogram.of(reward_db)}
     if recipe.timed:
         _add_timing(steps, ttis, figures, histograms)
+        figures["detected_share"] = _mean(steps.take("detected"))
 
     series = {"reward_db": reward_db, "loss_db": steps.take("loss_db")}
     if sweeps:

@@ -16,7 +16,14 @@ from hil.analysis.trial_steps import PHASES
 from hil.drivers.arms import Floats
 
 _WITH_INTERVAL = ("reward_db", "loss_db", "gap_db")
-_PLAIN = ("outage_share", "outage_or_missing_share", "throughput", "duty_cycle", "sweep_age_ttis")
+_PLAIN = (
+    "outage_share",
+    "outage_or_missing_share",
+    "throughput",
+    "duty_cycle",
+    "sweep_age_ttis",
+    "detected_share",
+)
 
 
 def scores(study: Study, label: str, conditions: Sequence[int]) -> dict[str, Any]:

@@ -13,7 +13,9 @@ from hil.analysis.blocks import Block
 from hil.drivers.arms import Floats, Integers
 
 PHASES = ("select_us", "apply_us", "measure_us", "update_us")
-_TIMINGS = {"time": pl.Float64} | dict.fromkeys((*PHASES, "overrun_us"), pl.Float32)
+_WALL_CLOCK = {"time": pl.Float64, "detected": pl.Boolean} | dict.fromkeys(
+    (*PHASES, "overrun_us"), pl.Float32
+)
 _NUMBERS = dict.fromkeys(("tti", "reward_db", "loss_db", "snr_db"), pl.Float64)
 _MOST_SAMPLED_ARMS = 1000
 
@@ -37,11 +39,11 @@ class PolicySteps:
 def read_trial(
     blocks: Iterable[Block], labels: Sequence[str], timed: bool, with_arms: bool
 ) -> list[PolicySteps]:
-    numbers = _NUMBERS | _TIMINGS if timed else _NUMBERS
+    numbers = _NUMBERS | _WALL_CLOCK if timed else _NUMBERS
     schema = {"policy": pl.Enum(labels), "status": pl.String, **numbers}
     policies = [PolicySteps() for _ in labels]
     for block in blocks:
-        frame = block.parse(schema)
+        frame = block.parse(schema).cast({pl.Boolean: pl.Float32})
         codes = frame["policy"].to_physical().to_numpy()
         columns = {
             name: frame[name].to_numpy() for name in numbers if frame[name].null_count() < frame.height

@@ -13,6 +13,7 @@ from hil.analysis.study import Study
 Scores = Mapping[str, Mapping[str, Any]]
 _MOST_NAMED = 4
 _MOST_CONDITIONS = 6
+_MOSTLY = 0.5
 
 
 def counted(count: int, noun: str) -> str:
@@ -167,6 +168,11 @@ def caveats(study: Study, scores: Scores) -> Iterator[str]:
         )
         if shares:
             yield f"Steps that {what}: {_listed([f'{percent(share)} for {label}' for share, label in shares])}."
+    if unheard := [label for label, each in scores.items() if each["detected_share"] < _MOSTLY]:
+        yield (
+            f"The receiver detected no source in most steps of {_listed(unheard)}, so those rewards are noise. "
+            "If that is unexpected, run 'hil doctor'."
+        )
     if resumes := 0 if study.manifest["simulated"] else study.event_counts["resume"]:
         yield f"The run was resumed {counted(resumes, 'time')}; the channel may have changed in between."
     yield from _design_caveats(study, scores)
@@ -191,5 +197,7 @@ def _design_caveats(study: Study, scores: Scores) -> Iterator[str]:
     if not study.manifest["simulated"] and not is_calibrated(study):
         yield "The bench is uncalibrated."
     for identity in study.manifest["devices"].values():
+        if "synthetic" in identity:
+            yield f"Synthetic noise of {identity['synthetic']['noise_db']:g} dB was added to the trace."
         if "loss_reference" in identity:
             yield f"Loss is measured against {identity['loss_reference']}."

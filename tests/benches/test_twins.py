@@ -75,6 +75,14 @@ def test_converges_on_the_twins_and_agrees_with_the_simulator(hil_twins, hil_run
     assert np.median(hil_run(bench=bench, **EXPERIMENT).steps["loss_db"][-30:]) < 1
 
 
+@pytest.mark.parametrize("source_on", [True, False])
+def test_the_verdict_says_when_rewards_are_only_noise(hil_twins, hil_run, source_on):
+    twins = hil_twins("phaser", quirks={"array": {"source_on": source_on}})
+    summary = hil_run(bench=twins.bench, policies=[{"name": "fixed", "arm": 40}], ttis=20).summary
+    assert summary["policies"]["fixed"]["detected_share"] == source_on
+    assert any("detected no source" in sentence for sentence in summary["verdict"]) != source_on
+
+
 def test_an_array_and_a_surface_are_one_product_space(hil_twins, hil_run):
     twins = hil_twins("phaser-ris")
     step = list(hil_run(bench=twins.bench, policies=["gp-ucb"], ttis=12).iter_steps())[-1]
