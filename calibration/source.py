@@ -73,6 +73,7 @@ class _Search:
         windows = []
         for first in range(0, len(centres_hz), _WINDOWS_PER_LO):
             group_hz = centres_hz[first : first + _WINDOWS_PER_LO]
+            await self.tune(group_hz[len(group_hz) // 2])
             windows += [(await self._lines(centre_hz))[:_MOST_LINES] for centre_hz in group_hz]
         alike: dict[int, list[Peak]] = collections.defaultdict(list)
         for line in itertools.chain(*windows):
@@ -106,8 +107,7 @@ class _Search:
 
         async def look() -> list[Peak]:
             await phaser.set_elements(self.phase_deg, gain_code)
-            if abs(centre_hz - phaser.centre_hz) > 1:
-                await phaser.retune(centre_hz + phaser.signal.offset_hz)
+            await phaser.listen_at(centre_hz)
             return find_tones((await phaser.capture()).streams, self._rate_hz)
 
         return await self._procedure.take(look)

@@ -56,7 +56,7 @@ class Phaser(Radio):
     @property
     def positions(self) -> Floats:
         """(8, 3) in wavelengths. Unless mirrored, phase rises along the array for a positive azimuth."""
-        spacing = self.settings.spacing_mm / 1000 / wavelength_m(self.settings.frequency_hz)
+        spacing = self.settings.spacing_mm / 1000 / wavelength_m(self.frequency_hz)
         return panel_positions(1, ELEMENTS, spacing if self.settings.mirror else -spacing, 0)
 
     def control(self, mode: str) -> ArmSet:
@@ -86,6 +86,10 @@ class Phaser(Radio):
             raise ValueError(f"a gain code is 0 to {FULL_GAIN_CODE}")
         self._raw = _steps(np.broadcast_to(phase_deg, ELEMENTS)), codes
         await self._board.set_elements(*self._raw)
+
+    async def listen_at(self, centre_hz: float) -> None:
+        """Centre captures some tens of MHz away until the next `retune`. Only the Pluto moves, so it is quick."""
+        await self._sdr.tune(self._if_hz + self.centre_hz - centre_hz)
 
     async def temperature_c(self) -> float | None:
         return await self._board.temperature_c()

@@ -33,6 +33,14 @@ def assert_on_target(responses):
     assert loss_db <= 0.2
 
 
+def left_by_the_lists(twins, out):
+    """The hidden errors times the file's two top-level lists, with no driver between."""
+    written, quirks = json.loads(out.read_text()), twins.devices["array"].quirks
+    receivers = 10 ** (np.array(quirks.receiver_db) / 20) * np.exp(-1j * np.radians(quirks.receiver_deg))
+    hidden = twins.air.world.element_errors * np.repeat(receivers[::-1], 4)
+    return hidden * written["gain"] * np.exp(1j * np.radians(written["phase_deg"]))
+
+
 def while_connected(bench, work):
     async def session():
         async with bench.connected():
@@ -49,12 +57,13 @@ def command(twins, out, *options):
     return subprocess.Popen(line, text=True, cwd=out.parent, **pipes)
 
 
-@pytest.mark.parametrize(("seed", "azimuth_deg"), [(1, 0.0), (2, -30.0)])
+@pytest.mark.parametrize(("seed", "azimuth_deg"), [(1, 0.0), (4, -40.0)])
 def test_hidden_errors_are_removed_within_the_budget(out, seed, azimuth_deg):
     with faulty_phaser(seed, azimuth_deg) as twins:
         found = calibrate(twins.bench, out, plot=False, source_azimuth_deg=azimuth_deg)
         captures, twin = list(twins.air.captures), twins.devices["array"]
         assert_on_target(true_responses(twins, out, azimuth_deg))
+    assert_on_target(left_by_the_lists(twins, out))
     counted = found.array.captures
     assert sum(counted.values()) - counted["search"] - counted["pattern"] <= 200
     assert 0 <= len(captures) - sum(counted.values()) <= 12  # Connecting takes the rest.
@@ -73,11 +82,8 @@ def test_the_command_replaces_a_stale_file_with_lists_that_stand_alone(out):
     assert "Measuring: gain curves" in errors
     assert "degrees rms" in printed
     assert out.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
-    written, quirks = json.loads(out.read_text()), twins.devices["array"].quirks
-    receivers = 10 ** (np.array(quirks.receiver_db) / 20) * np.exp(-1j * np.radians(quirks.receiver_deg))
-    hidden = twins.air.world.element_errors * np.repeat(receivers[::-1], 4)
-    assert_on_target(hidden * written["gain"] * np.exp(1j * np.radians(written["phase_deg"])))
-    assert written["array"]["receiver_db"][1] > 0
+    assert_on_target(left_by_the_lists(twins, out))
+    assert read_calibration(out).content.array.receiver_db[1] > 0
 
 
 def test_a_signal_stops_it_and_keeps_the_old_file(out):
