@@ -17,7 +17,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 
 system-packages:
-	@sh .ci/system-packages mosquitto libiio0 openssl
+	@sh .ci/system-packages gpsd mosquitto libiio0 openssl
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from hil.cli import benches, calibrate, cdl, doctor, results, running, starting
+from hil.cli import benches, calibrate, cdl, doctor, results, running, starting, ue
 from hil.errors import HilError
 
 app = typer.Typer(
@@ -29,6 +29,7 @@ app.command()(doctor.doctor)
 app.command()(calibrate.calibrate)
 app.command()(benches.safe)
 app.command()(benches.twin)
+app.command()(ue.ue)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """`hil twin`."""
 
 import asyncio
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -29,7 +30,7 @@ def serve_twins(
         by_owner.setdefault(owner or "world", {})[setting] = value
     twins = Twins(bench, world=by_owner.pop("world", None), quirks=by_owner, seed=seed)
     rates = _pairs("--fault", faults)
-    for twin in twins.devices.values():
+    for twin in twins.served:
         twin.faults.latency_s = latency_ms / 1e3
         with Place(rates, "--fault").blamed():
             twin.faults.inject_at_random(_Rates.validate_python(rates))
@@ -39,12 +40,26 @@ def serve_twins(
         text = _HEADER + yaml.safe_dump(
             twins.bench, sort_keys=False, default_flow_style=None, allow_unicode=True
         )
+        text += _agent_commands(twins)
         if out:
             replace_file(out, text.encode())
         print(text, flush=True)
         print("Serving until Ctrl-C.", file=sys.stderr)
         run_to_end(stop.guard(asyncio.Event().wait()))
     stop.raise_if_signalled()
+
+
+def _agent_commands(twins: Twins) -> str:
+    """With a spool of their own, so that no simulated report is ever sent to a real bench of the same name."""
+    commands = [
+        f'# hil {shlex.join(twins.agent_arguments(ue_id))} --spool twin-spool --mqtt "$BROKER"\n'
+        for ue_id in twins.ues
+    ]
+    return (
+        "".join(["# With BROKER set to the experiment's 'mqtt' address, run:\n", *commands])
+        if commands
+        else ""
+    )
 
 
 def _pairs(option: str, given: list[str]) -> dict[str, Any]:

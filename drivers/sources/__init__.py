@@ -1,0 +1,1 @@
+"""Where `hil ue` gets its measurements and its position."""

@@ -1,0 +1,43 @@
+"""What every source of measurements gives the agent."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+Clock = Callable[[], float]  # The UE's own, in Unix seconds.
+
+
+@dataclass(frozen=True)
+class Level:
+    """What a receiver read. None is "no value", and never stands for a weak signal."""
+
+    rsrp_dbm: float | None = None
+    snr_db: float | None = None
+    cell: str | None = None
+    clipped: bool = False  # The true power lies somewhere beyond the end of the scale.
+    unit: str | None = None  # If the power is not in dBm.
+    raw: str | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """All that `level` may have averaged lies in the `window_s` that ends at `time`."""
+
+    level: Level
+    time: float
+    window_s: float
+    position: tuple[float, float] | None = None  # Latitude and longitude, if the source has its own.
+
+    @classmethod
+    def between(cls, level: Level, start: float, end: float) -> "Measurement":
+        return cls(level, end, end - start)
+
+
+Emit = Callable[[Sequence[Measurement]], Awaitable[None]]
+
+
+class Source(Protocol):
+    async def run(self, emit: Emit, clock: Clock) -> None:
+        """Emit measurements until the input ends. After a `DeviceFault` it is called again."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""`hil ue`: runs beside a UE, and publishes what it measures."""

@@ -1,0 +1,149 @@
+"""An LTE or NR modem's AT port."""
+
+import collections
+import itertools
+import math
+import statistics
+import time
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from hil.drivers.settings import Settings
+from hil.sims.twins.air import LOG_ENTRIES
+from hil.sims.twins.serial.handset import Handset
+from hil.sims.twins.serial.terminal import TerminalTwin
+
+NOISE_DBM = -115.0
+_SAMPLES_PER_WINDOW = 10
+_SETTINGS = {b"AT": None, b"AT+CMEE?": "+CMEE: 1", b"AT+CFUN?": "+CFUN: 1"}
+
+
+class ModemQuirks(Settings):
+    """RSRP is the mean power over the last `window_s`, smoothed in dB with a time constant of `smoothing_s`."""
+
+    window_s: float = Field(0.1, ge=0.005, le=60)
+    smoothing_s: float = Field(0.0, ge=0, le=60)
+    mode: Literal["lte", "nr-sa", "en-dc"] = "lte"
+
+
+class _Sample(NamedTuple):
+    time: float
+    power: float
+    states: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What really went into one reading. Times are Unix seconds."""
+
+    start: float  # Of the first sample.
+    end: float  # Of the last, which is taken when the question arrives.
+    rsrp_dbm: int | None
+    states: list[dict[str, Any]]  # Each configuration that was sampled, in order.
+
+
+class ModemTwin(TerminalTwin):
+    """Keywords are `ModemQuirks`. `answers` logs what was in force during each reading.
+
+    Any thread may change `pci`, `in_service`, `mode`, `echo` and `unsolicited`, a line sent within each answer.
+    """
+
+    def __init__(self, handset: Handset, *, seed: int = 0, **planted: Any) -> None:
+        super().__init__(baud=115_200, boot_s=0.3, seed=seed)
+        quirks = ModemQuirks(**planted)
+        self.window_s, self.smoothing_s, self.mode = quirks.window_s, quirks.smoothing_s, quirks.mode
+        self.pci, self.in_service = 101, True
+        self.unsolicited: str | None = None
+        self.answers: collections.deque[Answer] = collections.deque(maxlen=LOG_ENTRIES)
+        self._handset = handset
+        self.forget()
+        self.after(0, self._keep_sampling)
+
+    def bench_entry(self) -> dict[str, Any]:
+        return {"port": str(self.port)}
+
+    def forget(self) -> None:
+        self.echo = True
+        self._typed = b""
+        self._samples: collections.deque[_Sample] = collections.deque()
+        self._snr_db = 0.0
+
+    def booted(self) -> None:
+        self.send(b"\r\nRDY\r\n\r\n+CFUN: 1\r\n\r\n+CPIN: READY\r\n")
+        self._keep_sampling()
+
+    def receive(self, data: bytes) -> None:
+        *commands, rest = (self._typed + data).split(b"\r")
+        self._typed = rest[-256:]
+        for command in commands:
+            if command.strip() and not self.is_booting:
+                self.exchange(command.strip(), self._execute)
+
+    def _execute(self, typed: bytes) -> None:
+        echoed, command = typed + b"\r" if self.echo else b"", typed.upper()
+        lines: list[str | None] = ["ERROR"]
+        if command in (b"ATE0", b"ATE1"):
+            self.echo, lines = command == b"ATE1", ["OK"]
+        elif command in _SETTINGS:
+            lines = [_SETTINGS[command], "OK"]
+        elif command == b"AT+CESQ":
+            lines = [self._cesq(self._reading()), "OK"]
+        elif command == b'AT+QENG="SERVINGCELL"':
+            lines = [*self._qeng(self._reading()), "OK"]
+        lines.insert(-1, self.unsolicited)
+        self.send(echoed + "".join(f"\r\n{line}\r\n" for line in lines if line).encode())
+
+    def _keep_sampling(self) -> None:
+        self._sample()
+        self.now_s = time.monotonic()  # Samples that were missed are not made up for.
+        self.after(self.window_s / _SAMPLES_PER_WINDOW, self._keep_sampling)
+
+    def _sample(self) -> None:
+        samples, now = self._samples, time.time()
+        since_s = now - samples[-1].time if samples else math.inf
+        samples.append(_Sample(now, *self._handset.listen()))
+        while samples[0].time < now - self.window_s:
+            samples.popleft()
+        snr_db = 10 * math.log10(1 + statistics.fmean(sample.power for sample in samples))
+        kept = math.exp(-since_s / self.smoothing_s) if self.smoothing_s else 0.0
+        self._snr_db = kept * self._snr_db + (1 - kept) * snr_db
+
+    def _reading(self) -> int | None:
+        self._sample()
+        highest_dbm = -44 if self.mode == "lte" else -31
+        rsrp_dbm = min(math.floor(NOISE_DBM + self._snr_db), highest_dbm) if self.in_service else None
+        states = [state for state, _ in itertools.groupby(sample.states for sample in self._samples)]
+        self.answers.append(Answer(self._samples[0].time, time.time(), rsrp_dbm, states))
+        return rsrp_dbm
+
+    def _cesq(self, rsrp_dbm: int | None) -> str:
+        if rsrp_dbm is None:
+            return "+CESQ: 99,99,255,255,255,255"
+        if self.mode == "lte":
+            return f"+CESQ: 99,99,255,255,20,{rsrp_dbm + 141}"
+        anchor = "20,41" if self.mode == "en-dc" else "255,255"
+        return f"+CESQ: 99,99,255,255,{anchor},65,{rsrp_dbm + 157},{min(int(2 * self._snr_db + 47), 127)}"
+
+    def _qeng(self, rsrp_dbm: int | None) -> list[str]:
+        if rsrp_dbm is None:
+            return ['+QENG: "servingcell","SEARCH"']
+        state, cell, sinr = (
+            '"servingcell","NOCONN"',
+            f"001,01,{0x1A2B00 + self.pci:X},{self.pci}",
+            int(self._snr_db),
+        )
+        if self.mode == "lte":
+            return [
+                f'+QENG: {state},"LTE","FDD",{cell},1300,3,5,5,1F,{rsrp_dbm},-10,-60,{min(sinr, 30)},9,-,-'
+            ]
+        if self.mode == "nr-sa":
+            return [
+                f'+QENG: {state},"NR5G-SA","TDD",{cell},1F,636666,78,12,{rsrp_dbm},-11,{min(sinr, 40)},1,-'
+            ]
+        return [
+            f"+QENG: {state}",
+            '+QENG: "LTE","FDD",001,01,1A2B07,7,1300,3,5,5,1F,-100,-10,-70,12,9,-,-',
+            f'+QENG: "NR5G-NSA",001,01,{self.pci},{rsrp_dbm},{min(sinr, 40)},-11,636666,78,12,1',
+        ]
