@@ -85,11 +85,15 @@ def _run_here(session: Session, trials: list[Trial], stop: Stop, operator: Opera
         bench = session.plan.conditions[condition].bench
         async with bench.connected():
             session.connected(condition)
-            if not bench.simulated and (tti_ms := session.plan.tti_ms(bench)):
+            reported = bench.remote and bench.remote.measures  # Its pace is learned as the run goes.
+            if not (bench.simulated or reported) and (tti_ms := session.plan.tti_ms(bench)):
                 await check_pace(bench, tti_ms, condition)
-            for trial in trials:
-                await run_trial(session.plan, trial, session.layout, stop, session.progress, session.audience)
-                session.finished(trial)
+            async with session.hearing(bench):
+                for trial in trials:
+                    await run_trial(
+                        session.plan, trial, session.layout, stop, session.progress, session.audience
+                    )
+                    session.finished(trial)
 
     if not trials:  # Killed after its last step: only the closing is left.
         session.open()

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
 import orjson
@@ -14,14 +14,19 @@ import orjson
 from hil.campaign.manifest import changed, new_manifest, utc_now, versions
 from hil.campaign.plan import Plan, Trial
 from hil.engine.audience import Audience
+from hil.engine.bench import Bench
 from hil.engine.ledger import Progress
-from hil.engine.stop import Stop
+from hil.engine.stop import Stop, run_to_end
 from hil.errors import BadInput, DeviceFailed
 from hil.files.place import Place
 from hil.mqtt.link import Link, LinkReport
+from hil.mqtt.topics import Topics
 from hil.record.layout import Layout
 from hil.record.run import LineCounter, Run
 from hil.record.writer import drop_torn_line, make_folder, to_json, write_event, write_json, writing
+
+if TYPE_CHECKING:
+    from hil.mqtt.uplink import Uplink
 
 
 def refuse_to_overwrite(folder: Path) -> None:
@@ -50,10 +55,38 @@ def owning(layout: Layout) -> Iterator[None]:
 
 def _link(plan: Plan, run_id: str, folder: Path, obey: Callable[[str, str], None]) -> Link | None:
     if not plan.design.mqtt:
+        if any(condition.bench.remote for condition in plan.conditions):
+            raise Place({}, "mqtt").error(
+                "the bench has a UE, whose reports need a broker; remove 'mqtt: false'"
+            )
         return None
     with Place({}, "mqtt").blamed():
         name = plan.conditions[0].bench.file.name
         return Link(plan.design.mqtt, name, run_id, folder, obey if plan.design.commands else None)
+
+
+def _health(bench: Bench) -> dict[str, Any]:
+    devices = dict(bench.health)
+    if not bench.remote:
+        return {"devices": devices}
+    ues = bench.remote.health()
+    name = next(name for name, device in bench.devices.items() if device is bench.remote)
+    devices[name] = next((ue["state"] for ue in ues.values() if ue["state"] != "ok"), "ok")
+    return {"devices": devices, "ues": ues}
+
+
+def _uplink(plan: Plan, link: Link | None, run_id: str, layout: Layout) -> "Uplink | None":
+    """Joins the benches' UEs, if there are any, to the run's broker."""
+    remotes = [condition.bench.remote for condition in plan.conditions if condition.bench.remote]
+    if not (remotes and link and plan.design.mqtt):
+        return None
+    from hil.mqtt.uplink import Uplink
+
+    topics = Topics(plan.conditions[0].bench.file.name)
+    uplink = Uplink(link.settings, topics, run_id, layout.events_file, persistent=bool(plan.design.mqtt.url))
+    for remote in remotes:
+        remote.post = uplink
+    return uplink
 
 
 class Session:
@@ -68,6 +101,7 @@ class Session:
         self.stop = Stop()  # Whoever conducts the run puts its own here.
         self.manifest["broker"] = self.link and self.link.url
         self.is_open = False
+        self._uplink = _uplink(plan, self.link, run_id, layout)
         self._resumed = resumed
         self._bench = plan.conditions[0].bench
         self._held = contextlib.ExitStack()
@@ -103,6 +137,12 @@ class Session:
         if not self._bench.simulated:
             write_event(self.layout.events_file, "connected", condition=condition, devices=identities)
 
+    def hearing(self, bench: Bench) -> contextlib.AbstractAsyncContextManager[None]:
+        """Inside, the reports of the bench's UEs arrive and are recorded."""
+        return (
+            self._uplink.serving(bench.remote) if self._uplink and bench.remote else contextlib.nullcontext()
+        )
+
     def finished(self, trial: Trial) -> None:
         if self.link:
             self.link.finished(self.layout.steps_file(trial.index).name)
@@ -113,7 +153,7 @@ class Session:
             return
         with self._publishing:
             state = "paused" if self.audience.paused else self.manifest["state"]
-            health = {"devices": dict(self._bench.health), "planned_steps": self.plan.steps}
+            health = {**_health(self._bench), "planned_steps": self.plan.steps}
             self.link.set_status({"state": state, **asdict(self.progress), **health})
         self.audience.wants_belief = True
 
@@ -134,6 +174,8 @@ class Session:
             finally:
                 self.publish_status()
                 report = self.link.close() if self.link else None
+            if self._uplink and state == "done":
+                run_to_end(self._uplink.leave())
             return report
 
     def open(self) -> None:

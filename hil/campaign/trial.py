@@ -64,6 +64,8 @@ async def run_trial(
                 audience.show_belief(keys, last_tti)
         finally:
             loop.ledger.close()
+            if bench.remote:
+                bench.remote.end_trial()
     if design.keep == "curves":
         from hil.analysis.digest import Recipe, keep_curves
 

@@ -21,12 +21,14 @@ def init(
 
     benches = scenes() | templates()
     with Place(None, "--bench").blamed():
-        bench_file = benches[choose(bench, benches, "bench")]
+        bench = choose(bench, benches, "bench")
     sources = {
         folder / "experiment.yaml": EXAMPLES / "experiment.yaml",
-        folder / "bench.yaml": bench_file,
+        folder / "bench.yaml": benches[bench],
         folder / "my_policy.py": EXAMPLES / "my_policy.py",
     }
+    if bench.startswith("field"):
+        sources |= {folder / file.name: file for file in sorted((EXAMPLES / "field").iterdir())}
     if taken := [str(file) for file in sources if file.exists()]:
         raise BadInput(f"{', '.join(taken)}: there already, so nothing was written; name another folder")
     try:

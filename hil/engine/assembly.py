@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hil.drivers import ArmSet, Controllable, Device, Meter, SettingError, Simulated, Tuned
+from hil.drivers.remote import Remote
 from hil.drivers.settings import choose, nearest
 from hil.engine.arms import Arms
 from hil.engine.bench import Bench
@@ -53,6 +54,7 @@ def assemble(place: Place) -> Bench:
             at_fault = place / "devices" / name / error.key if error.key else place / "control" / given
             raise at_fault.error(str(error)) from None
     _check_alike(place, devices, meter, controls)
+    _check_remotes(place, devices, meter)
     for name, device in devices.items():
         if hasattr(device, "check"):
             with (place / "devices" / name).blamed():
@@ -127,6 +129,14 @@ def _check_alike(place: Place, devices: Mapping[str, Any], meter: str, controls:
             raise (place / "control" / name).error(
                 f"nothing that '{name}' does can reach '{meter}': they are not both real, or in one simulation"
             )
+
+
+def _check_remotes(place: Place, devices: Mapping[str, Any], meter: str) -> None:
+    remotes = [place / "devices" / name for name, device in devices.items() if isinstance(device, Remote)]
+    if len(remotes) > 1:
+        raise remotes[1].error("a bench has one 'ue' device; list every UE in it, as in 'id: [ue1, ue2]'")
+    if remotes and isinstance(devices[meter], Simulated):
+        raise remotes[0].error(f"a UE is in the real world, and '{meter}' is simulated; try 'hil twin'")
 
 
 def _check_bands(place: Place, devices: Mapping[str, Any]) -> None:

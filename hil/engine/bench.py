@@ -17,6 +17,7 @@ from hil.drivers import (
     Simulated,
     Verifiable,
 )
+from hil.drivers.remote import Remote
 from hil.engine.arms import Arms
 from hil.engine.clock import sleep_until
 from hil.errors import DeviceFailed, describe
@@ -54,6 +55,9 @@ class Bench:
         self.meter: Meter = devices[meter]
         self.simulated = self.meter if isinstance(self.meter, Simulated) else None
         self.context_source = next((d for d in devices.values() if isinstance(d, ContextSource)), None)
+        self.remote = next((d for d in devices.values() if isinstance(d, Remote)), None)
+        if self.remote:
+            self.remote.measures = self.remote is devices[meter]
         self.calibration: dict[str, Any] = {"state": "uncalibrated", "file": None, "sha256": None}
         self.identities: dict[str, Mapping[str, Any]] = {}
         self.check_identities: Callable[[Mapping[str, Mapping[str, Any]]], None] | None = None
@@ -106,7 +110,9 @@ class Bench:
     async def measure(self) -> Reading | PendingReading:
         """A reading, if every device that can tell says that it was taken under the last arm."""
         reading: Reading | PendingReading
-        if self._verified:
+        if self.remote and self.remote.measures:
+            reading = await self.remote.measure(lambda: _gather(self._checks()))
+        elif self._verified:
             began_s = time.perf_counter()
             reading, *_ = await _gather([(self._meter_name, self.meter.measure()), *self._checks()])
             if time.perf_counter() - began_s > _LONG_MEASUREMENT_S:  # A board may have reset since its check.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hil.drivers import PendingReading, Reading
+from hil.drivers.remote import PartReading
 from hil.engine.player import Player
 from hil.record.writer import TrialLog
 
@@ -63,7 +64,8 @@ class Ledger:
     def expect(self, step: Step, player: Player, pending: PendingReading) -> None:
         def give_up() -> None:
             if "status" not in step:
-                self._from_callback(step, player, Reading(None, "no-report"))
+                lack = pending.so_far() if isinstance(pending, PartReading) else Reading(None, "no-report")
+                self._from_callback(step, player, lack)
 
         def arrive(future: asyncio.Future[Reading]) -> None:
             timer.cancel()
@@ -72,7 +74,11 @@ class Ledger:
             else:
                 self._from_callback(step, player, future.result())
 
-        timer = asyncio.get_running_loop().call_later(pending.wait_s, give_up)
+        def time_out() -> None:
+            if not pending.reading.done():  # Or else `arrive` is about to be called.
+                give_up()
+
+        timer = asyncio.get_running_loop().call_later(pending.wait_s, time_out)
         pending.reading.add_done_callback(arrive)
 
     async def drain(self) -> None:

@@ -40,7 +40,7 @@ class Loop:
 
     async def play(self, player: Player, turn: Turn) -> None:
         guard = range(turn.first_tti - turn.guard_ttis, turn.first_tti)
-        await self.probe(guard.start, [player.last_arm] * len(guard))
+        await self._read(guard.start, [player.last_arm] * len(guard))
         for tti in range(turn.first_tti, turn.first_tti + turn.ttis):
             await self._step(player, tti)
             if self._audience.wants_belief:
@@ -48,6 +48,9 @@ class Loop:
 
     async def probe(self, first_tti: int, arms: Iterable[Any]) -> list[float | None]:
         """Read one arm a TTI, outside any policy's sight. An arm of None leaves its TTI idle."""
+        return [usable(await _reported(reading)).reward_db for reading in await self._read(first_tti, arms)]
+
+    async def _read(self, first_tti: int, arms: Iterable[Any]) -> list[Reading | PendingReading]:
         readings: list[Reading | PendingReading] = []
         for tti, arm in enumerate(arms, first_tti):
             await self._begin(tti)
@@ -59,17 +62,19 @@ class Loop:
             except BenchFault as fault:
                 await self._recover(tti, fault)
             readings.append(reading)
-        return [usable(await _reported(reading)).reward_db for reading in readings]
+        return readings
 
     async def _step(self, player: Player, tti: int) -> None:
         bench, fault = self._bench, None
-        now = await self._begin(tti)
+        now = await self._begin(tti, player.label)
         began_ns = time.perf_counter_ns()
         context = bench.context_source and bench.context_source.context()
         arm = player.select(tti, context)
         step: Step = {**self._log.keys, "policy": player.label, "tti": tti, "time": now, "arm": arm}
         if context is not None:
             step["context"] = context
+        if bench.remote and not bench.remote.measures:
+            step |= bench.remote.position()
 
         selected_ns = applied_ns = time.perf_counter_ns()
         try:
@@ -96,7 +101,7 @@ class Loop:
         if fault:
             await self._recover(tti, fault)
 
-    async def _begin(self, tti: int) -> float:
+    async def _begin(self, tti: int, label: str | None = None) -> float:
         """Start a TTI, and return its time in seconds: Unix time, or from the trial's start if virtual."""
         self._stop.check()
         if self._audience.wants_pause:
@@ -106,6 +111,9 @@ class Loop:
         if self._pace is None:
             return tti * self._tti_s
         await self._pace.next_slot()
+        if remote := self._bench.remote:
+            whose = {"policy": label} if label else {}
+            remote.begin_tti({**self._log.keys, **whose, "tti": tti}, self._pace.left_s())
         return time.time()
 
     async def _pause(self, tti: int) -> None:

@@ -22,6 +22,7 @@ DRIVERS = {
     "open-source-ris": ("hil.drivers.serial.open_source_ris:OpenSourceRis", "16 x 16 1-bit surface"),
     "serial-ris": ("hil.drivers.serial.ris:SerialRis", "A surface whose frames the bench file describes"),
     "grbl": ("hil.drivers.serial.grbl:Grbl", "Orientation stage of up to three axes"),
+    "ue": ("hil.drivers.ue.driver:Ue", "UEs that report over MQTT: measures, and gives position"),
     "replay": ("hil.sims.replay:Replay", "Plays measured sweeps"),
     "sim-array": ("hil.sims.devices:SimArray", "Simulated array: steering or phases; measures"),
     "sim-surface": ("hil.sims.devices:SimSurface", "Simulated surface: cells or steering"),

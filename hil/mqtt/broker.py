@@ -1,17 +1,23 @@
-"""The embedded broker: amqtt on loopback, with bounded memory."""
+"""The embedded broker: amqtt with bounded memory, on loopback or behind a secret."""
 
 import asyncio
 import contextlib
+import hmac
 import ipaddress
+import os
 import socket
+import struct
 from collections.abc import AsyncIterator
 from typing import Any
 
-from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
+from amqtt.adapters import BufferReader, StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
+from amqtt.errors import AMQTTError, MQTTError, NoDataError
+from amqtt.mqtt.connack import NOT_AUTHORIZED, ConnackPacket
+from amqtt.mqtt.connect import ConnectPacket
 from amqtt.session import Session
 
-from hil.mqtt.link import listen_on_loopback
+from hil.mqtt.link import listen_on_loopback, url_of
 
 PATIENCE_S = 5.0
 ADMISSION_S = 1.0
@@ -19,13 +25,32 @@ PACING_BYTES = 1 << 20
 LARGEST_MESSAGE_BYTES = 16 << 20
 LARGEST_QUEUE_BYTES = 32 << 20
 MOST_RETAINED_TOPICS = 1000
+LARGEST_GREETING_BYTES = 8 << 10
+MOST_STRANGERS = 64
 
 
 class _Reader(StreamReaderAdapter):
+    _greeting = b""
+
     async def read(self, n: int = -1) -> bytes:
         if n > LARGEST_MESSAGE_BYTES:
             raise ConnectionAbortedError("message too large")
+        if self._greeting:
+            data, self._greeting = self._greeting[:n], self._greeting[n:]
+            return data
         return await super().read(n)
+
+    async def peek_password(self) -> str:
+        """From the first packet, which is then read again."""
+        try:
+            async with asyncio.timeout(PATIENCE_S):
+                header = await ConnectPacket.FIXED_HEADER.from_stream(self)
+                if header is None or header.remaining_length > LARGEST_GREETING_BYTES:
+                    return ""
+                self._greeting = header.to_bytes() + await self.read(header.remaining_length)
+            return (await ConnectPacket.from_stream(BufferReader(self._greeting))).password or ""
+        except (AMQTTError, MQTTError, NoDataError, EOFError, ValueError, struct.error):
+            return ""
 
 
 class _Writer(StreamWriterAdapter):
@@ -58,12 +83,17 @@ class _Writer(StreamWriterAdapter):
 
 
 class EmbeddedBroker(Broker):
-    """Anonymous, so nothing is kept for absent clients, and with no $SYS topics."""
+    """To amqtt all are anonymous, so nothing is kept for absent clients. There are no $SYS topics.
 
-    def __init__(self, url: str) -> None:
+    The secret is checked before amqtt sees a client, since amqtt first lets it displace one of the same name.
+    """
+
+    def __init__(self, url: str, secret: str | None) -> None:
         plugins = {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}}
         super().__init__({"listeners": {"default": {"type": "external"}}, "plugins": plugins})
         self.url = url
+        self._secret = secret
+        self._strangers: dict[asyncio.StreamWriter, None] = {}
         self._clients: dict[_Writer, asyncio.Task[None]] = {}
 
     async def make_room(self) -> None:
@@ -100,12 +130,28 @@ class EmbeddedBroker(Broker):
         async def serve() -> None:
             try:
                 with contextlib.suppress(OSError):
-                    await self.external_connected(_Reader(reader), client, "default")
+                    if await self._admits(incoming := _Reader(reader), writer):
+                        await self.external_connected(incoming, client, "default")
             finally:
                 del self._clients[client]
                 writer.transport.abort()
 
         self._clients[client] = asyncio.create_task(serve())
+
+    async def _admits(self, reader: _Reader, writer: asyncio.StreamWriter) -> bool:
+        if self._secret is None:
+            return True
+        self._strangers[writer] = None
+        for oldest in list(self._strangers)[:-MOST_STRANGERS]:
+            oldest.transport.abort()
+        try:
+            password = await reader.peek_password()
+        finally:
+            del self._strangers[writer]
+        admitted = hmac.compare_digest(password.encode(), os.fsencode(self._secret))
+        if not admitted:
+            writer.write(ConnackPacket.build(0, NOT_AUTHORIZED).to_bytes())
+        return admitted
 
     async def see_clients_off(self) -> None:
         """amqtt's own shutdown drops the messages that it has acknowledged but not yet passed on."""
@@ -130,13 +176,14 @@ class EmbeddedBroker(Broker):
 
 
 @contextlib.asynccontextmanager
-async def embedded_broker(listener: socket.socket | None = None) -> AsyncIterator[EmbeddedBroker]:
-    """Serve on a socket from `listen_on_loopback`, or on a free port. The broker's `url` says where."""
+async def embedded_broker(
+    listener: socket.socket | None = None, secret: str | None = None
+) -> AsyncIterator[EmbeddedBroker]:
+    """Serve on a listening socket, or on a free port of loopback. The broker's `url` says where."""
     with listener or listen_on_loopback() as listening:
-        host, port = listening.getsockname()
-        if not ipaddress.ip_address(host).is_loopback:
-            raise ValueError("the embedded broker has no passwords, so it listens on loopback only")
-        broker = EmbeddedBroker(f"mqtt://{host}:{port}")
+        if not (secret or ipaddress.ip_address(listening.getsockname()[0]).is_loopback):
+            raise ValueError("with no secret, the embedded broker listens on loopback only")
+        broker = EmbeddedBroker(url_of(listening, with_user=bool(secret)), secret or None)
         await broker.start()
         server = await asyncio.start_server(broker.accept, sock=listening)
         try:

@@ -93,8 +93,9 @@ async def _publish(
         if run["listener_fd"] is not None:
             from hil.mqtt.broker import embedded_broker
 
+            secret = os.environ[settings.password_env] if run["guarded"] else None
             broker = await stack.enter_async_context(
-                embedded_broker(socket.socket(fileno=run["listener_fd"]))
+                embedded_broker(socket.socket(fileno=run["listener_fd"]), secret)
             )
             await broker.admit_waiting_clients()
             make_room = broker.make_room

@@ -44,6 +44,10 @@ class Client(aiomqtt.Client):
         finally:
             sending.cancel()
 
+    def send(self, topic: str, payload: bytes) -> None:
+        """Publish at QoS 0, with no wait and no promise."""
+        self._client.publish(topic, payload)
+
     async def idle(self, duration_s: float) -> None:
         """Sleep, but raise as soon as the connection is lost."""
         await asyncio.wait([self._disconnected], timeout=duration_s)
@@ -134,6 +138,7 @@ async def keep_connected(
     new_client: Callable[[], Client],
     work: Callable[[Client], Awaitable[Result]],
     on_failure: Callable[[aiomqtt.MqttError], None],
+    longest_retry_s: float = LONGEST_RETRY_S,
 ) -> Result:
     """Run `work` on one new connection after another, backing off between them, until it returns."""
     clock = asyncio.get_running_loop().time
@@ -148,7 +153,7 @@ async def keep_connected(
         if clock() - began > LONGEST_RETRY_S:
             retry_s = FIRST_RETRY_S
         await asyncio.sleep(retry_s)
-        retry_s = min(2 * retry_s, LONGEST_RETRY_S)
+        retry_s = min(2 * retry_s, longest_retry_s)
 
 
 def explain(error: Exception, settings: MqttSettings) -> str:

@@ -7,6 +7,8 @@ The two exchange JSON objects, one a line, over a socket pair. Each key is a kin
 """
 
 import contextlib
+import errno
+import ipaddress
 import os
 import socket
 import subprocess
@@ -27,6 +29,7 @@ from hil.mqtt.backlog import Backlog
 from hil.mqtt.settings import MqttSettings
 from hil.mqtt.topics import Topics
 
+IPAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 NICENESS = 5
 SILENCE_LIMIT_S = 30.0
 
@@ -46,13 +49,27 @@ def encode(message: Mapping[str, Any]) -> bytes:
 
 
 def listen_on_loopback(port: int | None = None) -> socket.socket:
+    return _listen(ipaddress.ip_address("127.0.0.1"), port)
+
+
+def _listen(host: IPAddress, port: int | None) -> socket.socket:
     """The embedded broker's socket. Clients that connect before the broker runs wait in its queue."""
     try:
-        return socket.create_server(("127.0.0.1", port or 0))
+        family = socket.AF_INET6 if host.version == 6 else socket.AF_INET
+        return socket.create_server((str(host), port or 0), family=family)
     except OSError as error:
+        if error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+            raise SettingError(f"{host} is not an address of this machine", "listen") from None
         cause = os.strerror(error.errno or 0).lower()
         advice = "leave 'port' out to get a free one, or name a running broker in 'url'"
         raise SettingError(f"the embedded broker cannot use port {port}: {cause}; {advice}", "port") from None
+
+
+def url_of(listener: socket.socket, with_user: bool) -> str:
+    """Where this machine's own clients find the embedded broker. MQTT sends no password without a user."""
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"mqtt://{'hil@' * with_user}{f'[{host}]' if ':' in host else host}:{port}"
 
 
 class Link:
@@ -72,21 +89,26 @@ class Link:
         obey: Callable[[str, str], None] | None = None,
     ) -> None:
         settings.tls_context()
+        guarded = settings.secret() is not None
         self._listener: socket.socket | None = None
         if settings.url is None:
-            self._listener = listen_on_loopback(settings.port)
-            self.url = f"mqtt://127.0.0.1:{self._listener.getsockname()[1]}"
+            host, port = settings.listen, settings.port
+            self._listener = _listen(host, port) if host else listen_on_loopback(port)
+            self.url = url_of(self._listener, with_user=guarded)
         else:
             self.url = settings.url
+        # What a client of ours needs.
+        self.settings = settings.model_copy(update={"url": self.url, "port": None, "listen": None})
         self.problem: str | None = None
         self._folder = Path(folder).absolute()
         self._topics, self._run_id, self._obey = Topics(bench_name), run_id, obey
         run = {
-            "settings": settings.model_dump(mode="json") | {"url": self.url, "port": None},
+            "settings": self.settings.model_dump(mode="json"),
             "bench_name": bench_name,
             "run_id": run_id,
             "folder": os.fsencode(self._folder).hex(),  # a path need not be valid UTF-8
             "listener_fd": self._listener.fileno() if self._listener else None,
+            "guarded": guarded,
             "parent_pid": os.getpid(),
             "commands": obey is not None,
         }

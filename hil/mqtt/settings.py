@@ -1,17 +1,19 @@
 """The `mqtt` block of an experiment."""
 
+import os
 import re
 import ssl
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, IPvAnyAddress, field_validator, model_validator
 
 from hil.drivers.errors import SettingError
 from hil.drivers.settings import Settings, UserPath
 
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
+SHORTEST_SECRET = 12
 _NO_PASSWORD = "a password must not be written here; put it in the environment variable HIL_MQTT_PASSWORD"
 _URL_FORM = "write the broker's address as mqtt://[user@]host[:port], or with mqtts:// for TLS"
 
@@ -52,6 +54,7 @@ class MqttSettings(Settings):
     cert_file: UserPath | None = None
     key_file: UserPath | None = None
     port: int | None = Field(default=None, ge=1, le=65535)
+    listen: IPvAnyAddress | None = None
     drain_s: float = Field(default=2.0, gt=0, le=3600)
     rejoin_s: float = Field(default=5.0, ge=0, le=60)
 
@@ -87,6 +90,8 @@ class MqttSettings(Settings):
             raise SettingError("'key_file' needs its 'cert_file'", "key_file")
         if address and self.port:
             raise SettingError("'port' is the embedded broker's; write this broker's port in 'url'", "port")
+        if address and self.listen:
+            raise SettingError("'listen' is the embedded broker's, and 'url' names another", "listen")
         if self.username and not address:
             raise SettingError("'username' needs the broker's 'url'", "username")
         if self.username and address and address.username not in (None, self.username):
@@ -99,6 +104,16 @@ class MqttSettings(Settings):
             raise SettingError("the broker's 'url' is needed", "url")
         address = _parse(self.url)
         return address._replace(username=self.username or address.username)
+
+    def secret(self) -> str | None:
+        """What the embedded broker asks of its clients. It needs one to listen beyond loopback."""
+        secret = os.environ.get(self.password_env, "")
+        if self.listen is None or (self.listen.is_loopback and not secret):
+            return None
+        if len(secret) < SHORTEST_SECRET:
+            needs = f"a secret of {SHORTEST_SECRET} characters or more in {self.password_env}"
+            raise SettingError(f"to listen on {self.listen} the embedded broker needs {needs}", "listen")
+        return secret
 
     def tls_context(self) -> ssl.SSLContext | None:
         """Verifies the broker's certificate and name, against `ca_file` or else the system's authorities."""

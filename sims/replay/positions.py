@@ -6,13 +6,11 @@ import numpy as np
 
 from hil.drivers.arms import Floats
 from hil.drivers.errors import SettingError
+from hil.drivers.geodesy import east_north_m
 from hil.sims.replay.files import read_table
 from hil.sims.replay.settings import ReplaySettings
 from hil.sims.replay.table import TraceError
 from hil.sims.replay.trace import Trace, position_columns
-
-_EQUATOR_RADIUS_M = 6_378_137.0  # WGS 84.
-_ECCENTRICITY_SQUARED = 6.69437999014e-3
 
 
 def locate(trace: Trace, settings: ReplaySettings) -> tuple[Floats, Floats] | None:
@@ -30,7 +28,7 @@ def locate(trace: Trace, settings: ReplaySettings) -> tuple[Floats, Floats] | No
         origin = _read(settings.array_position, None, settings, "array_position", {1, moments})
     else:
         origin = np.array([settings.array_position or degrees[np.isfinite(degrees[:, 0]).argmax()]])
-    return degrees, _east_north_m(degrees, origin)
+    return degrees, east_north_m(degrees, origin)
 
 
 def _read(path: Path, variable: str | None, settings: ReplaySettings, key: str, lengths: set[int]) -> Floats:
@@ -56,13 +54,3 @@ def _checked(degrees: Floats, path: Path, key: str) -> Floats:
         raise TraceError(f"{path}, position {row + 1}", cause, key)
     no_fix = np.isnan(degrees).any(axis=1) | (degrees == 0).all(axis=1)  # Receivers log 0, 0 without one.
     return np.where(no_fix[:, None], np.nan, degrees)
-
-
-def _east_north_m(degrees: Floats, origin: Floats) -> Floats:
-    """On the plane that touches the Earth at the origin, which suits the size of a cell."""
-    latitude_rad = np.radians(origin[:, 0])
-    north_rad, east_rad = np.radians((degrees - origin + 180) % 360 - 180).T
-    flattening = 1 - _ECCENTRICITY_SQUARED * np.sin(latitude_rad) ** 2
-    across_m = _EQUATOR_RADIUS_M / np.sqrt(flattening)
-    along_m = across_m * (1 - _ECCENTRICITY_SQUARED) / flattening
-    return np.stack([east_rad * across_m * np.cos(latitude_rad), north_rad * along_m], axis=-1)

@@ -41,7 +41,7 @@ def test_embedded_broker_delivers_a_whole_run_in_order(run, tmp_path, monkeypatc
     topics = [topic for topic, _ in subscriber.messages]
     assert topics[0] == "hil/lab/runs/r1/manifest"
     assert topics[-1] == "hil/lab/status"
-    assert status.keys() == {"state", "run_id", "time"}
+    assert status.keys() == {"state", "run_id", "time", "commands", "command_token"}
     assert max(len(payload) for _, payload in subscriber.messages) < 257 << 10
     assert capfd.readouterr() == ("", "")
 

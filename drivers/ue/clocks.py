@@ -1,0 +1,107 @@
+"""Bounds on a UE's clock. An offset is the UE's time less ours."""
+
+import collections
+import itertools
+import math
+import statistics
+import time
+from typing import NamedTuple
+
+from hil.drivers.ue.messages import Pong, Report
+
+DRIFT = 100e-6  # Between two ordinary crystals.
+_SAMPLES = 256
+_LONGEST_DOUBT_S = 30.0
+_SUSPICION_S = 60.0
+_OWN_STEP_S = 0.002
+
+
+class Offset(NamedTuple):
+    low_s: float
+    high_s: float
+
+    def meets(self, other: "Offset") -> bool:
+        return self.low_s <= other.high_s and other.low_s <= self.high_s
+
+
+class PingedClock:
+    """Each round trip brackets the offset, however unevenly its delay is split. All brackets must hold.
+
+    When they cannot, or another agent answers, the clock may have been set. What is known holds from `since_s`.
+    """
+
+    def __init__(self) -> None:
+        self._samples: collections.deque[tuple[float, float, float]] = collections.deque(maxlen=_SAMPLES)
+        self.agent: object = None
+        self.forget()
+
+    def forget(self) -> None:
+        self._samples.clear()
+        self.since_s = math.inf
+        self.checked_s = -math.inf  # When the latest ping to be answered was sent.
+
+    def add(self, pong: Pong, asked_s: float, answered_s: float) -> None:
+        new = Offset(pong.sent - answered_s, pong.received - asked_s)
+        if new.low_s > new.high_s or pong.sent < pong.received:
+            return
+        old = self.offset(answered_s)
+        if not (old and old.meets(new) and pong.agent == self.agent):
+            self.forget()
+            # A clock that is set back gives some stamps twice, which only a new agent's id tells apart.
+            set_back_s = old.high_s - new.low_s if old and pong.agent == self.agent else 0.0
+            self.since_s = answered_s + min(max(set_back_s, 0.0), _LONGEST_DOUBT_S)
+        self._samples.append((answered_s, *new))
+        self.checked_s = max(self.checked_s, asked_s)
+        self.agent = pong.agent
+
+    def offset(self, at_s: float) -> Offset | None:
+        if not self._samples:
+            return None
+        low_s = max(low_s - DRIFT * abs(at_s - when_s) for when_s, low_s, _ in self._samples)
+        high_s = min(high_s + DRIFT * abs(at_s - when_s) for when_s, _, high_s in self._samples)
+        return Offset(min(low_s, high_s), max(low_s, high_s))
+
+
+class FastClock:
+    """Unmasks a clock that is said to be shared and runs ahead.
+
+    Its quick reports arrive before their time, and its slow ones look sound. Those are known by keeping time
+    with one from the future, which the neighbours of a single wrong stamp do not.
+    """
+
+    def __init__(self) -> None:
+        self._latest: collections.deque[Report] = collections.deque(maxlen=16)
+        self._early: tuple[Report, float] | None = None
+
+    def note(self, report: Report, arrived_s: float, from_the_future: bool) -> None:
+        self._latest.append(report)
+        if from_the_future:
+            self._early = report, arrived_s
+
+    def stamped(self, report: Report, arrived_s: float) -> bool:
+        if not self._early or arrived_s - self._early[1] > _SUSPICION_S:
+            return False
+        early, early_arrived_s = self._early
+        pairs = itertools.pairwise(self._latest)
+        periods_s = [(b.time - a.time) / (b.seq - a.seq) for a, b in pairs if a.seq != b.seq]
+        if not periods_s or report.agent != early.agent:
+            return False
+        period_s = statistics.median(periods_s)
+        apart_s = report.time - early.time - (report.seq - early.seq) * period_s
+        return abs(apart_s) < (early.time - early_arrived_s) / 2
+
+
+class OwnClock:
+    """Notices when this machine's clock is set, or wakes from sleep."""
+
+    def __init__(self) -> None:
+        self._lead = self._lead_over_monotonic()
+
+    def has_jumped(self) -> bool:
+        before, self._lead = self._lead, self._lead_over_monotonic()
+        return not before.meets(self._lead)
+
+    @staticmethod
+    def _lead_over_monotonic() -> Offset:
+        before_s, now_s, after_s = time.monotonic(), time.time(), time.monotonic()
+        return Offset(now_s - after_s, now_s - before_s + _OWN_STEP_S)

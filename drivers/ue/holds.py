@@ -1,0 +1,71 @@
+"""When each TTI's arm was in force, and the reports that count for it."""
+
+import asyncio
+import bisect
+import collections
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from hil.drivers.capabilities import Reading
+from hil.drivers.ue.phone import Heard
+from hil.drivers.ue.settings import UeSettings
+
+REMEMBERED_HOLDS = 10_000
+_STEP_FIELDS = {"seq", "rsrp_dbm", "snr_db", "window_s", "cell"}
+
+
+@dataclass(slots=True)
+class Hold:
+    """It begins once the arm has settled, and ends before anything else is applied."""
+
+    keys: Mapping[str, Any]
+    start_s: float
+    position: Mapping[str, float]
+    reading: asyncio.Future[Reading]
+    end_s: float = math.inf
+    sound: bool | None = None  # None until the bench has said whether the arm stayed in force.
+    lack: str = "no-report"
+    reports: dict[str, Heard] = field(default_factory=dict)
+
+    def result(self, settings: UeSettings) -> Reading:
+        """A reward only if every UE has a report."""
+        by_ue = {ue: _details(self.reports[ue]) for ue in settings.id if ue in self.reports}
+        first = by_ue.get(settings.id[0], {})
+        if len(settings.id) == 1:
+            details = {**self.position, **first}
+        else:
+            details = {
+                **self.position,
+                **{key: first[key] for key in ("lat", "lon") if key in first},
+                "ues": by_ue,
+            }
+        levels_db = [settings.level_db(heard.report) for heard in self.reports.values()]
+        known_db = [level_db for level_db in levels_db if level_db is not None]
+        if len(known_db) < len(settings.id):
+            return Reading(None, self.lack, None, details)
+        return Reading(settings.reward_db(known_db), "ok", None, details)
+
+
+def _details(heard: Heard) -> dict[str, Any]:
+    return heard.report.model_dump(include=_STEP_FIELDS, exclude_none=True) | heard.report.fix
+
+
+class Holds:
+    def __init__(self) -> None:
+        self._holds: collections.deque[Hold] = collections.deque(maxlen=REMEMBERED_HOLDS)
+
+    def add(self, hold: Hold) -> None:
+        self._holds.append(hold)
+
+    def clear(self) -> None:
+        self._holds.clear()
+
+    def around(self, heard: Heard) -> Hold | str:
+        """The hold that contains the report's whole window, or else why there is none."""
+        index = bisect.bisect_right(self._holds, heard.start_s, key=lambda hold: hold.start_s)
+        if not index:
+            return "too-old"
+        hold = self._holds[index - 1]
+        return hold if heard.end_s <= hold.end_s else "switching"

@@ -1,0 +1,159 @@
+"""What is known of one UE: its clock, its rhythm, its cell and where it is. Times are ours unless named."""
+
+import collections
+import math
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from hil.drivers.ue.cadence import Cadence
+from hil.drivers.ue.clocks import FastClock, Offset, PingedClock
+from hil.drivers.ue.messages import Pong, Report
+from hil.drivers.ue.settings import UeSettings
+
+FRESH_S = 5.0
+_OPEN_PINGS = 128
+_MOST_WAITING = 10_000
+
+
+@dataclass(slots=True)
+class Heard:
+    """A report. Once placed, all that it may have measured lies between `start_s` and `end_s`."""
+
+    ue: str
+    report: Report
+    arrived_s: float
+    start_s: float = math.nan
+    end_s: float = math.nan
+
+
+class Phone:
+    def __init__(self, settings: UeSettings) -> None:
+        self.clock = PingedClock()
+        self.cell = None if settings.cell.lower() in ("first", "any") else settings.cell
+        self.pinged_s = -math.inf
+        self.verdicts: collections.Counter[str] = collections.Counter()
+        self._settings = settings
+        self._shared = settings.clock == "shared"
+        self._cadence, self._fast_clock = Cadence(), FastClock()
+        self._pings: dict[str, float] = {}
+        self._waiting: collections.deque[Heard] = collections.deque()
+        self._heard_s: float | None = None
+        self._last_offset: Offset | None = None
+        self._fix: tuple[Heard, float] | None = None
+        self._serving: tuple[object, float] | None = None  # The cell of the latest report, and its end.
+        self._handover_s = -math.inf
+
+    def ping(self, now_s: float) -> bytes:
+        nonce = secrets.token_hex(8)
+        self._pings[nonce] = self.pinged_s = now_s
+        if len(self._pings) > _OPEN_PINGS:
+            del self._pings[next(iter(self._pings))]
+        return orjson.dumps({"nonce": nonce})
+
+    def pong(self, pong: Pong, now_s: float) -> None:
+        if (asked_s := self._pings.pop(pong.nonce, None)) is not None:
+            self.clock.add(pong, asked_s, now_s)
+            self._last_offset = self.clock.offset(now_s)
+
+    def forget_times(self) -> None:
+        self.clock.forget()
+        self._pings.clear()
+        self._fix, self._serving, self._handover_s, self.pinged_s = None, None, -math.inf, -math.inf
+
+    def hear(self, heard: Heard) -> None:
+        report, offset = heard.report, self._offset(heard.arrived_s)
+        self._heard_s = heard.arrived_s
+        self._waiting.append(heard)
+        from_the_future = offset is not None and report.time - offset.high_s > heard.arrived_s
+        self._fast_clock.note(report, heard.arrived_s, from_the_future)
+        if from_the_future:
+            return
+        if not report.is_position_only:
+            self._cadence.note(report.time, report.window_s)
+        if report.fix and not (self.position(heard.arrived_s) and self._is_older(report)):
+            self._fix = heard, report.time - offset.high_s if offset else heard.arrived_s
+
+    def ready(self, given_up_s: float) -> list[Heard]:
+        """The reports that can be judged now, and those that arrived before `given_up_s`.
+
+        On an estimated clock each waits for a later ping's answer, which shows that the clock was not set.
+        """
+        until_s, waiting, ready = max(self.clock.checked_s, given_up_s), self._waiting, []
+        while waiting and (self._shared or waiting[0].arrived_s <= until_s or len(waiting) > _MOST_WAITING):
+            ready.append(waiting.popleft())
+        return ready
+
+    def place(self, heard: Heard) -> str | None:
+        """Put the report's window on our clock, or return why that cannot be done."""
+        report, clock = heard.report, self.clock
+        now = self._offset(heard.arrived_s)
+        offset = now and self._offset(report.time - now.high_s)
+        if offset is None or not (self._shared or clock.checked_s >= heard.arrived_s):
+            return "no-clock"
+        if report.time - offset.high_s > heard.arrived_s:
+            return "future"
+        heard.start_s = report.time - report.window_s - self._settings.smoothing_s - offset.high_s
+        heard.end_s = report.time - offset.low_s
+        if not self._shared:
+            vouched = heard.start_s >= clock.since_s and report.agent in (None, clock.agent)
+            return None if vouched else "no-clock"
+        contradicted = self._last_offset and not self._last_offset.meets(offset)
+        return "wrong-clock" if contradicted or self._fast_clock.stamped(report, heard.arrived_s) else None
+
+    def flaw(self, heard: Heard) -> str | None:
+        """Why a placed report is no reward, whichever arm was in force."""
+        report, settings = heard.report, self._settings
+        if report.cell is not None and not (self._serving and heard.end_s < self._serving[1]):
+            if self._serving and report.cell != self._serving[0]:
+                self._handover_s = heard.end_s
+            self._serving = report.cell, heard.end_s
+        if settings.level_db(report) is None:
+            return "no-value"
+        if settings.uses_power and report.unit not in (None, settings.unit):
+            return "wrong-unit"
+        if (
+            self.cell is not None
+            and report.cell is not None
+            and str(report.cell).lower() != self.cell.lower()
+        ):
+            return "other-cell"
+        if heard.start_s < self._handover_s:
+            return "cell-change"
+        return "clipped" if report.clipped else None
+
+    def note_credit(self, cell: object) -> None:
+        if self.cell is None and cell is not None and self._settings.cell.lower() == "first":
+            self.cell = str(cell)
+
+    def hold_until_s(self, start_s: float) -> float | None:
+        """How long an arm applied at `start_s` must stay for a report to count. None if that is unknown."""
+        if (offset := self._offset(start_s)) is None:
+            return None
+        start_s = start_s if self._shared else max(start_s, self.clock.since_s)
+        end_s = self._cadence.first_end_s(start_s + offset.high_s + self._settings.smoothing_s)
+        return None if end_s is None else end_s - offset.low_s
+
+    def position(self, now_s: float) -> dict[str, float]:
+        return self._fix[0].report.fix if self._fix and now_s - self._fix[1] < FRESH_S else {}
+
+    def health(self, now_s: float) -> dict[str, Any]:
+        age_s = None if self._heard_s is None else round(now_s - self._heard_s, 3)
+        health = {
+            "state": "ok" if age_s is not None and age_s < FRESH_S else "no-reports",
+            "age_s": age_s,
+            "reports": dict(self.verdicts),
+        }
+        if offset := self._last_offset:
+            health["clock_offset_s"] = round((offset.low_s + offset.high_s) / 2, 6)
+            health["clock_error_s"] = round((offset.high_s - offset.low_s) / 2, 6)
+        return health
+
+    def _offset(self, at_s: float) -> Offset | None:
+        error_s = self._settings.clock_error_s
+        return Offset(-error_s, error_s) if self._shared else self.clock.offset(at_s)
+
+    def _is_older(self, report: Report) -> bool:
+        return self._fix is not None and report.time < self._fix[0].report.time

@@ -1,0 +1,86 @@
+"""The `ue` driver's settings, and how they make one reward of several reports."""
+
+import math
+import re
+import statistics
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from hil.drivers.capabilities import Metric
+from hil.drivers.errors import SettingError
+from hil.drivers.settings import Settings
+from hil.drivers.ue.messages import Report
+
+MOST_UES = 32
+# Outside these, a number is a modem's way to say that it has none, such as -32768 or 255.
+_POWER_RANGE_DB = -200.0, 60.0
+_SNR_RANGE_DB = -60.0, 90.0
+
+
+class UeSettings(Settings):
+    id: list[str] = Field(min_length=1, max_length=MOST_UES)
+    clock: Literal["estimated", "shared"] = "estimated"
+    clock_error_s: float = Field(0.005, ge=0, le=10)
+    smoothing_s: float = Field(0.0, ge=0, le=600)
+    wait_s: float = Field(2.0, gt=0, le=600)
+    longest_hold_s: float = Field(20.0, gt=0, le=3600)
+    metric: Literal["rsrp", "snr"] = "rsrp"
+    unit: Literal["dBm", "dBFS", "dB"] = "dBm"
+    combine: Literal["min", "mean", "sum-rate"] = "min"
+    bandwidth_hz: float | None = Field(None, ge=1e3, le=1e10)
+    noise_dbm: float | None = Field(None, ge=-200, le=0)
+    cell: str = "first"
+    origin: tuple[Annotated[float, Field(ge=-90, le=90)], Annotated[float, Field(ge=-180, le=180)]] | None = (
+        None
+    )
+
+    @field_validator("id", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: Any) -> Any:
+        return given if isinstance(given, list | tuple) else [given]
+
+    @field_validator("id")
+    @classmethod
+    def _fit_topics(cls, ids: list[str]) -> list[str]:
+        if not all(re.fullmatch(r"\w[\w .()-]{0,63}", id_) for id_ in ids):
+            raise ValueError("it names an MQTT topic, so use up to 64 letters, digits, spaces and . _ - ( )")
+        if len(set(ids)) < len(ids):
+            raise ValueError("a UE is listed twice")
+        return ids
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.combine == "sum-rate" and not self.bandwidth_hz:
+            raise SettingError("a rate needs each UE's 'bandwidth_hz'", "combine")
+        for key in ("bandwidth_hz", "noise_dbm"):
+            if getattr(self, key) is not None and self.combine != "sum-rate":
+                raise SettingError(f"'{key}' is for 'combine: sum-rate'", key)
+        if self.smoothing_s >= self.longest_hold_s:
+            raise SettingError("no report could count: raise 'longest_hold_s' above this", "smoothing_s")
+        return self
+
+    @property
+    def reward_metric(self) -> Metric:
+        if self.combine == "sum-rate":
+            return Metric("sum_rate", "dB(bit/s)")
+        name = self.metric if len(self.id) == 1 else f"{self.combine}_{self.metric}"
+        return Metric(name, self.unit if self.metric == "rsrp" else "dB")
+
+    @property
+    def uses_power(self) -> bool:
+        return self.noise_dbm is not None if self.combine == "sum-rate" else self.metric == "rsrp"
+
+    def level_db(self, report: Report) -> float | None:
+        """What a report adds to the reward: its power or its SNR. None if it has no such value."""
+        value, (low, high) = (
+            (report.rsrp_dbm, _POWER_RANGE_DB) if self.uses_power else (report.snr_db, _SNR_RANGE_DB)
+        )
+        return value - (self.noise_dbm or 0.0) if value is not None and low <= value <= high else None
+
+    def reward_db(self, levels_db: Sequence[float]) -> float:
+        if self.bandwidth_hz:
+            nats = sum(math.log1p(10 ** (snr_db / 10)) for snr_db in levels_db)
+            return 10 * math.log10(self.bandwidth_hz * nats / math.log(2))
+        return min(levels_db) if self.combine == "min" else statistics.fmean(levels_db)
