@@ -21,3 +21,20 @@ MOST_LOSS_AT_500_DB = 2.5  # "About 2 dB."
 MOST_LOSS_AFTER_500_DB = 3
 TIE_MARGIN_DB = 0.5
 LESS_TIME_PERCENT = {1: 71, 40: 92}  # By tau.
+
+_STILL_ARC = {"extends": "sim:phaser-walk", "world": {"speed_kmh": 0, "blockage_every_s": None}}
+_TWO_ANGLES = {
+    "extends": "sim:torus",
+    "world": {"bandwidth_hz": 0},
+    "devices": {"array": {"columns": 3, "groups": 3, "levels": 16}},
+}
+# By run: a name for the table, the bench, and how many random probes a trial has.
+HOLDOUT_BENCHES = {
+    "arc": ("One arc, 61 beams", _STILL_ARC, 80),
+    "sphere": ("Sphere, 512 beams", "sim:sphere", 160),
+    "so3": ("SO(3), 1,024 poses", "sim:so3", 160),
+    "torus2": ("2-torus, 256 arms", _TWO_ANGLES, 80),
+    "torus3": ("3-torus, 512 arms", "sim:torus", 80),
+    "ris": ("Surface, 8^100", "sim:ris", 200),
+    "ris-1bit": ("Surface, 2^256", "sim:ris-1bit", 200),
+}

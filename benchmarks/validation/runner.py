@@ -9,7 +9,6 @@ from pathlib import Path
 import yaml
 
 import hil
-from hil.record.run import read_json
 
 EXPERIMENTS = Path(hil.__file__).parent / "examples" / "validation"
 HIL = (sys.executable, "-P", "-m", "hil")
@@ -76,10 +75,7 @@ class Runner:
 
     def run(self, name, experiment):
         if self.small:
-            experiment = experiment | {
-                "trials": min(experiment["trials"], 3),
-                "ttis": min(experiment["ttis"], 120),
-            }
+            experiment = experiment | {"trials": min(experiment["trials"], 3)}
         file, folder = self.out / f"{name}.yaml", self.out / name
         text = yaml.safe_dump(experiment, sort_keys=False, default_flow_style=None)
         options = ["--no-report", *(["--workers", str(self.workers)] if self.workers else [])]
@@ -107,7 +103,7 @@ class Runner:
             "seed": TUNING_SEED,
             "keep": "curves",
         }
-        chosen = winners(experiment, read_json(self.run(f"{name}-tuning", tuning).summary_file))
+        chosen = winners(experiment, self.run(f"{name}-tuning", tuning).summary)
         policies = [policy | chosen.get(label_of(policy), {}) for policy in policies]
         return self.run(name, experiment | {"policies": policies, "vary": axes(experiment, "bench")})
 

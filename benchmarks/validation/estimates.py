@@ -1,0 +1,54 @@
+"""Means with their intervals, the verdicts that follow from them, and tables."""
+
+from typing import NamedTuple
+
+import numpy as np
+from design import ALPHA
+
+from hil.analysis.statistics import Moments
+from hil.analysis.study import study_of
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def __format__(self, spec):
+        return "{} ({} to {})".format(*(format(number, spec) for number in self))
+
+
+def mean(samples):
+    moments = Moments.of(np.asarray(samples, dtype=float))
+    return Estimate(float(moments.mean), *map(float, moments.interval(ALPHA)))
+
+
+def percent_less(ours, theirs):
+    """How much lower our mean is than theirs, from paired samples. The interval is by the delta method."""
+    ours, theirs = np.asarray(ours), np.asarray(theirs)
+    ratio = ours.mean() / theirs.mean()
+    return mean(100 * (1 - ratio - (ours - ratio * theirs) / theirs.mean()))
+
+
+def at_least(estimate, mark):
+    """A claim holds or fails only if the whole interval says so."""
+    return "holds" if estimate.low >= mark else "**fails**" if estimate.high < mark else "undecided"
+
+
+def at_most(estimate, mark):
+    return at_least(Estimate(-estimate.value, -estimate.high, -estimate.low), -mark)
+
+
+def by_trial(run, figure, conditions=slice(None)):
+    """For each policy, a figure such as `loss_db` in every trial of those conditions."""
+    groups = study_of(run).finished[conditions]
+    return {label: np.concatenate([group.samples[label][figure] for group in groups]) for label in run.labels}
+
+
+def chosen(run, label, setting):
+    """What the tuning chose."""
+    return run.manifest["experiment"]["policies"][run.labels.index(label)][setting]
+
+
+def table(head, rows):
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [head, ["---"] * len(head), *rows])

@@ -1,0 +1,50 @@
+"""The validation's figures, in the report's style."""
+
+import contextlib
+
+import numpy as np
+from design import ALPHA
+from matplotlib.figure import Figure
+
+from hil.analysis.study import study_of
+from hil.report.style import COLOURS, MUTED, styled
+
+_POLICY_COLOURS = {
+    **dict(zip(("gp-ucb", "euclidean-gp-ucb", "embedded", "ucb1", "thompson"), COLOURS, strict=False)),
+    **dict(zip(("remarkable", "adaptive-gp", "cross-entropy"), COLOURS[1:], strict=False)),
+    **dict(zip(("periodic", "sliding-ucb", "discounted-ucb"), COLOURS, strict=False)),
+    "random": MUTED,
+}
+
+
+@contextlib.contextmanager
+def panels(file, rows, columns, height_in, **shared):
+    """A grid of axes, saved on leaving with one legend for all."""
+    with styled():
+        figure = Figure((7.2, height_in), layout="constrained")
+        grid = figure.subplots(rows, columns, squeeze=False, **shared)
+        yield grid
+        handles = {
+            line.get_label(): line for axes in grid.flat for line in axes.get_legend_handles_labels()[0]
+        }
+        figure.legend(handles.values(), handles, ncols=len(handles), loc="outside upper center")
+        figure.savefig(file, dpi=120, metadata={"Software": None})
+
+
+def band(axes, label, x, values, low, high, colour=None, **look):
+    colour = colour or _POLICY_COLOURS[label]
+    axes.plot(x, values, color=colour, label=label, **look)
+    axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
+
+
+def curves(axes, run, quantity):
+    """Each policy's mean against time, with its pointwise interval."""
+    (group,) = study_of(run).finished
+    for label, sample in group.samples.items():
+        curve = sample.curves[quantity]
+        band(axes, label, group.bin_ends, curve.mean, *curve.interval(ALPHA))
+    axes.set(xlabel="TTI", xlim=(0, None))
+
+
+def points(axes, label, x, estimates, colour=None):
+    band(axes, label, x, *np.array(estimates).T, colour, marker="o", markersize=2.5)

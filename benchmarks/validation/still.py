@@ -1,0 +1,54 @@
+"""Claims 1 and 2: regret and rate on still channels."""
+
+import design
+import figures
+from estimates import at_least, by_trial, mean, percent_less, table
+
+SPACES = {"sphere": "Sphere", "so3": "SO(3)", "torus2": "2-torus", "torus3": "3-torus"}
+
+
+def _arms(run):
+    return f"{run.arms()[0]['size']:,}"
+
+
+def regret(runner):
+    runs = {space: runner.each_condition(f"still-{space}", design.STILL_TUNING_TRIALS) for space in SPACES}
+    with figures.panels(runner.out / "validation-still.png", 2, len(runs), 3.8) as grid:
+        for column, (space, sizes) in zip(grid.T, runs.items(), strict=True):
+            for axes, run in zip(column, sizes, strict=True):
+                figures.curves(axes, run, "regret_db")
+                axes.set(title=f"{SPACES[space]}, {_arms(run)} arms", ylim=(0, None))
+        for axes in grid[:, 0]:
+            axes.set_ylabel("Regret (dB·TTIs)")
+    head = ["Space", "Arms", "`gp-ucb`'s loss (dB)", "`ucb1`", "`thompson`", "Euclidean", "Embedded"]
+    return table(head, [_regret_row(space, run) for space, sizes in runs.items() for run in sizes])
+
+
+def _regret_row(space, run):
+    losses_db = by_trial(run, "loss_db")
+    marks = dict.fromkeys(("ucb1", "thompson"), design.LESS_REGRET_THAN_BANDITS_PERCENT)
+    if space.startswith("torus"):
+        marks |= dict.fromkeys(("euclidean-gp-ucb", "embedded"), design.LESS_REGRET_THAN_EUCLIDEAN_PERCENT)
+    row = [SPACES[space], _arms(run), f"{mean(losses_db['gp-ucb']):.2f}"]
+    for rival in ("ucb1", "thompson", "euclidean-gp-ucb", "embedded"):
+        less = percent_less(losses_db["gp-ucb"], losses_db[rival]) if rival in losses_db else None
+        verdict = f": {at_least(less, marks[rival])}" if rival in marks else ""
+        row.append(f"{less:.0f}{verdict}" if less else "")
+    return row
+
+
+def rate(runner):
+    rows = []
+    for space in ("sphere", "torus3"):
+        for run in runner.each_condition(f"ofdm-{space}", design.STILL_TUNING_TRIALS):
+            rates_mbps = by_trial(run, "throughput")
+            ours = rates_mbps["gp-ucb"]
+            leads = [mean(ours - rates_mbps[rival]) for rival in ("ucb1", "thompson", "euclidean-gp-ucb")]
+            verdict = at_least(leads[0], design.MORE_RATE_THAN_UCB1_MBPS)
+            cells = [f"{lead:+.0f}" for lead in leads]
+            rows.append(
+                [SPACES[space], _arms(run), f"{mean(ours):.0f}", f"{cells[0]}: {verdict}", *cells[1:]]
+            )
+    return table(
+        ["Space", "Arms", "`gp-ucb` (Mbit/s)", "Over `ucb1`", "Over `thompson`", "Over Euclidean"], rows
+    )

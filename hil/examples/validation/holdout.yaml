@@ -1,0 +1,7 @@
+# Claim 5: random probes of a still channel, on which 'hil report' compares the kernels. Try other benches too.
+bench: sim:torus
+policies: [random]
+ttis: 80
+trials: 24
+seed: 9001
+mqtt: false
