@@ -16,7 +16,7 @@ from hil.analysis.verdict import counted, level
 from hil.errors import BadInput
 from hil.record.run import Run
 from hil.record.writer import replace_file
-from hil.report import curves, rows, tables
+from hil.report import curves, kernels, rows, tables
 from hil.report.arms import arm_charts
 from hil.report.chart import Chart, View
 from hil.report.pooling import pool, run_name
@@ -131,6 +131,8 @@ def _sections(study: Study, summary: Mapping[str, Any], notes: list[str], galler
         yield "<h2>By condition</h2>"
         yield gallery.show(curves.by_condition(view, name) for name in ("reward_db", view.shortfall) if name)
     yield from _figures(view, gallery)
+    if gallery.folder:  # The fits take seconds, which the page at the end of a run does not spend.
+        yield from _kernels(study, summary)
     yield "<h2>Faults and events</h2>"
     yield tables.faults_tables(study, summary)
     yield "<h2>Provenance</h2>"
@@ -150,6 +152,17 @@ def _figures(view: View, gallery: _Gallery) -> Iterator[str]:
     if len(drawn) < len(with_data):
         more = "" if gallery.folder else f" 'hil report' draws up to {_MOST_DRAWN_CONDITIONS}."
         yield _note(f"Figures are drawn for {len(drawn)} of {len(with_data)} conditions.{more}")
+
+
+def _kernels(study: Study, summary: Mapping[str, Any]) -> Iterator[str]:
+    if table := kernels.kernel_table(study, summary):
+        yield "<h2>Kernels</h2>"
+        yield table
+        yield _note(
+            "How well each kernel predicts the rewards of arms that it was not shown, from the steps of "
+            f"{run_name(study.runs[0])}. Higher log density is better, and the lead in it is paired by trial. The "
+            f"channel counts as still for {kernels.STILL_READINGS} readings; a faster one defeats every kernel."
+        )
 
 
 def _charts(view: View) -> Iterator[Chart | None]:

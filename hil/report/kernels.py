@@ -1,0 +1,90 @@
+"""The report's comparison of kernels: which one best predicts the arms that it was not shown."""
+
+import collections
+import itertools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hil.analysis.statistics import Moments
+from hil.analysis.study import Study
+from hil.analysis.verdict import level
+from hil.drivers.arms import Floats
+from hil.errors import BadInput
+from hil.policies import Codebook, DiscreteTorus, Product, Rotations, Space, Sphere, Torus
+from hil.record.run import Run, read_lines
+from hil.report.tables import table
+
+STILL_READINGS = 400
+_MOST_TRIALS, _MOST_CONDITIONS = 24, 8
+_MOST_STEPS = 20_000  # Of one trial.
+_POINT_SPACES = {"directions": Sphere, "phases": Torus, "orientations": Rotations}
+_NAMES = {"intrinsic": "Intrinsic", "euclidean": "Euclidean", "embedding": "Euclidean on cosine and sine"}
+
+
+def held_out_scores(run: Run, condition: int, most_trials: int) -> dict[str, Floats]:
+    """By kernel, a row for each trial that can be scored: rms error in dB, and mean log density."""
+    parts = [_space(arms) for arms in run.arms(condition)]
+    if all(isinstance(part, Codebook) for part in parts):
+        return {}
+    from hil.policies.gp.holdout import compare_kernels
+
+    space = Product(*parts) if len(parts) == 2 else parts[0]
+    trials = run.manifest["experiment"]["trials"]
+    rows = collections.defaultdict(list)
+    for number in range(min(trials, most_trials)):
+        file = run.steps_file(condition * trials + number)
+        try:
+            scores = compare_kernels(space, *_widest_search(file), span=STILL_READINGS, seed=number)
+        except BadInput:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise BadInput(f"{file}: damaged: not the steps of this run ({error})") from None
+        for kernel, score in scores.items():
+            rows[str(kernel)].append((score.rms_error_db, score.log_density))
+    return {kernel: np.array(scores) for kernel, scores in rows.items()}
+
+
+def kernel_table(study: Study, summary: Mapping[str, Any]) -> str | None:
+    """Of the study's first run. None if it kept no steps, or its arms have no geometry, or too few were tried."""
+    conditions = summary.get("conditions", [summary])[:_MOST_CONDITIONS]
+    rows = [
+        (name, condition.get("name"), *cells)
+        for index, condition in enumerate(conditions)
+        for name, *cells in _rows(
+            held_out_scores(study.runs[0], index, _MOST_TRIALS // len(conditions)), study
+        )
+    ]
+    head = ["Kernel", "Condition", "Trials", "Rms error (dB)", "Log density", "Intrinsic's lead"]
+    return table([*head, f"{level(study)} interval"], rows) if rows else None
+
+
+def _rows(scores: Mapping[str, Floats], study: Study) -> Iterator[list[Any]]:
+    for kernel, trials in scores.items():
+        error_db, log_density = trials.mean(axis=0)
+        lead = Moments.of(scores["intrinsic"][:, 1] - trials[:, 1])
+        low, high = lead.interval(study.analysis.alpha)
+        is_rival = kernel != "intrinsic"
+        yield [
+            *(_NAMES[kernel], len(trials), f"{error_db:.2f}", f"{log_density:.3f}"),
+            f"{lead.mean:+.3f}" if is_rival else None,
+            f"{low:+.3f} to {high:+.3f}" if is_rival and not np.isnan(low) else None,
+        ]
+
+
+def _space(arms: Mapping[str, Any]) -> Space:
+    if arms["kind"] == "cells":
+        return DiscreteTorus(arms["elements"], arms["levels"])
+    return _POINT_SPACES[arms["kind"]](arms["points"]) if "points" in arms else Codebook(arms["size"])
+
+
+def _widest_search(file: Path) -> tuple[list[Any], list[float]]:
+    """The readings of the policy that tried most arms. Policies are not mixed: simulated ones share noise."""
+    heard = collections.defaultdict(list)
+    for step in itertools.islice(read_lines(file), _MOST_STEPS):
+        if step["reward_db"] is not None:
+            heard[step["policy"]].append(step)
+    steps = max(heard.values(), key=lambda steps: len({str(step["arm"]) for step in steps}), default=[])
+    return [step["arm"] for step in steps], [step["reward_db"] for step in steps]
