@@ -47,9 +47,10 @@ class Reporter:
 
     WINDOW_S = 0.02
 
-    def __init__(self, url, switches, delay_s=lambda arm: 0.0, **more):
+    def __init__(self, broker, switches, delay_s=lambda arm: 0.0, **more):
         self.sent = []
-        self._link = Subscriber(url, "unused", persistent=False)
+        login = {"url": broker} if isinstance(broker, str) else broker
+        self._link = Subscriber(**login, topic="unused", persistent=False)
         self._switches, self._delay_s, self._more = switches, delay_s, more
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._report)
