@@ -12,7 +12,7 @@ from hil.policies.spaces import MAX_ARMS, Arm, Floats, Space
 MIN_NOISE_DB = 0.05
 
 
-class _CodebookBandit(ABC):
+class CodebookBandit(ABC):
     """Tries each arm once in a random order, then plays the highest score.
 
     The textbook rules assume rewards in [0, 1]. Here their scale is `noise_db`, by default the pooled spread of
@@ -27,8 +27,8 @@ class _CodebookBandit(ABC):
         self._fixed_noise_db = noise_db
         self._rng = np.random.default_rng(seed)
         self._origin = RewardOrigin()
-        self._untried: list[int] = self._rng.permutation(space.size).tolist()
-        self._counts = [0] * space.size
+        self._untried: dict[int, None] = dict.fromkeys(self._rng.permutation(space.size).tolist())  # a stack
+        self._counts = [0.0] * space.size
         self._means_db = np.zeros(space.size)
         self._errors = np.ones(space.size)  # 1 / sqrt(count)
         self._silent: set[int] = set()  # tried, but no reward has come
@@ -51,7 +51,7 @@ class _CodebookBandit(ABC):
 
     def select(self, t: int, context: Context = None) -> Arm:
         while self._untried:
-            index = self._untried.pop()
+            index = self._untried.popitem()[0]
             if not self._counts[index]:
                 self._silent.add(index)
                 return self.space.arm_at(index)
@@ -64,8 +64,10 @@ class _CodebookBandit(ABC):
         return self.space.arm_at(int(scores.argmax()))
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
-        index = self.space.index(arm)
-        reward_db = self._origin.relative(reward_db)
+        self.learn(t, self.space.index(arm), self._origin.relative(reward_db))
+
+    def learn(self, t: int, index: int, reward_db: float) -> None:
+        """`update`, for an arm and a reward that have been checked."""
         self._silent.discard(index)
         self._readings += 1
         count = self._counts[index] = self._counts[index] + 1
@@ -81,14 +83,14 @@ class _CodebookBandit(ABC):
             self._first_squares += step_db * (reward_db - self._first_mean_db)
 
 
-class Ucb1(_CodebookBandit):
+class Ucb1(CodebookBandit):
     """UCB1 (Auer et al. 2002) for Gaussian noise: the highest `mean + noise * sqrt(2 ln t / n)`."""
 
     def _deviations(self) -> float:
         return math.sqrt(2 * math.log(self._readings + 1))
 
 
-class Thompson(_CodebookBandit):
+class Thompson(CodebookBandit):
     """Gaussian Thompson sampling: the highest draw from `N(mean, noise^2 / n)`."""
 
     def _deviations(self) -> Floats:

@@ -161,16 +161,26 @@ class PointPosterior(Posterior):
                 part.scale_row(self.shape.rungs[place], self.readings.points, columns, point, row)
         return row
 
+    def _site_correlations(self, slot: int) -> Floats:
+        point = self.readings.points[slot]
+        for place, part in enumerate(self.covariance.parts):
+            if isinstance(part, FiniteKernel) and not self.holds(slot):
+                arm = point[self.covariance.columns[place].start]
+                part.fill_row(self.shape.rungs[place], arm, self.rows[place][slot])
+        return self.correlations(point)
+
     def revise(self, slots: list[int]) -> None:
         for slot in slots:
-            point = self.readings.points[slot]
-            for place, part in enumerate(self.covariance.parts):
-                if isinstance(part, FiniteKernel) and not self.holds(slot):
-                    arm = point[self.covariance.columns[place].start]
-                    part.fill_row(self.shape.rungs[place], arm, self.rows[place][slot])
             factor = (self.upper, self.order, self.sites, self.held)
-            site = (self.readings.sums, slot, self.shape.noise_ratio, self.correlations(point))
+            site = (self.readings.sums, slot, self.shape.noise_ratio, self._site_correlations(slot))
             self.sites = revise(*factor, *site, self._work[0], self._work[1])
+
+    def at(self, point: Integers, level_db: float) -> tuple[float, float]:
+        order = self.order[: self.sites]
+        k, above_db = self.correlations(point).take(order), self.held[MEAN].take(order) - level_db
+        explained = solve_lower(self.upper, self.sites, k)
+        solve_lower(self.upper, self.sites, above_db)
+        return float(k @ above_db), 1 - explained
 
 
 class LocalSearch:

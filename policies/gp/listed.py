@@ -133,6 +133,10 @@ class ArmPosterior(Posterior):
             self._work,
         )
 
+    def at(self, point: Integers, level_db: float) -> tuple[float, float]:
+        moments = self.moments[:, point[0]].tolist()
+        return moments[FROM_REWARDS] - level_db * moments[FROM_ONES], moments[VARIANCE]
+
     def mean_and_sd(self, fit: Fit) -> tuple[Floats, Floats]:
         mean_db = self.moments[FROM_REWARDS] + fit.level_db * (1 - self.moments[FROM_ONES])
         return mean_db, fit.amplitude_db * np.sqrt(np.maximum(self.moments[VARIANCE], 0.0))
@@ -188,13 +192,16 @@ class ExhaustiveSearch:
 
     def best(self, posterior: Posterior, fit: Fit, exploration: Deviations) -> int:
         assert isinstance(posterior, ArmPosterior)
+        return self.best_of(posterior.moments, fit, exploration[0])
+
+    def best_of(self, moments: Floats, fit: Fit, exploration: float) -> int:
         kept, self._kept = self._kept, 1.0
         return _highest_bound(
-            posterior.moments,
+            moments,
             fit.level_db,
             fit.amplitude_db,
-            exploration[0],
-            posterior.shape.noise_ratio,
+            exploration,
+            fit.shape.noise_ratio,
             self._silence,
             kept,
             self._jitters,

@@ -38,30 +38,38 @@ class GaussianProcess:
     while the first keeps serving. The one in use is always exact for the settings that `describe` gives.
     """
 
+    _readings_type: type[Readings] = Readings
+
     def __init__(
         self, space: Space, seed: int, covariance: Covariance, window: int | None, known: Known
     ) -> None:
         self.space = space
-        self.readings = Readings(window, _capacity(space, window), len(space.radices))
+        self.readings = self._readings_type(window, _capacity(space, window), len(space.radices))
         self._covariance = covariance
         self._known = known
         self._origin = RewardOrigin()
         self._listed = isinstance(space, FiniteSpace)
-        kind: type[Posterior]
         if self._listed:
-            kind, self._budget = ArmPosterior, _LISTED_BUDGET * max(1.0, space.size / 1024)
+            self._budget = _LISTED_BUDGET * max(1.0, space.size / 1024)
             self._search: Search = ExhaustiveSearch(space.size, seed)
         else:
             from hil.policies.gp import climb  # compiled only for the spaces that need it
 
-            kind, self._budget = climb.PointPosterior, _SEARCHED_BUDGET * max(1.0, len(space.radices) / 100)
+            self._budget = _SEARCHED_BUDGET * max(1.0, len(space.radices) / 100)
             self._search = climb.LocalSearch(space, self.readings.capacity, seed)
         self._learner = Learner(covariance, self.readings, known)
         self.fit = self._learner.first_fit
-        self._posterior, self._spare = kind(covariance, self.readings), kind(covariance, self.readings)
+        self._posterior, self._spare = self._new_posterior(), self._new_posterior()
         self._posterior.reset(self.fit.shape)
         self._next_fit: Fit | None = None
         self._backlog: list[int] = []
+
+    def _new_posterior(self) -> Posterior:
+        if self._listed:
+            return ArmPosterior(self._covariance, self.readings)
+        from hil.policies.gp.climb import PointPosterior
+
+        return PointPosterior(self._covariance, self.readings)
 
     def highest_bound(self, exploration: Deviations) -> Arm:
         """The arm with the highest mean plus `exploration` standard deviations."""
@@ -129,6 +137,12 @@ class GaussianProcess:
         assert isinstance(self._posterior, ArmPosterior)
         mean_db, sd_db = self._posterior.mean_and_sd(self.fit)
         return mean_db + self._level_origin_db(), sd_db
+
+    def predict(self, arm: Arm) -> tuple[float, float]:
+        """The mean and standard deviation of one arm's reward, without its noise, in dB."""
+        _, level_db, amplitude_db = self.fit
+        above_db, variance = self._posterior.at(self.space.encode(arm), level_db)
+        return self._level_origin_db() + level_db + above_db, amplitude_db * math.sqrt(max(variance, 0.0))
 
     def describe(self) -> dict[str, Any]:
         """The settings in use, under the names that would fix them."""

@@ -12,7 +12,7 @@ from hil.policies.gp.covariance import Covariance
 from hil.policies.gp.factor import NOISE
 from hil.policies.gp.learner import Fit, Shape
 from hil.policies.gp.readings import COUNT, Readings
-from hil.policies.spaces import Arm
+from hil.policies.spaces import Arm, Integers
 
 Deviations: TypeAlias = tuple[float, float]  # added to the mean on finite spaces, and on lattices
 
@@ -52,6 +52,10 @@ class Posterior(ABC):
     @abstractmethod
     def revise(self, slots: list[int]) -> None:
         """Catch up with the readings in one or two slots."""
+
+    @abstractmethod
+    def at(self, point: Integers, level_db: float) -> tuple[float, float]:
+        """A point's mean above the level, and its share of the prior variance."""
 
 
 class Search(Protocol):

@@ -12,7 +12,7 @@ COUNT, TOTAL, SQUARES = range(3)
 
 
 @compiled("floats2 int float float")
-def _pool(sums: Floats, slot: int, sign: float, reward_db: float) -> bool:
+def pool(sums: Floats, slot: int, sign: float, reward_db: float) -> bool:
     """Add a reading to its site, or take it away. Returns whether that left the site empty."""
     sums[slot, COUNT] += sign
     sums[slot, TOTAL] += sign * reward_db
@@ -48,10 +48,8 @@ class Readings:
         """Take a reading of the arm named `key`, and return the slots that changed."""
         slot = self.slots.get(key)
         if slot is None:
-            slot = self.slots[key] = heapq.heappop(self._free)
-            self._keys[slot] = key
-            self.points[slot] = point
-        _pool(self.sums, slot, 1.0, reward_db)
+            slot = self._open_site(key, point)
+        pool(self.sums, slot, 1.0, reward_db)
         self.added += 1
         if self.window is None:
             return [slot]
@@ -60,7 +58,16 @@ class Readings:
             heapq.heappush(self._kept, reading)
             return [slot]
         _, _, old_slot, old_reward_db = heapq.heappushpop(self._kept, reading)
-        if _pool(self.sums, old_slot, -1.0, old_reward_db):
-            del self.slots[self._keys[old_slot]]
-            heapq.heappush(self._free, old_slot)
+        if pool(self.sums, old_slot, -1.0, old_reward_db):
+            self._close_site(old_slot)
         return [slot] if old_slot == slot else [old_slot, slot]
+
+    def _open_site(self, key: Hashable, point: Integers | int) -> int:
+        slot = self.slots[key] = heapq.heappop(self._free)
+        self._keys[slot] = key
+        self.points[slot] = point
+        return slot
+
+    def _close_site(self, slot: int) -> None:
+        del self.slots[self._keys[slot]]
+        heapq.heappush(self._free, slot)

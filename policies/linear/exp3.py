@@ -1,0 +1,87 @@
+"""Exp3 for linear bandits, with Kiefer-Wolfowitz exploration (Lattimore and Szepesvári 2020, chapter 27)."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from hil.policies.base import Context, RewardOrigin
+from hil.policies.gp.ucb import Lengthscale
+from hil.policies.linear.features import has_features, spectral_features
+from hil.policies.spaces import Arm, FiniteSpace, Floats
+
+MAX_AWAITED = 4_096
+
+
+def optimal_design(features: Floats) -> Floats:
+    """Chances for the arms under which no arm's leverage is over 1.01 times the least possible, the dimension."""
+    chances = np.full(len(features), 1 / len(features))
+    while True:
+        inverse = np.linalg.inv((features.T * chances) @ features)
+        leverages = np.einsum("kd,kd->k", features @ inverse, features) / features.shape[1]
+        if leverages.max() <= 1.01:
+            return chances
+        chances *= leverages  # Titterington's multiplicative step
+
+
+class Exp3Linear:
+    """Exponential weights on rewards estimated by least squares from the one arm played.
+
+    After n rewards the learning rate is `rate * sqrt(ln K / (3 d n))`, and a share `sqrt(d ln K / (3 n))` of
+    plays follows the optimal design. Rewards enter clipped to 3 standard deviations about their mean so far. It
+    competes with the best fixed arm, and does not track.
+    """
+
+    serves = staticmethod(has_features)
+
+    def __init__(
+        self,
+        space: FiniteSpace,
+        seed: int = 0,
+        rate: Annotated[float, Field(gt=0, le=1e3)] = 1.0,
+        arm_features: Annotated[int, Field(ge=2, le=256)] = 16,
+        lengthscale: Lengthscale | None = None,
+    ) -> None:
+        self.space = space
+        key = ("design", arm_features, lengthscale)
+        if key not in space.cache:
+            columns = np.c_[np.ones(space.size), spectral_features(space, arm_features, lengthscale)]
+            vectors, sizes, _ = np.linalg.svd(columns, full_matrices=False)
+            basis = vectors[:, sizes > 1e-6 * sizes[0]]
+            space.cache[key] = basis, optimal_design(basis)
+        self._features, self._design = space.cache[key]
+        self._rate = rate
+        self._rng, self._origin = np.random.default_rng(seed), RewardOrigin()
+        self._totals = np.zeros(self._features.shape[1])
+        self._awaited: dict[int, tuple[int, Floats]] = {}
+        self._count, self._mean_db, self._squares = 0, 0.0, 0.0
+
+    def chances(self) -> Floats:
+        """Of each arm, in the next TTI."""
+        dimension = len(self._totals)
+        eta = math.sqrt(math.log(max(self.space.size, 2)) / (3 * dimension * (self._count + 1)))
+        gamma, gains = min(eta * dimension, 1.0), self._features @ self._totals
+        weights = np.exp(np.maximum(self._rate * eta * (gains - gains.max()), -50))
+        chances: Floats = gamma * self._design + (1 - gamma) / weights.sum() * weights
+        return chances
+
+    def select(self, t: int, context: Context = None) -> Arm:
+        chances = self.chances()
+        index = int(np.searchsorted(chances.cumsum()[:-1], self._rng.random()))
+        spread = (self._features.T * chances) @ self._features
+        self._awaited[t] = index, np.linalg.solve(spread, self._features[index])
+        if len(self._awaited) > MAX_AWAITED:
+            del self._awaited[next(iter(self._awaited))]
+        return index
+
+    def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
+        index, error_db = self.space.index(arm), self._origin.relative(reward_db) - self._mean_db
+        drawn, direction = self._awaited.pop(t, (None, self._totals))
+        if drawn != index:  # with no known chance, it would bias the estimate
+            return
+        self._count += 1
+        self._mean_db += error_db / self._count
+        self._squares += error_db**2 * (1 - 1 / self._count)
+        range_db = 3 * math.sqrt(self._squares / self._count) or 1.0
+        self._totals += min(max(error_db / range_db, -1.0), 1.0) * direction

@@ -1,0 +1,236 @@
+"""UCB on a discounted ridge regression over features of arm and context: RW-GPB and decay LinUCB."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.linalg import blas, lapack
+
+from hil.policies.base import Context, PolicyError, RewardOrigin
+from hil.policies.gp.factor import FROM_REWARDS, VARIANCE
+from hil.policies.gp.learner import Fit, Shape
+from hil.policies.gp.listed import ExhaustiveSearch
+from hil.policies.gp.ucb import Lengthscale
+from hil.policies.linear.features import ContextScale, has_features, spectral_features
+from hil.policies.settings import Count, Discount, Exploration
+from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers
+
+NoiseRatio = Annotated[float, Field(ge=1e-4, le=100)]
+Features = Annotated[int, Field(ge=2, le=1024)]
+
+MAX_REFIT_READINGS = 2_000
+_LEAST_WEIGHT = 1e-4
+
+
+class _RidgeUcb(ABC):
+    """Each feature is one of the arm's, alone or times a function of the context. Without context those are 0.
+
+    Level and amplitude are the mean and spread of the rewards, with every arm that has been tried counting alike.
+    """
+
+    serves = staticmethod(has_features)
+
+    def __init__(
+        self,
+        space: FiniteSpace,
+        seed: int,
+        arms: Floats,
+        discount: float,
+        tau: int,
+        exploration: float,
+        noise_ratio: float,
+    ) -> None:
+        self.space, self.discount, self.tau, self.noise_ratio = space, discount, tau, noise_ratio
+        self.level_db, self.amplitude_db = 0.0, 1.0
+        self._arms, self._exploration = arms, exploration
+        self._search = ExhaustiveSearch(space.size, seed)
+        self._origin, self._scale = RewardOrigin(), ContextScale()
+        self._columns = np.arange(arms.shape[1])  # the arm's feature that each feature is a multiple of
+        self._by_arm = np.zeros((space.size, 3))  # count, mean and mean square
+        self._over_arms, self._readings = np.zeros(3), 0
+        kept = min(math.ceil(math.log(_LEAST_WEIGHT, discount)), MAX_REFIT_READINGS)
+        self._recent: deque[tuple[int, Floats | None, float]] = deque(maxlen=kept)
+        self._refit()
+
+    @abstractmethod
+    def _context_columns(self, size: int) -> Integers:
+        """Lay out the features that depend on a context of this size."""
+
+    @abstractmethod
+    def _context_terms(self, contexts: Floats) -> Floats:
+        """Their multipliers, for each row of standardised contexts."""
+
+    def _multipliers(self, contexts: list[Floats | None]) -> Floats:
+        plain = self._arms.shape[1]
+        multipliers = np.zeros((len(contexts), len(self._columns)))
+        multipliers[:, :plain] = 1.0
+        if self._scale.size and (given := [row for row, c in enumerate(contexts) if c is not None]):
+            standardised = self._scale.standardised(np.array([contexts[row] for row in given]))
+            multipliers[given, plain:] = self._context_terms(standardised)
+        return multipliers
+
+    def features(self, context: Context = None) -> Floats:
+        """A row for each arm."""
+        features: Floats = self._arms[:, self._columns] * self._multipliers([self._scale.checked(context)])
+        return features
+
+    def _refit(self) -> None:
+        """Start again from the recent readings, since the features have changed."""
+        indices, contexts, rewards_db = ([reading[part] for reading in self._recent] for part in range(3))
+        roots = math.sqrt(self.discount) ** np.arange(len(indices))[::-1, None]
+        rows = (
+            self._arms[np.array(indices, dtype=np.int64)][:, self._columns]
+            * self._multipliers(contexts)
+            * roots
+        )
+        self._precision = np.asfortranarray(rows.T @ rows)
+        self._sums = (roots * np.c_[rewards_db, np.ones(len(rows))]).T @ rows
+        self._correct()
+
+    def _correct(self) -> None:
+        """Restore the regulariser, which the recursion discounts along with the readings."""
+        regularised = self._precision.copy(order="F")
+        regularised.flat[:: len(regularised) + 1] += self.noise_ratio
+        inverse, _ = lapack.dtrtri(lapack.dpotrf(regularised, overwrite_a=1)[0], overwrite_c=1)
+        self._inverse: Floats = (inverse @ inverse.T).T
+        self.uncorrected = 0
+
+    def _moments(self, context: Context) -> Floats:
+        """Every arm's variance and mean above the level. Folding in the context first leaves few features."""
+        arms, inverse = self._arms, self._inverse
+        weights = inverse @ (self._sums[0] - self.level_db * self._sums[1])
+        if self._scale.size:
+            fold = np.zeros((len(weights), arms.shape[1]))
+            fold[np.arange(len(fold)), self._columns] = self._multipliers([self._scale.checked(context)])[0]
+            weights, inverse = weights @ fold, fold.T @ inverse @ fold
+        moments = np.zeros((3, len(arms)))
+        moments[VARIANCE] = self.noise_ratio * np.einsum("kr,kr->k", arms @ inverse, arms)
+        moments[FROM_REWARDS] = arms @ weights
+        return moments
+
+    def posterior(self, context: Context = None) -> tuple[Floats, Floats]:
+        moments = self._moments(context)
+        mean_db = moments[FROM_REWARDS] + self.level_db + (self._origin.origin_db or 0.0)
+        return mean_db, self.amplitude_db * np.sqrt(np.maximum(moments[VARIANCE], 0))
+
+    def select(self, t: int, context: Context = None) -> Arm:
+        fit = Fit(Shape((), self.noise_ratio), 0.0, self.amplitude_db)
+        return self._search.best_of(self._moments(context), fit, self._exploration)
+
+    def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
+        index, values = self.space.index(arm), self._scale.checked(context)
+        reward_db = self._origin.relative(reward_db)
+        self._search.heard(index)
+        self._recent.append((index, values, reward_db))
+        self._learn_scale(index, reward_db)
+        if values is not None and not self._scale.size:
+            self._columns = np.concatenate([self._columns, self._context_columns(len(values))])
+        if values is not None and self._scale.observe(values):
+            self._refit()
+            return
+        z = self._arms[index, self._columns] * self._multipliers([values])[0]
+        self._sums = self.discount * self._sums + np.outer([reward_db, 1.0], z)
+        self._precision = _scale_and_add(self._precision, self.discount, 1.0, z)
+        self.uncorrected += 1
+        if self.uncorrected == self.tau:
+            self._correct()
+        else:
+            u = self._inverse @ z
+            gain = -1 / (self.discount + z @ u) / self.discount
+            self._inverse = _scale_and_add(self._inverse, 1 / self.discount, gain, u)
+
+    def _learn_scale(self, index: int, reward_db: float) -> None:
+        self._readings += 1
+        own = self._by_arm[index]
+        count = own[0] + 1
+        step = np.array([1.0, (reward_db - own[1]) / count, (reward_db**2 - own[2]) / count])
+        own += step
+        step[0] = count == 1
+        self._over_arms += step
+        tried, total_db, squares = self._over_arms.tolist()
+        self.level_db = total_db / tried
+        # Widened at first, or a flat start would end the search.
+        self.amplitude_db = math.sqrt(
+            max(squares / tried - self.level_db**2, 1e-6) * (1 + 8 / self._readings)
+        )
+
+
+def _scale_and_add(matrix: Floats, scale: float, gain: float, vector: Floats) -> Floats:
+    """`scale * matrix + gain * vector vector'`, in one pass and in place."""
+    result: Floats = blas.dgemm(gain, vector[:, None], vector[None], scale, matrix, overwrite_c=1)
+    return result
+
+
+class RwGpb(_RidgeUcb):
+    """Recursive weighted GP bandit (Miyake, Watanabe and Mine 2024), reconstructed.
+
+    Arms have up to `arm_features` spectral features. About `context_features` more multiply them by random Fourier
+    features of the context, whose lengthscale is in its own standard deviations.
+    """
+
+    def __init__(
+        self,
+        space: FiniteSpace,
+        seed: int = 0,
+        discount: Discount = 0.99,
+        tau: Count | Literal["auto"] = "auto",
+        exploration: Exploration = 1.0,
+        noise_ratio: NoiseRatio = 0.05,
+        arm_features: Features = 48,
+        context_features: Features = 96,
+        lengthscale: Lengthscale | None = None,
+        context_lengthscale: Lengthscale = 0.7,
+    ) -> None:
+        if tau == "auto":
+            tau = min(40, round(1 / (1 - discount)))
+        if discount**tau < 1e-6:
+            longest = int(math.log(1e-6, discount))
+            raise PolicyError(
+                f"at this discount tau must be {longest:,} or less, or the prior is lost", "tau"
+            )
+        self._rng = np.random.default_rng([seed, 1])
+        self._pairs, self._context_lengthscale = context_features // 2, context_lengthscale
+        arms = spectral_features(space, arm_features, lengthscale)
+        super().__init__(space, seed, arms, discount, tau, exploration, noise_ratio)
+
+    def _context_columns(self, size: int) -> Integers:
+        """Shares the cosine and sine pairs among the arm's features, in proportion to their size."""
+        sizes = np.linalg.norm(self._arms, axis=0)
+        owners = np.searchsorted(sizes.cumsum() / sizes.sum(), (np.arange(self._pairs) + 0.5) / self._pairs)
+        self._gains = np.tile(np.bincount(owners)[owners] ** -0.5, 2)
+        self._frequencies = self._rng.normal(size=(size, self._pairs)) / self._context_lengthscale
+        return np.tile(owners, 2)
+
+    def _context_terms(self, contexts: Floats) -> Floats:
+        phases = contexts @ self._frequencies
+        terms: Floats = np.concatenate([np.cos(phases), np.sin(phases)], axis=1) * self._gains
+        return terms
+
+
+class DecayLinUcb(_RidgeUcb):
+    """LinUCB (Li et al. 2010) with discounted readings: each of the arm's features times `[1, context]`.
+
+    On a codebook that is the textbook's separate model for each arm.
+    """
+
+    def __init__(
+        self,
+        space: FiniteSpace,
+        seed: int = 0,
+        discount: Discount = 0.99,
+        exploration: Exploration = 1.0,
+        noise_ratio: NoiseRatio = 0.05,
+        arm_features: Features = 32,
+        lengthscale: Lengthscale | None = None,
+    ) -> None:
+        arms = spectral_features(space, arm_features, lengthscale)
+        super().__init__(space, seed, arms, discount, 1, exploration, noise_ratio)
+
+    def _context_columns(self, size: int) -> Integers:
+        return np.repeat(self._columns, size)
+
+    def _context_terms(self, contexts: Floats) -> Floats:
+        return np.tile(contexts / math.sqrt(contexts.shape[1]), self._arms.shape[1])
