@@ -18,7 +18,7 @@ CURVE_CODES = (8, 35, 59, 79, 95, 111)
 MOST_CAPTURES = {"gains": 48, "phases": 56, "verification": 24}
 MOST_ERROR_DEG = 3.0
 MOST_RESIDUALS = {"phase_rms_deg": 6.0, "gain_rms_db": 1.0}
-PATTERN_DEG = np.linspace(-60, 60, 31)
+PATTERN_DEG = np.linspace(-60, 60, 25)
 _NEAR_CODES = 6
 _WEAK_GAIN = 0.35
 
