@@ -197,7 +197,7 @@ def _design_caveats(study: Study, scores: Scores) -> Iterator[str]:
     if not study.manifest["simulated"] and not is_calibrated(study):
         yield "The bench is uncalibrated."
     for identity in study.manifest["devices"].values():
-        if "synthetic" in identity:
+        if identity.get("synthetic"):
             yield f"Synthetic noise of {identity['synthetic']['noise_db']:g} dB was added to the trace."
         if "loss_reference" in identity:
             yield f"Loss is measured against {identity['loss_reference']}."
