@@ -1,5 +1,7 @@
 """Checks of a Phaser's elements: which receiver each reaches, whether it lives, and how well they add up."""
 
+import contextlib
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -10,8 +12,10 @@ from hil.calibration.procedure import CalibrationFailed
 from hil.doctor.findings import Check
 from hil.doctor.receiver import Receiver
 from hil.doctor.ward import CannotCheck
+from hil.drivers.arms import Arm, Floats
 from hil.drivers.radio.correction import FULL_GAIN_CODE, Correction
 from hil.drivers.radio.phaser import Phaser
+from hil.drivers.serial.ris import SerialRis
 
 MOST_CAPTURES = 40
 MOST_ERROR_DEG = 8.0
@@ -19,6 +23,8 @@ MOST_ERROR_DEG = 8.0
 POOR_FIT_DB, BAD_FIT_DB, BAD_FIT_ELSEWHERE_DB = 0.3, 0.8, 2.0
 SAME_PLACE_DEG = 5.0
 AZIMUTHS_DEG = np.linspace(-90, 90, 721)
+SECOND_OPINIONS = 3
+_TOO_WEAK = "needs a stronger or steadier signal"
 _RECALIBRATE = "run 'hil calibrate', with the source in clear view"
 
 
@@ -42,35 +48,39 @@ class Array:
             if "cable" in remedy:
                 self._unfitted = "needs both receive cables"
                 return check.fail(problem, remedy)
-            self._unfitted = "needs a stronger or steadier signal"
-        found = "unknown"
-        if self._fit:
-            found = "swapped" if self._fit.swapped else "straight"
-        elif ward.diagnosis.find("stale captures").status != "fault":
-            found = ward.bench.identities[ward.meter]["cables"]  # Coarser, but it needs less signal.
-        if found == "swapped":
+            self._unfitted = _TOO_WEAK
+        verdicts = {"swapped" if self._fit.swapped else "straight"} if self._fit else set()
+        if ward.diagnosis.find("stale captures").status != "fault":
+            verdicts.add(ward.bench.identities[ward.meter]["cables"])  # Coarser, but it needs less signal.
+        verdicts.discard("unknown")
+        if len(verdicts) > 1:
+            self._fit, self._unfitted = None, _TOO_WEAK
+        if verdicts == {"swapped"}:
             message = "the receive cables are swapped: elements 1 to 4 reach RX1, and 5 to 8 reach RX2"
             return check.fail(message, "exchange the two cables at the Pluto")
-        if found == "straight":
+        if verdicts == {"straight"}:
             return check.ok("elements 1 to 4 reach RX2, and 5 to 8 reach RX1")
         raise CannotCheck(self._unfitted)
 
-    def check_elements(self, check: Check) -> None:
+    async def check_elements(self, check: Check) -> None:
         fit = self._fitted()
-        amplitudes = np.abs(fit.responses)
-        strongest = np.array([amplitudes[fit.receivers == receiver].max() for receiver in fit.receivers])
-        levels_db = np.round(20 * np.log10(np.maximum(amplitudes / strongest, 1e-3)), 1)
+        levels_db = np.round(20 * np.log10(np.maximum(np.abs(fit.responses) / _strongest(fit), 1e-3)), 1)
         figures = {"levels_db": levels_db.tolist(), "receivers": (fit.receivers + 1).tolist()}
-        dead = amplitudes + 2 * fit.errors < DEAD_AMPLITUDE * strongest
+        dead, alive = _surely_dead(fit), fit.alive
+        # A surface's wave and the direct one can cancel at an element, but not under every pattern.
+        for name, survey in self._receiver.surveys.items():
+            for arm in survey.ranked[1 : 1 + SECOND_OPINIONS] if name != self._receiver.ward.meter else ():
+                if not alive.all():
+                    with contextlib.suppress(CalibrationFailed):
+                        other = await self._measure(control=name, arm=arm)
+                        dead, alive = dead & ~other.alive, alive | other.alive
         allowed_for = np.array((self._correction or Correction()).gain) == 0
         if (dead & ~allowed_for).any():
-            remedy = (
-                "look for damage or a cover on the antenna, and power-cycle; 'hil calibrate' turns it off"
-            )
+            remedy = "move the source to rule out an echo, then look for damage; 'hil calibrate' turns it off"
             check.fail(_name_dead(dead), remedy, **figures)
         elif dead.any():
             check.warn(f"{_name_dead(dead)}, as the calibration knows", "repair the board", **figures)
-        elif not fit.alive.all():
+        elif not alive.all():
             raise CannotCheck("one is weak, and it takes a stronger signal to tell whether it works")
         else:
             check.ok(f"all {len(dead)} respond, within {-levels_db.min():.1f} dB", **figures)
@@ -85,9 +95,7 @@ class Array:
         try:
             left = await self._measure(correction.gain_codes(), correction.phase_deg)
         except CalibrationFailed:
-            raise CannotCheck("needs a stronger or steadier signal") from None
-        if left.error_deg > MOST_ERROR_DEG:
-            raise CannotCheck("needs a stronger or steadier signal")
+            raise CannotCheck(_TOO_WEAK) from None
         used = fit.alive & (np.array(correction.gain) > 0)
         steered = left.responses * np.exp(1j * np.radians(steering_deg(self._phaser.positions, AZIMUTHS_DEG)))
         best = int(np.abs(steered[:, used].sum(axis=1)).argmax())
@@ -97,7 +105,9 @@ class Array:
             "{beam_loss_db:.2f} dB, if the source is at {source_azimuth_deg:g} degrees"
         ).format(**figures)
         moved = abs(AZIMUTHS_DEG[best] - self._calibrated_at_deg) > SAME_PLACE_DEG
-        if figures["beam_loss_db"] > (BAD_FIT_ELSEWHERE_DB if moved else BAD_FIT_DB):
+        # A surface adds a second wave on purpose, so the array cannot be blamed for sure.
+        has_surface = any(isinstance(device, SerialRis) for device in self._receiver.ward.devices.values())
+        if not has_surface and figures["beam_loss_db"] > (BAD_FIT_ELSEWHERE_DB if moved else BAD_FIT_DB):
             check.fail(f"the calibration does not fit the array: {errors}", _RECALIBRATE, **figures)
         elif figures["beam_loss_db"] > POOR_FIT_DB:
             remedy = f"clear away what may reflect, or {_RECALIBRATE}"
@@ -112,9 +122,16 @@ class Array:
             raise CannotCheck(self._unfitted)
         return self._fit
 
-    async def _measure(self, codes: ArrayLike = FULL_GAIN_CODE, base_deg: ArrayLike = 0.0) -> ElementFit:
+    async def _measure(
+        self,
+        codes: ArrayLike = FULL_GAIN_CODE,
+        base_deg: ArrayLike = 0.0,
+        control: str | None = None,
+        arm: Arm = 0,
+    ) -> ElementFit:
+        """With a surface or a stage where the signal is strongest, unless `control` is to be at `arm`."""
         receiver, ward = self._receiver, self._receiver.ward
-        await ward.read()  # Puts a surface or a stage where the signal is strongest.
+        await ward.read(control, arm)
         probe = Probe(self._phaser, ward.procedure)
         probe.rx_gain_db = receiver.gain_db
         try:
@@ -123,7 +140,18 @@ class Array:
             await receiver.restore()
             raise
         await receiver.restore()
+        if fit.error_deg > MOST_ERROR_DEG:  # A leak or a spur alone can be fitted, to elements made of noise.
+            raise CalibrationFailed(_TOO_WEAK)
         return fit
+
+
+def _strongest(fit: ElementFit) -> Floats:
+    """For each element, the greatest amplitude on its receiver."""
+    return np.array([np.abs(fit.responses[fit.receivers == receiver]).max() for receiver in fit.receivers])
+
+
+def _surely_dead(fit: ElementFit) -> NDArray[np.bool_]:
+    return np.asarray(np.abs(fit.responses) + 2 * fit.errors < DEAD_AMPLITUDE * _strongest(fit))
 
 
 def _name_dead(dead: NDArray[np.bool_]) -> str:

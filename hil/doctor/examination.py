@@ -91,7 +91,7 @@ async def _examine_radio(receiver: Receiver, calibration: Calibration | None) ->
         with ward.checking("cables", name) as check:
             await array.check_cables(check, heard)
         with ward.checking("elements", name) as check:
-            array.check_elements(check)
+            await array.check_elements(check)
         with ward.checking("calibration fit", name) as check:
             await array.check_fit(check)
     return receiver.surveys if heard else None
