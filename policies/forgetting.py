@@ -24,11 +24,11 @@ class SlidingUcb(CodebookBandit):
         space: Space,
         seed: int = 0,
         window: SlidingWindow = "auto",
-        exploration: Exploration = 0.5,
+        exploration: Exploration = 0.7,
         noise_db: SpreadDb | None = None,
     ) -> None:
         super().__init__(space, seed, exploration, noise_db)
-        self.window = max(6 * space.size, 100) if window == "auto" else window
+        self.window = max(10 * space.size, 100) if window == "auto" else window
         self._kept: list[tuple[int, int, int, float]] = []
 
     def _deviations(self) -> float:

@@ -74,7 +74,7 @@ class Periodic:
         budget: Annotated[int, Field(ge=0, le=100_000)] = 500,
         max_period: Annotated[int, Field(ge=2, le=128)] = 24,
         window: SlidingWindow = "auto",
-        exploration: Exploration = 0.5,
+        exploration: Exploration = 0.7,
         noise_db: SpreadDb | None = None,
     ) -> None:
         self._dwell = max(CYCLES * max_period, 40)

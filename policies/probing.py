@@ -91,7 +91,7 @@ class PhaseRetrieval(_ProbeThenHold):
         return isinstance(space, DiscreteTorus) and space.elements <= MAX_RETRIEVED_CELLS
 
     def _usual_probes(self) -> int:
-        return 4 * self.space.elements + 24
+        return 3 * self.space.elements + 32
 
     def _solve(self, probes: Integers, powers: Floats) -> Integers:
         # What all states share is part of the direct path.

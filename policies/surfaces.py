@@ -41,8 +41,8 @@ class CrossEntropy(SurfacePolicy):
         seed: int = 0,
         population: Annotated[int, Field(ge=2, le=10_000)] = 15,
         elite: Share = 0.2,
-        rate: Share = 0.3,
-        mutations: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 2.0,
+        rate: Share = 0.35,
+        mutations: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1.0,
     ) -> None:
         super().__init__(space, seed)
         self._population, self._elite, self._rate = population, max(1, round(elite * population)), rate
@@ -69,7 +69,7 @@ class CrossEntropy(SurfacePolicy):
 class Annealing(SurfacePolicy):
     """Changes `group` random cells, and accepts a loss of d dB with chance exp(-d / temperature).
 
-    One cell of many moves the power by less than the noise, so the default group is a sixteenth of them. The
+    One cell of many moves the power by less than the noise, so the default group is one in 32. The
     configuration in hand is read again in every `recheck` TTIs, or one lucky reading would never be beaten.
     """
 
@@ -80,10 +80,10 @@ class Annealing(SurfacePolicy):
         group: Count | None = None,
         temperature_db: SpreadDb = 0.5,
         cooling: Share = 0.99,
-        recheck: Annotated[int, Field(ge=2)] = 10,
+        recheck: Annotated[int, Field(ge=2)] = 20,
     ) -> None:
         super().__init__(space, seed)
-        self._group = group or math.ceil(space.elements / 16)
+        self._group = group or math.ceil(space.elements / 32)
         if self._group > space.elements:
             raise PolicyError(f"group cannot be more than the {space.elements} cells", "group")
         self._temperature_db, self._cooling, self._recheck = temperature_db, cooling, recheck

@@ -87,7 +87,7 @@ class AdaptiveGp(GpUcb):
         seed: int = 0,
         windows: Windows | None = None,
         drift_z: Annotated[float, Field(gt=0)] | None = 3.5,
-        boost: Exploration = 2.0,
+        boost: Exploration = 1.0,
         **shared: Unpack[GpSettings],
     ) -> None:
         self._windows = sorted(
@@ -111,6 +111,8 @@ class AdaptiveGp(GpUcb):
         return ElasticGp(self.space, seed, covariance, self.window, known)
 
     def _deviations(self) -> Deviations:
+        # The bound suits the readings in hand, which after a reset are fewer than the window.
+        self._schedule = Schedule(self.space, max(self.gp.readings.pooled, self._windows[0]))
         finite, lattice = super()._deviations()
         gain = math.sqrt(1 + self._boost * math.exp(-self._since_reset / BOOST_READINGS))
         return finite * gain, lattice * gain
@@ -146,7 +148,7 @@ class AdaptiveGp(GpUcb):
         # Windows that hold all there is tie, and the longest wins.
         self.window = max(reversed(self._windows), key=likelihoods.__getitem__)
         self.gp.resize(self.window)
-        self._schedule, self._evidence = Schedule(self.space, self.window), None
+        self._evidence = None
         self._news |= {
             "window": self.window,
             "likelihoods": {str(window): round(value, 4) for window, value in likelihoods.items()},

@@ -21,7 +21,7 @@ from hil.policies.settings import Discount
 from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers, Space
 
 LEAST_WEIGHT = 1e-4
-FINITE_DISCOUNT, SEARCHED_DISCOUNT = 0.85, 0.955
+FINITE_DISCOUNT, SEARCHED_DISCOUNT = 0.85, 0.95
 
 
 class _Reweighted(Posterior):

@@ -39,7 +39,7 @@ class Exp3Linear:
         self,
         space: FiniteSpace,
         seed: int = 0,
-        rate: Annotated[float, Field(gt=0, le=1e3)] = 1.0,
+        rate: Annotated[float, Field(gt=0, le=1e3)] = 10.0,
         arm_features: Annotated[int, Field(ge=2, le=256)] = 16,
         lengthscale: Lengthscale | None = None,
     ) -> None:

@@ -94,8 +94,8 @@ class _RidgeUcb(ABC):
         """Restore the regulariser, which the recursion discounts along with the readings."""
         regularised = self._precision.copy(order="F")
         regularised.flat[:: len(regularised) + 1] += self.noise_ratio
-        inverse, _ = lapack.dtrtri(lapack.dpotrf(regularised, overwrite_a=1)[0], overwrite_c=1)
-        self._inverse: Floats = (inverse @ inverse.T).T
+        root, _ = lapack.dtrtri(lapack.dpotrf(regularised, lower=1, overwrite_a=1)[0], lower=1, overwrite_c=1)
+        self._inverse: Floats = blas.dtrmm(1.0, root, root, lower=1, trans_a=1)
         self.uncorrected = 0
 
     def _moments(self, context: Context) -> Floats:
@@ -118,7 +118,9 @@ class _RidgeUcb(ABC):
 
     def select(self, t: int, context: Context = None) -> Arm:
         fit = Fit(Shape((), self.noise_ratio), 0.0, self.amplitude_db)
-        return self._search.best_of(self._moments(context), fit, self._exploration)
+        # A first search must be wide, or a side lobe or a flat start would end it.
+        widening = 1 + 3 * math.exp(-self._readings / (2 * self._arms.shape[1]))
+        return self._search.best_of(self._moments(context), fit, self._exploration * widening)
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         index, values = self.space.index(arm), self._scale.checked(context)
@@ -152,10 +154,7 @@ class _RidgeUcb(ABC):
         self._over_arms += step
         tried, total_db, squares = self._over_arms.tolist()
         self.level_db = total_db / tried
-        # Widened at first, or a flat start would end the search.
-        self.amplitude_db = math.sqrt(
-            max(squares / tried - self.level_db**2, 1e-6) * (1 + 8 / self._readings)
-        )
+        self.amplitude_db = math.sqrt(max(squares / tried - self.level_db**2, 1e-6))
 
 
 def _scale_and_add(matrix: Floats, scale: float, gain: float, vector: Floats) -> Floats:
@@ -175,12 +174,12 @@ class RwGpb(_RidgeUcb):
         self,
         space: FiniteSpace,
         seed: int = 0,
-        discount: Discount = 0.99,
+        discount: Discount = 0.98,
         tau: Count | Literal["auto"] = "auto",
         exploration: Exploration = 1.0,
         noise_ratio: NoiseRatio = 0.05,
-        arm_features: Features = 48,
-        context_features: Features = 96,
+        arm_features: Features = 40,
+        context_features: Features = 80,
         lengthscale: Lengthscale | None = None,
         context_lengthscale: Lengthscale = 0.7,
     ) -> None:
@@ -220,7 +219,7 @@ class DecayLinUcb(_RidgeUcb):
         self,
         space: FiniteSpace,
         seed: int = 0,
-        discount: Discount = 0.99,
+        discount: Discount = 0.97,
         exploration: Exploration = 1.0,
         noise_ratio: NoiseRatio = 0.05,
         arm_features: Features = 32,

@@ -46,13 +46,27 @@ def serves(name, space):
     return True
 
 
+SERVED = [(name, key) for name in describe_policies() for key in SPACES if serves(name, SPACES[key])]
+
+
+def subject_of(name, key):
+    return SPACES[key], lambda seed=3: make_policy(name, SPACES[key], seed=seed)
+
+
+@pytest.fixture(params=SERVED, ids="-".join)
+def anywhere(request):
+    return subject_of(*request.param)
+
+
 @pytest.fixture(
-    params=[(name, key) for name in describe_policies() for key in SPACES if serves(name, SPACES[key])],
+    params=[
+        (name, key) for name, key in SERVED if name == "gp-ucb" or key in ("arc", "lattice", "finite-product")
+    ],
     ids="-".join,
 )
 def subject(request):
-    name, key = request.param
-    return SPACES[key], lambda seed=3: make_policy(name, SPACES[key], seed=seed)
+    """One space for each kind of arm."""
+    return subject_of(*request.param)
 
 
 def reward_db(space, t, arm):
@@ -92,8 +106,8 @@ def test_seed_and_inputs_decide_the_arms_whatever_the_offset(subject):
     assert run(build(), space, deliver=plain) == arms
 
 
-def test_skipped_ttis_and_late_lost_or_foreign_rewards(subject):
-    space, build = subject
+def test_skipped_ttis_and_late_lost_or_foreign_rewards(anywhere):
+    space, build = anywhere
     policy, stranger, rng = build(2**63 - 1), make_policy("random", space), np.random.default_rng(0)
     waiting = []
     for t in range(5, 700, 7):
@@ -111,8 +125,8 @@ def test_skipped_ttis_and_late_lost_or_foreign_rewards(subject):
         assert np.shape(policy.posterior()) == (2, space.size)
 
 
-def test_constant_rewards_are_survived(subject):
-    space, build = subject
+def test_constant_rewards_are_survived(anywhere):
+    space, build = anywhere
     policy = build()
     for t in range(STEPS):
         policy.update(t, policy.select(t), -90)

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from hil.policies import Codebook, DiscreteTorus, Product, Rotations, Sphere, Torus, kernels, make_policy
+from support.batch_gp import FIXED, batch, gram_of
 from support.beams import arc, beam_table, fan, play
 
 LONG_RUN = int(os.environ.get("HIL_GP_STEPS", 30_000))
-FIXED = {"level_db": -70.0, "amplitude_db": 6.0, "noise_db": 0.5}
 SPACES = [
     Sphere(Rotation.random(30, rng=1).apply([1, 0, 0])),
     Sphere(np.vstack([arc(6).points] * 2)),
@@ -22,24 +22,6 @@ SPACES = [
     Rotations(Rotation.random(30, rng=0).as_quat()),
     Codebook(7),
 ]
-
-
-def gram_of(space, lengthscale, nu):
-    if isinstance(space, Codebook):
-        return np.eye(space.size)
-    if isinstance(space, Torus):
-        return kernels.circle_kernel(space.points[:, None] - space.points, lengthscale, nu).prod(axis=-1)
-    cosines = np.clip(space.points @ space.points.T, -1, 1)
-    if isinstance(space, Sphere):
-        return kernels.sphere_kernel(np.arccos(cosines), lengthscale, nu)
-    return kernels.rotation_kernel(2 * np.arccos(np.abs(cosines)), lengthscale, nu)
-
-
-def batch(gram, arms, rewards_db, level_db, amplitude_db, noise_db, counts=1):
-    cross = amplitude_db**2 * gram[arms]
-    solved = np.linalg.solve(cross[:, arms] + noise_db**2 * np.eye(len(arms)) / counts, cross)
-    sd_db = np.sqrt(amplitude_db**2 - (solved * cross).sum(axis=0))
-    return np.array([level_db + (np.asarray(rewards_db) - level_db) @ solved, sd_db])
 
 
 @given(
