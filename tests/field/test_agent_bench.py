@@ -68,9 +68,9 @@ def test_each_reward_is_what_the_modem_measured_under_that_arm_alone(hil_twins, 
         }
 
 
-def test_a_ue_that_does_not_measure_reports_its_position_alone():
+def test_a_ue_that_does_not_measure_reports_its_position_alone(hil_twins):
     pluto = {"driver": "pluto", "uri": "ip:127.0.0.1:1", "frequency_hz": 5.5e9}
-    twins = Twins(YARD | {"devices": YARD["devices"] | {"pluto": pluto}, "measure": "pluto"})
+    twins = hil_twins(YARD | {"devices": YARD["devices"] | {"pluto": pluto}, "measure": "pluto"})
     assert twins.agent_arguments("ue1")[-3:] == ["ue1", "--nmea", str(twins.ues["ue1"].gps.port)]
     with pytest.raises(BadInput, match="did you mean 'window_s'"):
         Twins(YARD, quirks={"phones": {"window": 1}})

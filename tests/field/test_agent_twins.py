@@ -82,17 +82,26 @@ def test_no_fault_gives_a_reading_the_wrong_time(heard):
         assert any(start <= a.start and a.end <= end for a in truth[report["rsrp_dbm"]]), report
 
 
-def test_the_modem_twin_averages_smooths_and_logs_what_was_in_force(heard):
+def test_the_modem_twin_smooths_and_logs_what_was_in_force(heard):
     handset = Scripted(10)
-    with ModemTwin(handset, window_s=0.1, smoothing_s=0.2) as modem, heard.agent(qeng=modem.port, **QUICK):
+    with ModemTwin(handset, window_s=0.02, smoothing_s=0.2) as modem, heard.agent(qeng=modem.port, **QUICK):
         assert heard.next_report()["rsrp_dbm"] == -105
-        switched, handset.snr_db = time.time(), 40
+        switched, handset.snr_db = modem.answers[-1].start, 40
         heard.next_report(lambda report: report["rsrp_dbm"] >= -79)
     for answer in modem.answers:
         risen_db = 30 * -math.expm1(-max(answer.end - switched, 0) / 0.2)
         assert answer.rsrp_dbm <= -104 + risen_db
     assert modem.answers[0].states == [{"surface": 10}]
     assert modem.answers[-1].states[-1] == {"surface": 40}
+
+
+def test_the_modem_twin_averages_power_over_its_window(heard):
+    handset = Scripted(10)
+    with ModemTwin(handset, window_s=60) as modem, heard.agent(qeng=modem.port, **QUICK):
+        heard.next_report()
+        handset.snr_db = 40
+        assert heard.next_report(lambda report: report["rsrp_dbm"] != -105)["rsrp_dbm"] < -75
+    assert modem.answers[-1].states == [{"surface": 10}, {"surface": 40}]
 
 
 def test_the_modem_hears_the_latched_surface_and_each_ue_has_its_own_route():
