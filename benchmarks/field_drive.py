@@ -1,0 +1,61 @@
+"""Two UEs, 20% loss, 0-500 ms delay, clocks 3 s off and a broker that crashes, judged by the twins."""
+
+import argparse
+import collections
+import itertools
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.drive import drive
+
+POLICIES = [{"name": "gp-ucb", "window": 50}, "random"]
+
+
+def gain_db(steps):
+    """Of the learner over random arms, which take turns with it on the same channel."""
+    learner, random = (
+        [s["reward_db"] for s in steps if s["policy"] == name] for name in ("gp-ucb", "random")
+    )
+    return statistics.fmean(learner) - statistics.fmean(random)
+
+
+def tell(result):
+    """Whether the drive passes."""
+    rewards, (down_s, up_s), steps = result.rewards(), result.outage, result.steps
+    before, after = [s for s in rewards if s["time"] < down_s], [s for s in rewards if s["time"] > up_s]
+    during = [step for step in steps if down_s <= step["time"] <= up_s]
+    gains_db = gain_db(before[len(before) // 2 :]), gain_db(after)
+    wrong, unrecorded = result.wrong_rewards(), result.unrecorded()
+    step_s = statistics.median(b["time"] - a["time"] for a, b in itertools.pairwise(steps))
+    lines = {
+        "steps": f"{len(steps)}, of {step_s:.2f} s; {len(rewards)} rewarded, {len(result.late)} of them late",
+        "wrong rewards": len(wrong),
+        "reports stored": f"{sum(result.stored.values())}; {len(result.swallowed)} lost for good by the link",
+        "not recorded once": len(unrecorded),
+        "verdicts": dict(collections.Counter(report["verdict"] for report in result.reports)),
+        "steps in the outage": f"{len(during)}; {len(rewards) - len(before) - len(after)} rewarded",
+        "first reward after it": f"for the step at {after[0]['time'] - up_s:.1f} s",
+        "gain over random": "{:.1f} dB before, {:.1f} dB after".format(*gains_db),
+    }
+    print(*(f"  {name + ':':<24}{value}" for name, value in lines.items()), sep="\n", flush=True)
+    return not wrong and not unrecorded and gains_db[1] > 0.7 * gains_db[0] > 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rewards", type=int, default=120, help="before the outage, and again after it")
+    parser.add_argument("--outage-s", type=float, default=15)
+    parser.add_argument("--seed", type=int, default=1)
+    options, passed = vars(parser.parse_args()), []
+    for for_good in (False, True):
+        print("Lost reports are gone:" if for_good else "Lost reports are sent again, as by TCP:", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            passed.append(tell(drive(Path(folder), policies=POLICIES, for_good=for_good, **options)))
+    sys.exit(not all(passed))
+
+
+if __name__ == "__main__":
+    main()
