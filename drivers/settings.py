@@ -1,6 +1,7 @@
 """The base of every block of settings that users type."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -85,5 +86,15 @@ def _in_hertz(frequency_hz: float) -> float:
     return frequency_hz
 
 
+def _fits_a_topic(name: str) -> str:
+    """An agent's spool folder takes the name too."""
+    if not (name.isprintable() and re.fullmatch(r"(?!\.)[^/\\+#]{1,64}", name)):
+        raise ValueError(
+            "it names an MQTT topic, so use up to 64 characters, with no / \\ + # or leading dot"
+        )
+    return name
+
+
+TopicName = Annotated[str, AfterValidator(_fits_a_topic)]
 UserPath = Annotated[Path, BeforeValidator(_from_its_file)]
 FrequencyHz = Annotated[float, AfterValidator(_in_hertz)]

@@ -111,6 +111,7 @@ class Twins:
         given = Place(self._given, "") / "devices"
         devices = {name: self._entry(name, (given / name).value) for name in self._entries}
         self.bench = {k: devices if k.lower() == "devices" else v for k, v in self._given.items()}
+        self.bench = merge(self.bench, {"twin": True})
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,7 +1,6 @@
 """The `ue` driver's settings, and how they make one reward of several reports."""
 
 import math
-import re
 import statistics
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
@@ -10,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from hil.drivers.capabilities import Metric
 from hil.drivers.errors import SettingError
-from hil.drivers.settings import Settings
+from hil.drivers.settings import Settings, TopicName
 from hil.drivers.ue.messages import Report
 
 MOST_UES = 32
@@ -20,7 +19,7 @@ _SNR_RANGE_DB = -60.0, 90.0
 
 
 class UeSettings(Settings):
-    id: list[str] = Field(min_length=1, max_length=MOST_UES)
+    id: list[TopicName] = Field(min_length=1, max_length=MOST_UES)
     clock: Literal["estimated", "shared"] = "estimated"
     clock_error_s: float = Field(0.005, ge=0, le=10)
     smoothing_s: float = Field(0.0, ge=0, le=600)
@@ -43,9 +42,7 @@ class UeSettings(Settings):
 
     @field_validator("id")
     @classmethod
-    def _fit_topics(cls, ids: list[str]) -> list[str]:
-        if not all(re.fullmatch(r"\w[\w .()-]{0,63}", id_) for id_ in ids):
-            raise ValueError("it names an MQTT topic, so use up to 64 letters, digits, spaces and . _ - ( )")
+    def _each_once(cls, ids: list[str]) -> list[str]:
         if len(set(ids)) < len(ids):
             raise ValueError("a UE is listed twice")
         return ids

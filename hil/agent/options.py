@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from hil.drivers import FrequencyHz, SettingError, Settings, UserPath
 from hil.drivers.radio.settings import PlutoSettings, Uri
 from hil.drivers.serial.link import PortSettings
+from hil.drivers.settings import TopicName
 from hil.drivers.sources.at import Cesq, Qeng, Rat
 from hil.drivers.sources.base import Source
 from hil.drivers.sources.modem import Modem
@@ -39,8 +40,8 @@ _ONLY_WITH = {
 
 class Options(Settings):
     mqtt: MqttSettings
-    bench: str
-    id: str
+    bench: TopicName
+    id: TopicName
     spool: UserPath | None = None
     spool_mb: float = Field(256.0, ge=0.1, le=1e6)
 
@@ -63,13 +64,6 @@ class Options(Settings):
     gpsd: tuple[str, int] | None = None
     nmea: UserPath | None = None
     nmea_baud: int = Field(9600, ge=300, le=12_000_000)
-
-    @field_validator("bench", "id")
-    @classmethod
-    def _fits_a_topic_and_a_file(cls, name: str) -> str:
-        if not re.fullmatch(r"\w[\w .()-]{0,63}", name):
-            raise ValueError("give the name as the bench file has it: up to 64 letters, digits and . _ - ( )")
-        return name
 
     @field_validator("gpsd", mode="before")
     @classmethod

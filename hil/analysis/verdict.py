@@ -145,8 +145,8 @@ def _listed(words: list[str]) -> str:
 def origin(study: Study) -> str:
     """Where the numbers come from: `simulated`, `replayed`, `twin` or `measured`."""
     if not study.manifest["simulated"]:
-        # Drivers cannot tell a twin from a device, but a twin names itself in its identity.
-        return "twin" if re.search(r"\btwin\b", str(list(study.manifest["devices"].values()))) else "measured"
+        named = re.search(r"\btwin\b", str(list(study.manifest["devices"].values())))  # As radios' twins are.
+        return "twin" if named or study.manifest["bench"].get("twin") else "measured"
     devices = study.manifest["bench"]["devices"].values()
     return "replayed" if any(device["driver"] == "replay" for device in devices) else "simulated"
 

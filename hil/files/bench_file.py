@@ -1,16 +1,15 @@
 """The bench file: which devices there are, which are controlled, and which one measures."""
 
 import os
-import re
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, TypeAdapter, field_validator
+from pydantic import Field, TypeAdapter
 
 from hil.drivers import Settings, UserPath
-from hil.drivers.settings import choose
+from hil.drivers.settings import TopicName, choose
 from hil.files.place import Place, key_of
 from hil.files.yaml_file import read_yaml
 
@@ -19,7 +18,7 @@ BenchSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
 class BenchFile(Settings):
-    name: str = "bench"
+    name: TopicName = "bench"
     devices: dict[str, dict[str, Any]] = Field(min_length=1, max_length=32)
     control: dict[str, str] = Field(min_length=1, max_length=2)
     measure: str
@@ -27,13 +26,7 @@ class BenchFile(Settings):
     calibration: UserPath | None = None
     reconnect_s: float = Field(30.0, ge=0)
     world: dict[str, Any] | None = None
-
-    @field_validator("name")
-    @classmethod
-    def _fits_a_topic(cls, name: str) -> str:
-        if not (name.isprintable() and re.fullmatch(r"[^/+#]{1,64}", name)):
-            raise ValueError("it names an MQTT topic, so use up to 64 printable characters, and no / + or #")
-        return name
+    twin: bool = False  # Results then say that they are simulated, which the drivers cannot know.
 
 
 def scenes() -> dict[str, Path]:
