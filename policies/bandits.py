@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class CodebookBandit(ABC):
         self._fixed_noise_db = noise_db
         self._rng = np.random.default_rng(seed)
         self._origin = RewardOrigin()
-        self._untried: dict[int, None] = dict.fromkeys(self._rng.permutation(space.size).tolist())  # a stack
+        self._untried = OrderedDict.fromkeys(self._rng.permutation(space.size).tolist())  # last first
         self._counts = [0.0] * space.size
         self._means_db = np.zeros(space.size)
         self._errors = np.ones(space.size)  # 1 / sqrt(count)
@@ -42,6 +43,9 @@ class CodebookBandit(ABC):
     @abstractmethod
     def _deviations(self) -> Floats | float:
         """How many standard errors to add to each arm's mean."""
+
+    def _standard_errors(self) -> Floats:
+        return self._errors
 
     def _noise_db(self) -> float:
         if self._fixed_noise_db is not None:
@@ -58,7 +62,9 @@ class CodebookBandit(ABC):
         if self._silent and self._rng.random() * (self._readings + 1) < len(self._silent):
             # Retried ever more seldom: the reward may have been lost, or the arm may never give one.
             return self.space.arm_at(int(self._rng.choice(sorted(self._silent))))
-        scores = self._means_db + self._errors * (self._exploration * self._noise_db() * self._deviations())
+        scores = self._means_db + self._standard_errors() * (
+            self._exploration * self._noise_db() * self._deviations()
+        )
         if self._silent:
             scores[list(self._silent)] = -np.inf
         return self.space.arm_at(int(scores.argmax()))

@@ -8,8 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from hil.policies.bandits import CodebookBandit
+from hil.policies.base import Context
 from hil.policies.settings import Discount, Exploration, SpreadDb
-from hil.policies.spaces import Space
+from hil.policies.spaces import Arm, Floats, Space
 
 SlidingWindow = Annotated[int, Field(ge=2, le=1_000_000)] | Literal["auto"]
 
@@ -46,6 +47,7 @@ class SlidingUcb(CodebookBandit):
             self._errors[index] = count**-0.5
         else:
             self._untried[index] = None
+            self._untried.move_to_end(index, last=False)
 
 
 class DiscountedUcb(CodebookBandit):
@@ -61,6 +63,17 @@ class DiscountedUcb(CodebookBandit):
     ) -> None:
         super().__init__(space, seed, exploration, noise_db)
         self.discount = 1 - 1 / max(2 * space.size, 30) if discount == "auto" else discount
+        # Tries count too, or a stale arm would be played again and again while its reward is on the way.
+        self._tries = np.full(space.size, _LARGEST_ERROR**-2)
+
+    def _standard_errors(self) -> Floats:
+        errors: Floats = np.minimum(self._errors, 1 / np.sqrt(self._tries))
+        return errors
+
+    def select(self, t: int, context: Context = None) -> Arm:
+        arm = super().select(t)
+        self._tries[self.space.index(arm)] += 1
+        return arm
 
     def _deviations(self) -> float:
         total_weight = (1 - self.discount**self._readings) / (1 - self.discount)
@@ -69,6 +82,7 @@ class DiscountedUcb(CodebookBandit):
     def learn(self, t: int, index: int, reward_db: float) -> None:
         self._errors *= self.discount**-0.5
         np.minimum(self._errors, _LARGEST_ERROR, out=self._errors)
+        self._tries = np.maximum(self._tries * self.discount, _LARGEST_ERROR**-2)
         if self._counts[index]:
             self._counts[index] = self._errors.item(index) ** -2
         super().learn(t, index, reward_db)

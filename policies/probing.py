@@ -91,7 +91,8 @@ class PhaseRetrieval(_ProbeThenHold):
         return isinstance(space, DiscreteTorus) and space.elements <= MAX_RETRIEVED_CELLS
 
     def _usual_probes(self) -> int:
-        return 3 * self.space.elements + 32
+        # A 1-bit probe weighs the paths by real numbers alone, and tells less.
+        return (6 if self.space.levels == 2 else 3) * self.space.elements + 32
 
     def _solve(self, probes: Integers, powers: Floats) -> Integers:
         # What all states share is part of the direct path.

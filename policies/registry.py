@@ -21,41 +21,20 @@ _SHIPPED = {
     "ucb1": ("bandits:Ucb1", "Tries every arm, then plays the highest upper confidence bound"),
     "thompson": ("bandits:Thompson", "Tries every arm, then plays the highest Gaussian posterior draw"),
     "sweep": ("sweep:Sweep", "5G style: a periodic wide sweep, refinement around the winner, then hold"),
-    "adaptive-gp": (
-        "gp.adaptive:AdaptiveGp",
-        "GP-UCB that picks its window by likelihood and resets on a change",
-    ),
-    "restart-gp-ucb": (
-        "gp.restart:RestartGpUcb",
-        "GP-UCB that restarts at a fixed period, or one tuned as it runs",
-    ),
+    "adaptive-gp": ("gp.adaptive:AdaptiveGp", "GP-UCB that picks its own window, and resets on a change"),
+    "restart-gp-ucb": ("gp.restart:RestartGpUcb", "GP-UCB that restarts at a fixed or tuned period"),
     "weighted-gp-ucb": ("gp.weighted:WeightedGpUcb", "GP-UCB that discounts old readings"),
-    "rw-gpb": (
-        "linear.ridge:RwGpb",
-        "Recursive weighted GP on features of arm and context, at constant cost",
-    ),
+    "rw-gpb": ("linear.ridge:RwGpb", "Recursive weighted GP at constant cost; takes context"),
     "decay-linucb": ("linear.ridge:DecayLinUcb", "Discounted linear UCB; takes context"),
     "exp3-linear": ("linear.exp3:Exp3Linear", "Exponential weights with Kiefer-Wolfowitz exploration"),
     "sliding-ucb": ("forgetting:SlidingUcb", "UCB on a window of the newest readings"),
     "discounted-ucb": ("forgetting:DiscountedUcb", "UCB that discounts old readings"),
-    "periodic": (
-        "periodic:Periodic",
-        "Estimates a period, then learns the best arm for each place in the cycle",
-    ),
+    "periodic": ("periodic:Periodic", "Estimates a period, then learns an arm for each place in it"),
     "unimodal": ("unimodal:Unimodal", "UB3: narrows a line of beams down to its peak, then holds it"),
-    "csm": (
-        "probing:ConditionalSampleMean",
-        "Surfaces: random probes, then each cell's level of highest mean power",
-    ),
-    "cross-entropy": (
-        "surfaces:CrossEntropy",
-        "Surfaces: draws from a distribution that follows the best draws",
-    ),
+    "csm": ("probing:ConditionalSampleMean", "Surfaces: probes, then takes each cell's best mean level"),
+    "cross-entropy": ("surfaces:CrossEntropy", "Surfaces: draws ever closer to its best draws"),
     "annealing": ("surfaces:Annealing", "Surfaces: simulated annealing on groups of cells"),
-    "phase-retrieval": (
-        "probing:PhaseRetrieval",
-        "Surfaces: fits each cell's path to random probes, then aligns them",
-    ),
+    "phase-retrieval": ("probing:PhaseRetrieval", "Surfaces: fits each cell's path, then aligns them"),
     "random": ("reference:Random", "A uniformly random arm in each TTI"),
     "fixed": ("reference:Fixed", "The same arm in every TTI"),
 }

@@ -1,6 +1,7 @@
 """Weighted GP-UCB (Deng et al. 2022): a reading with n newer ones has its noise variance divided by discount^n."""
 
 import math
+from abc import abstractmethod
 from typing import Literal, Unpack
 
 import numpy as np
@@ -31,8 +32,9 @@ class _Reweighted(Posterior):
         super().__init__(covariance, readings)
         self._gram = np.zeros((readings.capacity, readings.capacity))
 
+    @abstractmethod
     def _site_correlations(self, slot: int) -> Floats:
-        raise NotImplementedError
+        """Of a new site with the one in each slot."""
 
     def revise(self, slots: list[int]) -> None:
         for slot in slots:
@@ -65,7 +67,8 @@ class _ReweightedArms(_Reweighted, ArmPosterior):
     def _site_correlations(self, slot: int) -> Floats:
         arms: Integers = self.readings.points[:, 0]
         self._kernel.fill_row(self.shape.rungs[0], int(arms[slot]), self._cross[slot])
-        return self._cross[slot].take(arms)
+        correlations: Floats = self._cross[slot, arms]
+        return correlations
 
     def factorise(self, weights: Floats, totals_db: Floats) -> None:
         super().factorise(weights, totals_db)
@@ -105,7 +108,8 @@ class WeightedGp(GaussianProcess):
         slots = np.array([readings.slots[reading.key] for reading in readings.history])
         weights = self._weights[-len(slots) :]
         weighted_db = weights * [reading.reward_db for reading in readings.history]
-        self._posterior.factorise(np.bincount(slots, weights), np.bincount(slots, weighted_db))
+        by_slot = np.array([np.bincount(slots, weights), np.bincount(slots, weighted_db)], dtype=np.float64)
+        self._posterior.factorise(by_slot[0], by_slot[1])
 
 
 class WeightedGpUcb(GpUcb):

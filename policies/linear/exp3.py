@@ -8,8 +8,10 @@ from pydantic import Field
 
 from hil.policies.base import Context, RewardOrigin
 from hil.policies.gp.ucb import Lengthscale
-from hil.policies.linear.features import has_features, spectral_features
+from hil.policies.linear.features import Features, has_features, spectral_features
 from hil.policies.spaces import Arm, FiniteSpace, Floats
+
+RateFactor = Annotated[float, Field(gt=0, le=1e3)]
 
 MAX_AWAITED = 4_096
 
@@ -39,8 +41,8 @@ class Exp3Linear:
         self,
         space: FiniteSpace,
         seed: int = 0,
-        rate: Annotated[float, Field(gt=0, le=1e3)] = 10.0,
-        arm_features: Annotated[int, Field(ge=2, le=256)] = 16,
+        rate: RateFactor = 10.0,
+        arm_features: Features = 16,
         lengthscale: Lengthscale | None = None,
     ) -> None:
         self.space = space

@@ -1,18 +1,22 @@
 """Features of arms, and a scale for context whose units are unknown."""
 
 import math
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from hil.policies.base import Context, PolicyError
 from hil.policies.gp.covariance import FiniteKernel
 from hil.policies.spaces import Codebook, FiniteSpace, Floats, Space
 
+Features = Annotated[int, Field(ge=2, le=512)]
+
 MAX_CODEBOOK = 256
 MAX_CONTEXT = 16
 _LANDMARKS = 512
 _UNEXPLAINED = 1e-3
-_RESCALE_RATIO = 1.5
+_RESCALE_RATIO, _CLOSE_RATIO = 2.0, 1.25
 
 
 def has_features(space: Space) -> bool:
@@ -78,9 +82,10 @@ class ContextScale:
         self._mean = self._mean + step / self._count
         self._squares = self._squares + step * (values - self._mean)
         spread = np.sqrt(self._squares / self._count)
-        stretched = np.maximum(spread, self._spread) > _RESCALE_RATIO * np.minimum(spread, self._spread)
-        # Also at each doubling of the count, so that it ends up close.
-        if self._count.bit_count() > 1 and not stretched.any():
+        # Stricter at each doubling of the count, so that it ends up close.
+        ratio = _RESCALE_RATIO if self._count.bit_count() > 1 else _CLOSE_RATIO
+        stretched = np.maximum(spread, self._spread) > ratio * np.minimum(spread, self._spread)
+        if self._count > 1 and not stretched.any():
             return False
         self._centre, self._spread = self._mean, spread
         return True

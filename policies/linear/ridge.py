@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
@@ -14,12 +15,11 @@ from hil.policies.gp.factor import FROM_REWARDS, VARIANCE
 from hil.policies.gp.learner import Fit, Shape
 from hil.policies.gp.listed import ExhaustiveSearch
 from hil.policies.gp.ucb import Lengthscale
-from hil.policies.linear.features import ContextScale, has_features, spectral_features
+from hil.policies.linear.features import ContextScale, Features, has_features, spectral_features
 from hil.policies.settings import Count, Discount, Exploration
 from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers
 
 NoiseRatio = Annotated[float, Field(ge=1e-4, le=100)]
-Features = Annotated[int, Field(ge=2, le=1024)]
 
 MAX_REFIT_READINGS = 2_000
 _LEAST_WEIGHT = 1e-4
@@ -63,7 +63,7 @@ class _RidgeUcb(ABC):
     def _context_terms(self, contexts: Floats) -> Floats:
         """Their multipliers, for each row of standardised contexts."""
 
-    def _multipliers(self, contexts: list[Floats | None]) -> Floats:
+    def _multipliers(self, contexts: Sequence[Floats | None]) -> Floats:
         plain = self._arms.shape[1]
         multipliers = np.zeros((len(contexts), len(self._columns)))
         multipliers[:, :plain] = 1.0
@@ -79,7 +79,7 @@ class _RidgeUcb(ABC):
 
     def _refit(self) -> None:
         """Start again from the recent readings, since the features have changed."""
-        indices, contexts, rewards_db = ([reading[part] for reading in self._recent] for part in range(3))
+        indices, contexts, rewards_db = zip(*self._recent, strict=True) if self._recent else ((), (), ())
         roots = math.sqrt(self.discount) ** np.arange(len(indices))[::-1, None]
         rows = (
             self._arms[np.array(indices, dtype=np.int64)][:, self._columns]

@@ -91,7 +91,20 @@ def test_learners_settle_on_a_codebook_at_any_scale(name, scale):
     assert losses[-300:].mean() < 0.15 * scale
 
 
-@pytest.mark.parametrize("name", ["gp-ucb", "ucb1", "thompson", "sweep"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gp-ucb",
+        "ucb1",
+        "thompson",
+        "sweep",
+        "adaptive-gp",
+        "weighted-gp-ucb",
+        "rw-gpb",
+        "sliding-ucb",
+        "discounted-ucb",
+    ],
+)
 def test_an_arm_that_never_answers_is_left_alone(name):
     table = walk_tables(ARC, 1, period=1)[0]
     policy, arms = make_policy(name, ARC), []
@@ -101,6 +114,29 @@ def test_an_arm_that_never_answers_is_left_alone(name):
             policy.update(t, arms[-1], table[arms[-1]])
     assert np.isin(arms[300:], (0, table.argmax())).mean() < 0.2
     assert np.median(table[arms[300:]]) > -1
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "adaptive-gp",
+        "weighted-gp-ucb",
+        "rw-gpb",
+        "decay-linucb",
+        "discounted-ucb",
+        "sliding-ucb",
+        "periodic",
+        "unimodal",
+    ],
+)
+def test_the_peak_is_found_when_rewards_are_late_or_lost(name):
+    space, rng, sent = arc(16), np.random.default_rng(0), []
+    policy, table = make_policy(name, space), -80 - 1.5 * np.abs(np.arange(16) - 11)
+    for t in range(900):
+        sent.append(policy.select(t))
+        if t >= 20 and rng.random() > 0.2:
+            policy.update(t - 20, sent[t - 20], table[sent[t - 20]] + rng.normal(0, 0.3))
+    assert np.median(table[sent[600:]]) >= -81.5
 
 
 def test_gp_ucb_spreads_its_probes_while_rewards_are_late():
