@@ -208,7 +208,7 @@ def test_a_full_spool_drops_the_oldest(tmp_path, caplog):
     [
         ({}, "give one of --cesq"),
         ({"stdin": True, "cesq": "port"}, "give one of --cesq"),
-        ({"stdin": True, "id": "a/#"}, "--id: give the name"),
+        ({"stdin": True, "id": "a/#"}, "--id: it names an MQTT topic"),
         ({"stdin": True, "window_s": -1.0}, "--window-s: should be greater"),
         ({"srsue": "file", "window_s": 1.0}, "--window-s: this goes with --cesq"),
         ({"qeng": "port", "rat": "5g"}, "--rat: unknown rat '5g'"),
