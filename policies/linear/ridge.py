@@ -21,6 +21,7 @@ from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers
 
 NoiseRatio = Annotated[float, Field(ge=1e-4, le=100)]
 
+CONTEXT_DISCOUNT = 0.995  # context explains change that would otherwise have to be forgotten
 MAX_REFIT_READINGS = 2_000
 _LEAST_WEIGHT = 1e-4
 
@@ -32,18 +33,21 @@ class _RidgeUcb(ABC):
     """
 
     serves = staticmethod(has_features)
+    _plain_discount: float  # the default, until a context comes
 
     def __init__(
         self,
         space: FiniteSpace,
         seed: int,
         arms: Floats,
-        discount: float,
+        discount: float | Literal["auto"],
         tau: int,
         exploration: float,
         noise_ratio: float,
     ) -> None:
-        self.space, self.discount, self.tau, self.noise_ratio = space, discount, tau, noise_ratio
+        self.space, self.tau, self.noise_ratio = space, tau, noise_ratio
+        self.discount = self._plain_discount if discount == "auto" else discount
+        self._context_discount = CONTEXT_DISCOUNT if discount == "auto" else discount
         self.level_db, self.amplitude_db = 0.0, 1.0
         self._arms, self._exploration = arms, exploration
         self._search = ExhaustiveSearch(space.size, seed)
@@ -51,7 +55,7 @@ class _RidgeUcb(ABC):
         self._columns = np.arange(arms.shape[1])  # the arm's feature that each feature is a multiple of
         self._by_arm = np.zeros((space.size, 3))  # count, mean and mean square
         self._over_arms, self._readings = np.zeros(3), 0
-        kept = min(math.ceil(math.log(_LEAST_WEIGHT, discount)), MAX_REFIT_READINGS)
+        kept = min(math.ceil(math.log(_LEAST_WEIGHT, self._context_discount)), MAX_REFIT_READINGS)
         self._recent: deque[tuple[int, Floats | None, float]] = deque(maxlen=kept)
         self._refit()
 
@@ -130,6 +134,7 @@ class _RidgeUcb(ABC):
         self._learn_scale(index, reward_db)
         if values is not None and not self._scale.size:
             self._columns = np.concatenate([self._columns, self._context_columns(len(values))])
+            self.discount = self._context_discount
         if values is not None and self._scale.observe(values):
             self._refit()
             return
@@ -170,11 +175,13 @@ class RwGpb(_RidgeUcb):
     features of the context, whose lengthscale is in its own standard deviations.
     """
 
+    _plain_discount = 0.98
+
     def __init__(
         self,
         space: FiniteSpace,
         seed: int = 0,
-        discount: Discount = 0.98,
+        discount: Discount | Literal["auto"] = "auto",
         tau: Count | Literal["auto"] = "auto",
         exploration: Exploration = 1.0,
         noise_ratio: NoiseRatio = 0.05,
@@ -183,10 +190,11 @@ class RwGpb(_RidgeUcb):
         lengthscale: Lengthscale | None = None,
         context_lengthscale: Lengthscale = 0.7,
     ) -> None:
+        first = self._plain_discount if discount == "auto" else discount
         if tau == "auto":
-            tau = min(40, round(1 / (1 - discount)))
-        if discount**tau < 1e-6:
-            longest = int(math.log(1e-6, discount))
+            tau = min(40, round(1 / (1 - first)))
+        if first**tau < 1e-6:
+            longest = int(math.log(1e-6, first))
             raise PolicyError(
                 f"at this discount tau must be {longest:,} or less, or the prior is lost", "tau"
             )
@@ -215,11 +223,13 @@ class DecayLinUcb(_RidgeUcb):
     On a codebook that is the textbook's separate model for each arm.
     """
 
+    _plain_discount = 0.97
+
     def __init__(
         self,
         space: FiniteSpace,
         seed: int = 0,
-        discount: Discount = 0.97,
+        discount: Discount | Literal["auto"] = "auto",
         exploration: Exploration = 1.0,
         noise_ratio: NoiseRatio = 0.05,
         arm_features: Features = 32,

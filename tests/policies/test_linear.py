@@ -55,7 +55,7 @@ def test_rw_gpb_follows_a_moving_band():
     inside = np.abs(contexts[:, 1] - np.sin(contexts[:, 0] + 2 * np.pi * np.arange(1500) / 4000)) < 0.8
     tables = np.c_[np.full(1500, 0.1), inside]
     curved, straight = (
-        losses_with_context(make_policy(n, Codebook(2), discount=0.995), contexts, tables) for n in CONTEXTUAL
+        losses_with_context(make_policy(n, Codebook(2)), contexts, tables) for n in CONTEXTUAL
     )
     assert curved[500:].mean() < 0.7 * min(0.1 * (1 - inside.mean()), straight[500:].mean())
 
@@ -63,7 +63,7 @@ def test_rw_gpb_follows_a_moving_band():
 def test_decay_linucb_relearns_a_slope_that_turned_round():
     contexts = np.random.default_rng(0).uniform(100, 120, (1000, 1))
     tables = (contexts - 110) * [1, 0, -1] * np.repeat([1, -1], 500)[:, None] - 80
-    losses = losses_with_context(make_policy("decay-linucb", Codebook(3)), contexts, tables)
+    losses = losses_with_context(make_policy("decay-linucb", Codebook(3), discount=0.97), contexts, tables)
     assert max(losses[200:500].mean(), losses[800:].mean()) < 0.3  # without context, 5 dB
 
 
