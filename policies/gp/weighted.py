@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from hil.policies.base import PolicyError
+from hil.policies.compiled import compiled
 from hil.policies.gp.climb import PointPosterior
 from hil.policies.gp.covariance import Covariance
 from hil.policies.gp.elastic import ElasticReadings
@@ -23,6 +24,16 @@ from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers, Space
 
 LEAST_WEIGHT = 1e-4
 FINITE_DISCOUNT, SEARCHED_DISCOUNT = 0.85, 0.95
+
+
+@compiled("floats2 ints floats floats2")
+def _gather(by_slot: Floats, order: Integers, noises: Floats, gram: Floats) -> None:
+    """The upper triangle of the sites' covariance."""
+    for i in range(len(order)):
+        row = by_slot[order[i]]
+        gram[i, i] = 1 + noises[i]
+        for j in range(i + 1, len(order)):
+            gram[i, j] = row[np.uint64(order[j])]
 
 
 class _Reweighted(Posterior):
@@ -48,9 +59,9 @@ class _Reweighted(Posterior):
         order = self.order[: self.sites] = np.flatnonzero(weights)
         self.held[NOISE, order] = noises = np.maximum(self.shape.noise_ratio / weights[order], 1e-8)
         self.held[MEAN, order] = totals_db[order] / weights[order]
-        gram = self._gram.take(order, axis=0).take(order, axis=1)
-        gram.flat[:: self.sites + 1] = 1 + noises
-        lower, failed = lapack.dpotrf(gram.T, lower=1, overwrite_a=1)
+        gram = np.zeros((self.sites, self.sites))
+        _gather(self._gram, order, noises, gram)
+        lower, failed = lapack.dpotrf(gram.T, lower=1, clean=0, overwrite_a=1)
         assert not failed
         self.upper[: self.sites, : self.sites] = lower.T
 
