@@ -23,7 +23,7 @@ from hil.policies.settings import Discount
 from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers, Space
 
 LEAST_WEIGHT = 1e-4
-FINITE_DISCOUNT, SEARCHED_DISCOUNT = 0.85, 0.95
+FINITE_DISCOUNT, SEARCHED_DISCOUNT = 0.85, 0.94
 
 
 @compiled("floats2 ints floats floats2")
