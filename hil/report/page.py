@@ -9,17 +9,18 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from hil.analysis.output import make_folder, to_csv
+from hil.analysis.output import to_csv
 from hil.analysis.study import Study
 from hil.analysis.summary import summarise, write_summary
 from hil.analysis.verdict import counted, level
 from hil.errors import BadInput
 from hil.record.run import Run
-from hil.record.writer import replace_file
+from hil.record.writer import make_folder, replace_file
 from hil.report import curves, kernels, rows, tables
 from hil.report.arms import arm_charts
 from hil.report.chart import Chart, View
 from hil.report.pooling import pool, run_name
+from hil.report.route import route_map
 from hil.report.style import styled
 
 _MOST_DRAWN_CONDITIONS = 24
@@ -173,6 +174,7 @@ def _charts(view: View) -> Iterator[Chart | None]:
     ):
         yield draw(view)
     yield from arm_charts(view)
+    yield route_map(view)
 
 
 def _header(study: Study, summary: Mapping[str, Any]) -> str:
