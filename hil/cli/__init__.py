@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from hil.cli import benches, calibrate, cdl, doctor, results, running, starting, ue
+from hil.cli import benches, calibrate, cdl, doctor, results, running, starting, ue, watch
 from hil.errors import HilError
 
 app = typer.Typer(
@@ -30,6 +30,7 @@ app.command()(calibrate.calibrate)
 app.command()(benches.safe)
 app.command()(benches.twin)
 app.command()(ue.ue)
+app.command()(watch.watch)
 
 
 def main() -> None:

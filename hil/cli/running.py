@@ -18,9 +18,17 @@ Report = Annotated[bool, Option(help="Write overview.png and report.html at the 
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Write the outcome of 'expect' as JUnit XML.")]
 
 
-def demo(out: Out = None) -> None:
+def demo(
+    out: Out = None,
+    watch: Annotated[bool, Option("--watch", help="Run in real time, and show it on a live page.")] = False,
+) -> None:
     """Compare policies on a simulated walker. Needs no hardware and no broker."""
-    run(EXAMPLES / "demo.yaml", out)
+    if watch:
+        from hil.watch.demo import run_watched
+
+        run_watched(EXAMPLES / "demo.yaml", out)
+    else:
+        run(EXAMPLES / "demo.yaml", out)
 
 
 def run(

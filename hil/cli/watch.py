@@ -1,0 +1,37 @@
+"""`hil watch`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def watch(
+    source: Annotated[str, Argument(metavar="URL|DIR", help="A broker, as mqtt://host, or a run's folder.")],
+    bench: Annotated[str | None, Option(metavar="NAME", help="Which of the broker's benches.")] = None,
+    speed: Annotated[float, Option(min=0, max=1e6, help="Of a finished run's playback.")] = 1.0,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Listen here. Beyond loopback, set HIL_WATCH_SECRET.")
+    ] = "127.0.0.1",
+    port: Annotated[int | None, Option(min=0, max=65535, help="Default: 8765, or else a free one.")] = None,
+    https: Annotated[
+        Path | None, Option(metavar="FILE", help="Serve over TLS, with the certificate and key in this file.")
+    ] = None,
+    browser: Annotated[bool, Option(help="Open the page, given a display and a terminal.")] = True,
+    password_env: Annotated[
+        str | None, Option(metavar="NAME", help="Holds the broker's password. Default: HIL_MQTT_PASSWORD.")
+    ] = None,
+    ca_file: Annotated[str | None, Option(metavar="FILE", help="The broker's TLS authority.")] = None,
+    cert_file: Annotated[str | None, Option(metavar="FILE", help="Our certificate for the broker.")] = None,
+    key_file: Annotated[str | None, Option(metavar="FILE", help="Its key.")] = None,
+) -> None:
+    """Serve a page that shows a run, live or played back."""
+    from hil.engine.stop import Stop
+    from hil.watch.command import open_source, serve_page
+
+    given = {"password_env": password_env, "ca_file": ca_file, "cert_file": cert_file, "key_file": key_file}
+    shown = open_source(source, bench, speed, {key: value for key, value in given.items() if value})
+    stop = Stop()
+    with stop.on_signals():
+        serve_page(shown, stop, host, port, https, browser)
+    stop.raise_if_signalled()

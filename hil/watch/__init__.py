@@ -1,0 +1,1 @@
+"""`hil watch`: a page that shows a run, from a broker or from its folder."""

@@ -1,0 +1,106 @@
+"""`hil watch`, from its arguments to a served page."""
+
+import contextlib
+import errno
+import os
+import socket
+import ssl
+import sys
+import threading
+import webbrowser
+from collections.abc import Mapping
+from pathlib import Path
+
+from hil.engine.stop import Stop, run_to_end
+from hil.errors import BadInput
+from hil.files.place import Place
+from hil.mqtt.settings import MqttSettings
+from hil.record.run import Run
+from hil.watch.broker import BrokerSource
+from hil.watch.folder import FolderSource, is_being_written
+from hil.watch.gate import SECRET_ENV, Gate
+from hil.watch.playback import Playback
+from hil.watch.server import PageServer
+from hil.watch.source import Source
+
+USUAL_PORT = 8765
+_NICENESS = 10  # On the controller's machine, the loop and its publisher come first.
+
+
+def open_source(
+    where: str, bench_name: str | None = None, speed: float = 1.0, broker: Mapping[str, str] | None = None
+) -> Source:
+    """`where` is a broker's URL, with more of an `mqtt` block in `broker`, or else a run's folder."""
+    if "://" in where or ("@" in where and not Path(where).exists()):  # The latter may hold a password.
+        if bench_name is not None and not (bench_name and set(bench_name).isdisjoint("/+#")):
+            raise BadInput("--bench: give the 'name' in the bench file, which has no / + or #")
+        place = Place({"url": where, **(broker or {})}, "the broker")
+        settings = place.read(MqttSettings)
+        with place.blamed():
+            settings.tls_context()
+        return BrokerSource(settings, bench_name)
+    if not Path(where).expanduser().is_dir():
+        raise BadInput(f"{where} is neither a run's folder nor a broker's URL, such as mqtt://host:1883")
+    if bench_name or broker:
+        raise BadInput("a run's folder names its own bench and broker; leave those options out")
+    run = Run(Path(where).expanduser())
+    return FolderSource(run) if is_being_written(run) else Playback(run, speed)
+
+
+def serve_page(
+    source: Source,
+    stop: Stop,
+    host: str = "127.0.0.1",
+    port: int | None = None,
+    https: Path | None = None,
+    browser: bool = False,
+) -> None:
+    """Until `stop` is requested."""
+    scheme = "https" if https else "http"
+    gate, tls = Gate(host, os.environ.get(SECRET_ENV), scheme), _tls(https) if https else None
+    with _listen(host, port) as listener:
+        url = f"{scheme}://{_name(host)}:{listener.getsockname()[1]}/"
+        print(f"Watch at {url}", flush=True)
+        if not (gate.on_loopback or tls):
+            print("Without --https, others on this network can read the secret.", file=sys.stderr)
+        if browser and _has_a_screen():
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        else:  # A browser that we start would inherit it.
+            with contextlib.suppress(AttributeError, OSError):
+                os.nice(_NICENESS)
+        run_to_end(stop.guard(PageServer(source, gate).run(listener, tls)))
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    family, number = socket.AF_INET6 if ":" in host else socket.AF_INET, USUAL_PORT if port is None else port
+    try:
+        return socket.create_server((host, number), family=family)
+    except (OSError, TypeError) as error:
+        code = getattr(error, "errno", None) or 0
+        if port is None and code == errno.EADDRINUSE:
+            return _listen(host, 0)
+        cause = os.strerror(code).lower() if code > 0 else "that name is not known"
+        raise BadInput(f"cannot listen on {host}, port {number}: {cause}") from None
+
+
+def _tls(file: Path) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(file, password="")
+    except OSError as error:
+        wanted = "a PEM certificate and its unencrypted key"
+        raise BadInput(f"--https: cannot read {wanted} from {file}: {error.strerror}") from None
+    return context
+
+
+def _name(host: str) -> str:
+    if host in ("0.0.0.0", "::", ""):
+        return socket.gethostname()
+    return f"[{host}]" if ":" in host else host
+
+
+def _has_a_screen() -> bool:
+    display = (
+        sys.platform in ("darwin", "win32") or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    )
+    return bool(display) and sys.stdout.isatty()

@@ -1,0 +1,123 @@
+"""Plays a recorded run back, at the pace at which it was made or faster."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from hil.errors import BadInput
+from hil.record.run import LineCounter, Run, read_lines
+from hil.report.places import number
+from hil.watch.folder import board_of, show_arms
+from hil.watch.messages import Status
+from hil.watch.source import Condition, Refused, Request, Source
+
+FASTEST = 1e6
+_TICK_S = 0.04
+_STEPS_AT_ONCE = 2000
+_LONGEST_GAP_S = 3.0  # Pauses and outages are cut to this.
+_UNPACED_TTI_S = 0.01
+
+
+class Playback(Source):
+    def __init__(self, run: Run, speed: float = 1.0) -> None:
+        self._run, self._speed = run, speed
+        self._steps = sum(LineCounter(file).count() for file in run.step_files())
+        if not self._steps:
+            cause = (
+                "it kept only curves" if run.manifest["experiment"].get("keep") == "curves" else "it has none"
+            )
+            raise BadInput(f"{run.folder}: there are no steps to play: {cause}")
+        self._rewind()
+
+    async def follow(self) -> None:
+        before_s = time.monotonic()
+        while True:
+            now_s = time.monotonic()
+            self._credit_s += (now_s - before_s) * self._speed
+            before_s = now_s
+            condition = self.board.trial.key[0]
+            played = self._play_what_is_due()
+            if condition != self.board.trial.key[0]:
+                show_arms(self.board, self._run)
+            await asyncio.sleep(0 if played == _STEPS_AT_ONCE else _TICK_S)
+
+    def condition(self) -> Condition:
+        if self._damage:
+            return Condition("failed", self._damage)
+        state = self._run.manifest["state"]
+        ended = {"running": "It was killed.", "done": "It ran to its end.", "failed": "It failed."}
+        started = str(self._run.manifest.get("started", "")).replace("T", " ").replace("+00:00", " UTC")
+        return Condition("playback", f"Recorded {started}. {ended.get(state, 'It was stopped.')}")
+
+    def refusal(self) -> str:
+        return "A recording takes no commands."
+
+    async def carry_out(self, request: Request) -> None:
+        if request.action == "speed":
+            self._speed, self._credit_s = min(request.value, FASTEST), min(self._credit_s, 0.0)
+        elif request.action == "seek":
+            if request.value < self._played:
+                self._rewind()
+            self._sought = min(int(request.value), self._steps)
+        else:
+            raise Refused(self.refusal())
+
+    def playback(self) -> dict[str, Any]:
+        return {"speed": self._speed, "played": self._played, "steps": self._steps}
+
+    def _rewind(self) -> None:
+        self.board = board_of(self._run)
+        devices = dict.fromkeys(self._run.manifest["bench"].get("devices", ()), "ok")
+        self._status = Status(state="running", run_id="recorded", devices=devices, faults=0)
+        self.board.take_status(self._status)
+        self._played = self._sought = 0
+        self._credit_s = 0.0  # How much of the run's time may still be played.
+        self._damage: str | None = None
+        self._record = self._in_order()
+
+    def _play_what_is_due(self) -> int:
+        steps: list[dict[str, Any]] = []
+        try:
+            while len(steps) < _STEPS_AT_ONCE and (self._played < self._sought or self._credit_s > 0):
+                if not (found := next(self._record, None)):
+                    break
+                steps.append(found[0])
+                self._credit_s = 0.0 if self._played < self._sought else self._credit_s - found[1]
+                self._played += 1
+        except BadInput as error:
+            self._damage = str(error)
+        self.board.take_steps(steps)
+        return len(steps)
+
+    def _in_order(self) -> Iterator[tuple[dict[str, Any], float]]:
+        """Each step with the time since the one before. Events go on the board as their moment passes."""
+        events = read_lines(self._run.events_file)
+        event, before_s = next(events, None), 0.0
+        tti_s = (self.board.tti_ms or 0.0) / 1e3 or _UNPACED_TTI_S
+        for count, step in enumerate(self._run.iter_steps(), 1):
+            while event is not None and (count >= self._steps or self._has_happened(event, step)):
+                self._show(event)
+                event = next(events, None)
+            now_s = number(step.get("time")) or 0.0
+            yield step, min(now_s - before_s, max(_LONGEST_GAP_S, tti_s)) if now_s > before_s > 0 else tti_s
+            before_s = now_s
+
+    def _has_happened(self, event: dict[str, Any], step: dict[str, Any]) -> bool:
+        if self._run.manifest["experiment"]["clock"] == "wall":
+            return _moment(event, "time") <= _moment(step, "time")
+        keys = "condition", "trial", "tti"
+        return _moment(event, "steps") <= [self._played] and _moment(event, *keys) <= _moment(step, *keys)
+
+    def _show(self, event: dict[str, Any]) -> None:
+        self.board.take_events([event])
+        status = self._status
+        match event:
+            case {"kind": "fault", "device": str(device), "status": str(cause)} if device in status.devices:
+                status.devices[device], status.faults = cause, (status.faults or 0) + 1
+            case {"kind": "recovered" | "connected"}:
+                status.devices = dict.fromkeys(status.devices, "ok")
+
+
+def _moment(line: dict[str, Any], *keys: str) -> list[float]:
+    return [number(line.get(key)) or 0 for key in keys]

@@ -1,0 +1,136 @@
+"""One trial's steps, reduced to what can be drawn. Memory does not grow with the trial's length."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hil.drivers.geodesy import east_north_m
+from hil.report.places import Fix, fixes, number, shading
+
+Step = Mapping[str, Any]
+MOST_BINS = 240
+LATEST_STEPS = 240
+MOST_FIXES = 1000
+_MOST_TRACKS = 16
+_MOST_CELLS = 1 << 16
+_NUMBERS = ("reward_db", "time", "select_us", "apply_us", "measure_us", "update_us", "overrun_us")
+
+
+class Curves:
+    """Each policy's mean reward in bins of TTIs, which double in width as the trial goes on."""
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self._bins: dict[int, dict[int, list[float]]] = collections.defaultdict(dict)
+
+    def add(self, policy: int, tti: int, reward_db: float) -> None:
+        bins = self._bins[policy]
+        if sums := bins.get(tti // self._width):
+            sums[0] += 1
+            sums[1] += tti
+            sums[2] += reward_db
+        else:
+            bins[tti // self._width] = [1, tti, reward_db]
+            while len(self._bins[policy]) > MOST_BINS:
+                self._widen()
+
+    def view(self) -> dict[str, Any]:
+        lines = {
+            policy: [(round(ttis / n, 1), round(total_db / n, 2)) for n, ttis, total_db in bins.values()]
+            for policy, bins in self._bins.items()
+        }
+        return {"width": self._width, "lines": lines}
+
+    def _widen(self) -> None:
+        self._width *= 2
+        for policy, narrow in self._bins.items():
+            wide = self._bins[policy] = {}
+            for index, sums in narrow.items():
+                wide[index // 2] = [a + b for a, b in zip(wide.get(index // 2, (0, 0, 0)), sums, strict=True)]
+
+
+class Track:
+    """The places that a UE has been, thinned evenly, and always the latest."""
+
+    def __init__(self, first: Fix) -> None:
+        self.kept, self.latest = [first], first
+        self._moves, self._stride = 0, 1
+
+    def add(self, fix: Fix) -> None:
+        left, self.latest = self.latest, fix
+        if (fix.lat, fix.lon) != (left.lat, left.lon):
+            self._moves += 1
+            if self._moves % self._stride == 0:
+                self.kept.append(fix)
+            if len(self.kept) > MOST_FIXES:
+                self.kept, self._stride = self.kept[::2], 2 * self._stride
+        elif self.kept[-1] is left and (fix.rsrp_dbm, fix.reward_db) != (None, None):
+            self.kept[-1] = fix
+
+
+class TrialSeries:
+    def __init__(self, key: tuple[int, int] = (-1, -1), round_ttis: int = 1) -> None:
+        self.key = key  # Condition and trial.
+        self.curves = Curves(round_ttis)
+        self.latest: collections.deque[dict[str, Any]] = collections.deque(maxlen=LATEST_STEPS)
+        self.arms: dict[int, Any] = {}  # The last that each policy played.
+        self._tracks: dict[str, Track] = {}
+
+    def extend(self, steps: Sequence[tuple[int, float | None, Step]]) -> None:
+        """Each step comes with its policy's index and its reward."""
+        for policy, reward_db, step in steps:
+            if reward_db is not None:
+                self.curves.add(policy, step["tti"], reward_db)
+            if "lat" in step or "ues" in step:
+                self._locate(step)
+        for policy, _, step in steps[-LATEST_STEPS:]:
+            brief = {name: value for name in _NUMBERS if (value := number(step.get(name))) is not None}
+            status = step["status"][:32] if isinstance(step.get("status"), str) else "no reward"
+            told = {"policy": policy, "tti": step["tti"], "status": status}
+            self.latest.append(brief | told | {"arm": _indices(step.get("arm"))})
+        for policy, step in {policy: step for policy, _, step in steps}.items():
+            self.arms[policy] = step.get("arm") if _is_arm(step.get("arm")) else None
+
+    def tracks(self, reward_unit: str) -> dict[str, Any] | None:
+        """In metres east and north of the first position."""
+        if not self._tracks:
+            return None
+        routes = {ue: [*track.kept, track.latest] for ue, track in self._tracks.items()}
+        has_rsrp = any(fix.rsrp_dbm is not None for route in routes.values() for fix in route)
+        field, name = shading(has_rsrp, reward_unit)
+        origin = next(iter(routes.values()))[0]
+        ues = []
+        for ue, route in routes.items():
+            metres = east_north_m(
+                np.array([fix[1:3] for fix in route], float), np.array([origin[1:3]], float)
+            )
+            points = [
+                (*at, getattr(fix, field)) for at, fix in zip(metres.round(2).tolist(), route, strict=True)
+            ]
+            ues.append({"ue": ue, "points": points, "lat": route[-1].lat, "lon": route[-1].lon})
+        return {"shading": name, "ues": ues}
+
+    def _locate(self, step: Step) -> None:
+        for fix in fixes(step):
+            if track := self._tracks.get(fix.ue):
+                track.add(fix)
+            elif len(self._tracks) < _MOST_TRACKS:
+                self._tracks[fix.ue] = Track(fix)
+
+
+def _is_arm(arm: Any, may_be_pair: bool = True) -> bool:
+    if not isinstance(arm, list):
+        return type(arm) is int
+    if may_be_pair and len(arm) == 2:
+        return all(_is_arm(part, False) for part in arm)
+    return len(arm) <= _MOST_CELLS and set(map(type, arm)) == {int}
+
+
+def _indices(arm: Any) -> list[int | None]:
+    """An index for each device. Patterns are too large to keep for many steps."""
+    return [
+        part if type(part) is int else None
+        for part in (arm if type(arm) is list and len(arm) == 2 else [arm])
+    ]

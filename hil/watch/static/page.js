@@ -1,0 +1,104 @@
+// Keeps `view` in step with the server's frames, and redraws what has changed.
+
+import { TITLES, beliefsOf, drawArms, drawBelief } from "./arms.js";
+import { drawLatest, drawReward, drawTiming, drawTrack } from "./charts.js";
+import { Controls } from "./controls.js";
+import { Sheet } from "./plot.js";
+import { element, say, showBanner, showEvents, showHeading, showHealth, showPolicies } from "./text.js";
+
+const SILENCE_MS = 2500, GIVE_UP_MS = 10000, RETRY_MS = 500, OLD_BELIEF_S = 5, ENDED = ["done", "stopped", "failed"];
+// Each panel's drawing, and the sections that it depends on beside `run`.
+const PANELS = {
+  reward: [drawReward, "curves"],
+  latest: [drawLatest, "latest"],
+  "arm-0": [(sheet) => drawArms(sheet, view, 0), "arms", "latest"],
+  "arm-1": [(sheet) => drawArms(sheet, view, 1), "arms", "latest"],
+  belief: [(sheet) => drawBelief(sheet, view, element("believer").value), "arms", "belief"],
+  track: [drawTrack, "tracks"],
+  timing: [drawTiming, "latest"],
+};
+const view = {};
+const controls = new Controls(view, (request) => socket.send(JSON.stringify(request)));
+let socket, heardAt = performance.now(), triedAt = heardAt;
+
+async function connect() {
+  triedAt = performance.now();
+  try {
+    // By its origin, since an address that holds a password cannot be fetched.
+    const answer = await fetch(`${location.origin}/ticket`, { signal: AbortSignal.timeout(GIVE_UP_MS) });
+    if (answer.status === 401) return; // The secret has changed, and the operator gave no other.
+    socket = new WebSocket(`${location.origin.replace("http", "ws")}/socket?${await answer.text()}`);
+    socket.onopen = ({ target }) => target.send("next");
+    socket.onclose = reconnect;
+    socket.onmessage = ({ data, target }) => receive(JSON.parse(data), target);
+  } catch {
+    reconnect();
+  }
+}
+
+function reconnect() {
+  if (socket) Object.assign(socket, { onclose: null, onmessage: null }).close();
+  socket = null;
+  showState();
+  setTimeout(connect, RETRY_MS);
+}
+
+function receive(frame, from) {
+  if (frame.refused) return controls.refused(frame.refused);
+  heardAt = performance.now();
+  requestAnimationFrame(() => from.readyState === WebSocket.OPEN && from.send("next"));
+  Object.assign(view, frame);
+  showState();
+  showHeading(view);
+  showPolicies(view);
+  if (frame.events) showEvents(view);
+  draw(frame);
+}
+
+function showState() {
+  if (!view.state) return;
+  const quietMs = performance.now() - heardAt, connected = Boolean(socket) && quietMs < SILENCE_MS;
+  const { level, detail, belief_age_s } = view.state;
+  if (connected || ENDED.includes(level)) showBanner(level, detail, view.run.bench);
+  else showBanner("stale", `No word from hil watch for ${Math.round(quietMs / 1e3)} s.`, view.run.bench);
+  element("belief").classList.toggle("old", level === "live" && belief_age_s > OLD_BELIEF_S + view.run.tti_ms / 500);
+  showHealth(view, connected);
+  controls.show(connected);
+}
+
+function draw(changed) {
+  // Beliefs are not recorded, and a surface has too many patterns to list one.
+  const hasNoBelief = Boolean(view.state.playback) || view.arms.some(({ kind }) => kind === "cells");
+  const hidden = { track: !view.tracks, "arm-1": view.arms.length < 2, belief: hasNoBelief && !view.belief };
+  for (const [id, isHidden] of Object.entries(hidden)) element(id).hidden = isHidden;
+  view.arms.forEach(({ kind }, part) => say(element(`arm-${part}`).querySelector("h2"), TITLES[kind]));
+  offerBelievers([...beliefsOf(view).keys()]);
+  for (const [id, [drawing, ...sections]] of Object.entries(PANELS)) {
+    if (hidden[id] || !["run", ...sections].some((name) => name in changed)) continue;
+    const canvas = element(id).querySelector("canvas"), caption = drawing(new Sheet(canvas), view);
+    say(element(id).querySelector(".note"), caption);
+    canvas.ariaLabel = caption;
+  }
+}
+
+function offerBelievers(labels) {
+  const choice = element("believer"), chosen = choice.value;
+  if (JSON.stringify(labels) === JSON.stringify([...choice.options].map((option) => option.value))) return;
+  choice.replaceChildren(...labels.map((label) => new Option(label, label, false, label === chosen)));
+  choice.hidden = labels.length < 2;
+}
+
+const redraw = () => view.state && draw(view);
+const resizing = new ResizeObserver(() => requestAnimationFrame(redraw));
+for (const canvas of document.querySelectorAll("canvas")) resizing.observe(canvas);
+element("believer").onchange = redraw;
+document.onvisibilitychange = () => {
+  triedAt = performance.now(); // A hidden tab asks for no frames.
+  showState();
+};
+setInterval(() => {
+  showState();
+  // A link that has silently died never closes by itself.
+  if (socket && !document.hidden && performance.now() - Math.max(heardAt, triedAt) > GIVE_UP_MS) reconnect();
+}, 250);
+connect();

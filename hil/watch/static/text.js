@@ -1,0 +1,83 @@
+// The parts of the page that are words. Whatever a run says is set as text, never as markup.
+
+import { NO_VALUE, colourOf, fixed, isNumber, whole } from "./plot.js";
+
+export const element = (id) => document.getElementById(id);
+const words = (...parts) => parts.filter(Boolean).join(" · ");
+
+export function say(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
+/** Keeps the rows that are there, so that a scroll position or a selection survives. */
+function fill(id, rows) {
+  const body = element(id);
+  while (body.rows.length > rows.length) body.deleteRow(-1);
+  rows.forEach(({ cells, colour }, index) => {
+    const row = body.rows[index] ?? body.insertRow();
+    row.style.setProperty("--colour", colour ?? "");
+    cells.forEach((text, column) => say(row.cells[column] ?? row.insertCell(), text));
+  });
+}
+
+export function showBanner(level, detail, bench) {
+  document.body.dataset.level = level;
+  document.title = words(level.toUpperCase(), bench, "hil watch");
+  say(element("level"), level);
+  say(element("detail"), detail);
+}
+
+export function showHeading({ run, state: { status, playback, steps_seen } }) {
+  const steps = playback?.played ?? Math.max(status?.steps ?? 0, steps_seen);
+  const planned = playback?.steps ?? status?.planned_steps;
+  const among = (name, index, count) => index >= 0 && count > 1 && `${name} ${index} (0 to ${count - 1})`;
+  say(element("bench"), run.bench ?? "hil watch");
+  say(element("origin"), run.origin ?? "");
+  element("origin").hidden = !run.origin;
+  const progress = run.run_id && `${whole(steps)}${planned ? ` of ${whole(planned)}` : ""} steps`;
+  const place = [among("condition", run.condition, run.conditions), among("trial", run.trial, run.trials)];
+  say(element("facts"), words(run.run_id, ...place, progress));
+  element("progress").value = planned ? steps / planned : 0;
+}
+
+export function showPolicies({ run, tallies, latest }) {
+  const last = new Map(latest.steps.map((step) => [step.policy, step.reward_db]));
+  const row = ([steps, , mean], policy) => ({
+    cells: [run.labels[policy], fixed(last.get(policy)), fixed(mean), whole(steps)],
+    colour: colourOf(policy),
+  });
+  fill("policies", tallies.map(row));
+}
+
+export function showHealth({ state: { status, status_fresh, playback, malformed } }, connected) {
+  const current = connected && Boolean(playback || (status_fresh && ["running", "paused"].includes(status.state)));
+  const row = (name, state, detail = "") => ({
+    cells: [name, current ? state : `was ${state}`, detail],
+    colour: !current ? NO_VALUE : state === "ok" ? "var(--good)" : "var(--bad)",
+  });
+  const ofUe = ({ age_s, clock_offset_s, clock_error_s, reports }) =>
+    words(
+      isNumber(age_s) && `heard ${fixed(age_s)} s ago`,
+      isNumber(clock_offset_s) && `clock ${fixed(clock_offset_s, 3)} ± ${fixed(clock_error_s, 3)} s`,
+      ...Object.entries(reports).map(([verdict, count]) => `${whole(count)} ${verdict}`),
+    );
+  fill("devices", [
+    ...Object.entries(status?.devices ?? {}).map(([name, state]) => row(name, state)),
+    ...Object.entries(status?.ues ?? {}).map(([name, ue]) => row(`UE ${name}`, ue.state, ofUe(ue))),
+  ]);
+  element("health").classList.toggle("fresh", current);
+  const counts = { Faults: status?.faults, Overruns: status?.overruns, "Malformed messages": malformed || null };
+  const known = Object.entries(counts).filter(([, count]) => isNumber(count));
+  say(element("counts"), words(...known.map(([name, count]) => `${name}: ${whole(count)}`)) || "Nothing is known.");
+}
+
+export function showEvents({ events }) {
+  const row = ({ kind, time, note, ...rest }) => ({
+    cells: [
+      isNumber(time) ? new Date(time * 1e3).toLocaleTimeString("en-GB") : "",
+      kind,
+      note ?? words(...Object.entries(rest).map(([name, value]) => `${name} ${value}`)),
+    ].map(String),
+  });
+  fill("events", events.length ? events.toReversed().map(row) : [{ cells: ["None yet.", "", ""] }]);
+}

@@ -1,0 +1,100 @@
+import base64
+import contextlib
+import http.client
+import json
+import logging
+from urllib.parse import urlsplit
+
+import pytest
+from websockets.datastructures import Headers
+from websockets.sync.client import connect
+
+from hil.errors import BadInput
+from hil.watch.command import open_source
+from hil.watch.gate import Gate
+from support.records import level_trials, write_run
+from support.watching import serving
+
+SECRET = "córrect horse: battery"
+ROUTES = ["/", "/page.js", "/ticket", "/socket", "/nothing"]
+UPGRADE = {
+    "Upgrade": "websocket",
+    "Connection": "Upgrade",
+    "Sec-WebSocket-Key": "dGhlIHNhbXBsZSBub25jZQ==",
+    "Sec-WebSocket-Version": "13",
+}
+
+
+@pytest.fixture
+def source(tmp_path):
+    return open_source(str(write_run(tmp_path / "run", level_trials(a=[-70])).folder))
+
+
+def get(url, path, **headers):
+    with contextlib.closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)) as connection:
+        upgrade = UPGRADE if path.startswith("/socket") else {}
+        connection.request(
+            "GET", path, headers=upgrade | {k.replace("_", "-"): v for k, v in headers.items()}
+        )
+        with connection.getresponse() as response:
+            return response.status, response.read().decode()
+
+
+def basic(password):
+    return f"Basic {base64.b64encode(f'anyone:{password}'.encode()).decode()}"
+
+
+def test_other_origins_and_host_names_are_refused_on_every_route(source):
+    with serving(source) as url:
+        assert [get(url, path, Origin=url[:-1])[0] for path in ROUTES] == [200, 200, 200, 101, 404]
+        assert get(url, "/", Host="localhost:9000")[0] == 200  # Through a tunnel.
+        assert get(url, "/", Sec_Fetch_Site="cross-site", Sec_Fetch_Mode="navigate")[0] == 200  # By a link.
+        assert get(url, "/../server.py")[0] == 404
+        for headers in (
+            {"Origin": "http://other.example"},
+            {"Origin": "http://127.0.0.1:1"},
+            {"Origin": "null"},
+            {"Host": "other.example", "Origin": "http://other.example"},
+            {"Host": "127.0.0.1.other.example"},
+            {"Host": "other.example@127.0.0.1"},
+            {"Sec_Fetch_Site": "same-site", "Sec_Fetch_Mode": "no-cors"},
+        ):
+            assert {get(url, path, **headers)[0] for path in ROUTES} == {403}, headers
+
+
+def test_a_secret_guards_every_route_and_reaches_no_log(source, caplog):
+    caplog.set_level(logging.DEBUG)
+    with serving(source, SECRET) as url:
+        for given in ("", basic(""), basic(SECRET[:-1]), "Basic é"):
+            assert {get(url, path, Authorization=given)[0] for path in [*ROUTES, "/socket?guess"]} == {401}
+        status, ticket = get(url, "/ticket", Authorization=basic(SECRET))
+        assert (status, get(url, f"/socket?{ticket}")[0]) == (200, 101)
+        assert get(url, f"/socket?{ticket}", Origin="http://other.example")[0] == 403
+    assert not [text for text in (SECRET, basic(SECRET), ticket) if text in caplog.text]
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "van.example"])
+def test_beyond_loopback_a_long_secret_is_needed(host):
+    """A gate opens no socket."""
+    for secret in (None, "", "short"):
+        with pytest.raises(BadInput, match="HIL_WATCH_SECRET"):
+            Gate(host, secret)
+    gate = Gate(host, SECRET)
+    assert gate.refusal(Headers(Host="192.0.2.1:8765"))[0] == 401
+    assert gate.refusal(Headers(Host="192.0.2.1:8765", Authorization=basic(SECRET))) is None
+    assert gate.refusal(Headers(Host="other.example:8765", Authorization=basic(SECRET)))[0] == 403
+
+
+def test_the_socket_answers_bad_requests_and_goes_on(source):
+    with serving(source) as url, connect(f"ws{url[4:]}socket", proxy=None) as page:
+        for request, reason in (
+            ("{", "not a request"),
+            ('{"action": "transmit", "run_id": "run"}', "not a request"),
+            ('{"action": "speed", "run_id": "run", "value": NaN}', "not a request"),
+            ('{"action": "stop", "run_id": "earlier"}', "another run"),
+            ('{"action": "stop", "run_id": "run"}', "takes no commands"),
+        ):
+            page.send(request)
+            assert reason in json.loads(page.recv(60))["refused"]
+        page.send("next")
+        assert json.loads(page.recv(60))["run"]["labels"] == ["a"]

@@ -1,0 +1,110 @@
+import asyncio
+import json
+
+import filelock
+import pytest
+
+from hil.errors import BadInput
+from hil.watch import folder
+from hil.watch.command import open_source
+from hil.watch.playback import Playback
+from support.mosquitto import Mosquitto, wait_until
+from support.records import level_trials, step, write_run
+from support.watching import Controller, serving
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Mosquitto(tmp_path) as running:
+        yield running
+
+
+def test_several_benches_need_a_name(broker, tmp_path):
+    with Controller(broker.url, tmp_path), Controller(broker.url, tmp_path, "r2", "yard"):
+        with pytest.raises(BadInput, match=r"several benches \('lab', 'yard'\); choose one with --bench"):
+            asyncio.run(open_source(broker.url).follow())
+        with serving(source := open_source(broker.url, "yard")):
+            assert wait_until(lambda: source.board.manifest).run_id == "r2"
+
+
+def test_it_joins_late_survives_junk_and_a_restart_and_follows_a_new_run(broker, tmp_path):
+    def delivered(controller, tti):
+        controller.send("steps", [step("a", tti, -70)])
+        return source.board.trial.latest and source.board.trial.latest[-1]["tti"] == tti
+
+    with Controller(broker.url, tmp_path) as first, serving(source := open_source(broker.url)):
+        wait_until(lambda: source.board.arms)
+        for leaf in ("steps", "events", "manifest", "arms", "belief", "status"):
+            for junk in (b"\xff", b'{"state": "running", "run_id": "#"}'):
+                first.send(leaf, junk)
+        wait_until(lambda: delivered(first, 500))
+        assert (source.board.malformed, source.board.steps_seen) == (12, 1)
+
+        broker.kill()
+        wait_until(lambda: broker.url in source.condition().detail)
+        assert (source.condition().level, source.refusal()) == ("stale", "The controller cannot be reached.")
+        broker.start()
+        wait_until(lambda: delivered(first, 600) and source.condition().level == "live")
+        assert source.board.steps_seen == 2
+
+        first.run_id = "r2"  # Its first steps come before its status.
+        first.send("steps", [step("a", 0, -50)])
+        with Controller(broker.url, tmp_path, "r2") as second:
+            wait_until(lambda: source.board.run_id == "r2" and source.board.steps_seen == 1)
+            second.send("status", {"state": "lost", "run_id": "r1"})
+            wait_until(lambda: delivered(second, 1))
+            assert (source.board.run_id, source.board.steps_seen) == ("r2", 2)
+
+
+def test_a_retained_status_is_no_sign_of_life(broker, tmp_path):
+    controller = Controller(broker.url, tmp_path, commands=True, command_token="t")
+    controller.beating = False
+    with controller, serving(source := open_source(broker.url)):
+        wait_until(lambda: source.board.manifest)
+        assert source.condition() == ("stale", "No word from the controller yet.")
+        assert source.refusal()
+
+
+def test_a_live_folder_gives_its_latest_history_its_news_and_its_end(tmp_path, monkeypatch):
+    run = write_run(tmp_path / "run", level_trials(100, a=[-90, -80, -70]), manifest={"state": "running"})
+    monkeypatch.setattr(folder, "HISTORY_BYTES", run.steps_file(2).stat().st_size + 10)
+    with filelock.FileLock(run.lock_file), serving(source := open_source(str(run.folder))):
+        wait_until(lambda: source.board.steps_seen == 100)
+        with run.steps_file(2).open("a") as file:
+            file.write(json.dumps(step("a", 100, -70, trial=2)) + '\n{"torn')
+        wait_until(lambda: source.board.steps_seen == 101)
+        assert "no broker" in source.refusal()
+        run.manifest_file.write_text(json.dumps(run.manifest | {"state": "failed", "reason": "disk full"}))
+        wait_until(lambda: source.condition() == ("failed", "This run has ended (disk full)."))
+
+
+def test_a_killed_run_is_played_back_up_to_its_damage(tmp_path):
+    run = write_run(tmp_path / "run", level_trials(a=[-70]), manifest={"state": "running"})
+    run.lock_file.touch()
+    with run.steps_file(0).open("a") as file:
+        file.write("garbage\n")
+    source = open_source(str(run.folder), speed=1000)
+    assert isinstance(source, Playback) and "killed" in source.condition().detail
+    with serving(source):
+        wait_until(
+            lambda: "000000.jsonl:5: damaged" in source.condition().detail and source.board.steps_seen == 4
+        )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["mqtt://me:hunter2@127.0.0.1"], "HIL_MQTT_PASSWORD"),
+        (["me:hunter2@127.0.0.1"], "HIL_MQTT_PASSWORD"),
+        (["mqtt://127.0.0.1", "#"], "--bench"),
+        (["127.0.0.1:1883"], "neither a run's folder nor a broker's URL"),
+        (["."], "no manifest.json"),
+        (["empty"], "no steps to play"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_run(tmp_path / "empty", [], labels=["a"])
+    with pytest.raises(BadInput, match=cause) as raised:
+        open_source(*arguments)
+    assert "hunter2" not in str(raised.value)
