@@ -8,6 +8,7 @@ from collections.abc import Sequence
 _REPORTS = 40
 _MARGIN = 1.05
 _REGULAR = 1.25
+_MOST_PERIODS = 3
 _LEAST_JITTER_S = 0.002
 
 
@@ -38,6 +39,8 @@ class Cadence:
             return None
         earliest_s = start_s + _quantile(sorted(self._windows_s), 0.8)
         short_s, usual_s, long_s = (_quantile(gaps_s, share) for share in (0.1, 0.5, 0.9))
+        # A UE that reports once for each arm makes our own holds its gaps, which must not feed on themselves.
+        long_s = min(long_s, _MOST_PERIODS * _quantile(gaps_s, 0.7))
         at_any_phase_s = earliest_s + _MARGIN * long_s
         if len(gaps_s) < _REPORTS // 8 or long_s > _REGULAR * short_s:
             return at_any_phase_s

@@ -69,8 +69,8 @@ async def run_trial(
     if design.keep == "curves":
         from hil.analysis.digest import Recipe, keep_curves
 
-        timed, swept = design.clock == "wall", bool(design.reference)
-        recipe = Recipe(list(players), design.analysis, bench.meter.metric, bench.resolved, timed, swept)
+        timed, sweeps = design.clock == "wall", bool(design.reference)
+        recipe = Recipe(list(players), design.analysis, bench.meter.metric, bench.resolved, timed, sweeps)
         keep_curves(layout, trial.index, file, recipe, keys)
 
 

@@ -63,7 +63,7 @@ class Client(aiomqtt.Client):
 
     def call_on_message(self, receive: Callable[[str, bytes, bool], None]) -> None:
         """Hand over each topic, payload and retain flag on arrival, in place of a queue that could grow."""
-        self._client.on_message = lambda _, __, got: receive(got.topic, got.payload, bool(got.retain))
+        self._client.on_message = lambda _, __, got: receive(got.topic, bytes(got.payload), bool(got.retain))
 
     async def __aenter__(self) -> Self:
         try:
