@@ -13,7 +13,7 @@ from hil.engine.stop import Stop
 from hil.errors import ExpectationFailed, HilError
 from hil.files.experiment import ExperimentSource
 from hil.record.layout import Layout
-from hil.record.run import Run
+from hil.record.run import Run, reading
 
 _UNATTENDED = Operator()
 
@@ -36,7 +36,8 @@ def run(
     """
     run_id = new_run_id()
     folder = Path("runs", run_id) if out is None else Path(out).expanduser()
-    refuse_to_overwrite(folder)
+    with reading(folder):
+        refuse_to_overwrite(folder)
     session = Session(make_plan(experiment), Layout(folder), run_id)
     return _conclude(_carry_out(session, workers, scheduler, operator), operator, report, junit)
 

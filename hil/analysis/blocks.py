@@ -42,7 +42,8 @@ class Block:
         """A row for each line."""
         with contextlib.suppress(pl.exceptions.PolarsError):
             frame = pl.read_ndjson(self.text, schema=schema)
-            if frame.height == self.lines and not any(frame[key].has_nulls() for key in _REQUIRED):
+            whole = frame.height == self.lines and not any(frame[key].has_nulls() for key in _REQUIRED)
+            if whole and ((frame["status"] == "ok") == frame["reward_db"].is_not_null()).all():
                 return frame
         if self.lines == 1:
             raise self.damaged(

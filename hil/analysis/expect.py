@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from hil.analysis.output import make_folder, printable
+from hil.analysis.output import printable
 from hil.analysis.settings import Expectations, Lead
 from hil.files.place import Place
 from hil.record.run import Run
-from hil.record.writer import replace_file
+from hil.record.writer import make_folder, replace_file
 
 # For each limit: the summary's figure, and why that may be unknown.
 _FIGURES = {

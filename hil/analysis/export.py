@@ -11,14 +11,14 @@ import polars as pl
 import polars.selectors as cs
 
 from hil.analysis.digest import FIGURES
-from hil.analysis.output import make_folder, to_csv
+from hil.analysis.output import to_csv
 from hil.analysis.study import study_of
 from hil.analysis.table import step_tables
 from hil.drivers import SettingError
 from hil.drivers.settings import choose
 from hil.errors import BadInput, DeviceFailed
 from hil.record.run import Run
-from hil.record.writer import writing
+from hil.record.writer import make_folder, writing
 
 _PART_BYTES = 32 << 20
 _MAT_VARIABLE_BYTES = 2**31

@@ -1,11 +1,7 @@
 """What the writers of reports and exports share. Users' text stays text."""
 
-from pathlib import Path
-
 import polars as pl
 import polars.selectors as cs
-
-from hil.errors import BadInput
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
@@ -21,10 +17,3 @@ def to_csv(table: pl.DataFrame, header: bool = True) -> bytes:
     table = table.with_columns(cs.string().str.replace(_FORMULA, "'${1}"), cs.float().fill_nan(None))
     table.columns = names.to_list()
     return table.write_csv(include_header=header).encode()
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BadInput(f"cannot create {folder}: {error.strerror}") from None

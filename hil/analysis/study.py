@@ -22,9 +22,10 @@ from hil.drivers import Metric
 from hil.drivers.arms import Floats
 from hil.errors import BadInput
 from hil.files.place import Place
-from hil.record.run import Run, read_lines
+from hil.record.run import Run, read_events, reading
 
 _MOST_LISTED_EVENTS = 200
+_ROUTINE_EVENTS = ("reference", "report", "late_report", "connected")  # They would crowd out the faults.
 
 
 class Sample:
@@ -130,7 +131,8 @@ class Study:
         if file.suffix == ".jsonl":
             bench, timed = self.conditions[condition]["bench"], self.design["clock"] == "wall"
             recipe = Recipe(self.labels, self.analysis, self.metric, bench, timed, bool(sweeps))
-            with contextlib.suppress(FileNotFoundError):  # A live run has replaced it by its curves.
+            # A live run may have replaced it by its curves.
+            with reading(file), contextlib.suppress(FileNotFoundError):
                 return digest_trial(read_blocks(file, size), recipe, sweeps, number)
         return read_curves(run.curves_file(int(file.stem)), self.labels)
 
@@ -151,18 +153,12 @@ class Study:
 
     def _read_events(self, run: Run) -> dict[tuple[int, int], list[Sweep]]:
         sweeps = collections.defaultdict(list)
-        for line, event in enumerate(read_lines(run.events_file), 1):
-            try:
-                kind = event["kind"]
-                self.event_counts[kind] += 1
-                if kind == "reference":
-                    sweeps[event.get("condition", 0), event["trial"]].append(sweep_of(event))
-            except (KeyError, TypeError) as error:
-                raise BadInput(f"{run.events_file}:{line}: damaged: not an event ({error})") from None
-            if (
-                kind not in ("reference", "late_report", "connected")
-                and len(self.events) < _MOST_LISTED_EVENTS
-            ):
+        for event in read_events(run.events_file):
+            kind = event["kind"]
+            self.event_counts[kind] += 1
+            if kind == "reference":
+                sweeps[event.get("condition", 0), event["trial"]].append(sweep_of(event))
+            if kind not in _ROUTINE_EVENTS and len(self.events) < _MOST_LISTED_EVENTS:
                 self.events.append(event)
         return sweeps
 
@@ -171,11 +167,10 @@ def trial_files(run: Run) -> dict[int, tuple[Path, int]]:
     """The file and size of each recorded trial, in order. Its curves outrank steps that are yet to be deleted."""
 
     def found() -> Iterator[tuple[int, tuple[Path, int]]]:
-        for pattern in ("steps/*.jsonl", "curves/*.jsonl", "curves/*.json"):
-            for file in run.folder.glob(pattern):
+        for kind in (("steps", ".jsonl"), ("curves", ".jsonl"), ("curves", ".json")):
+            for file in run.files(*kind):
                 with contextlib.suppress(FileNotFoundError):
-                    if file.stem.isdecimal():
-                        yield int(file.stem), (file, file.stat().st_size)
+                    yield int(file.stem), (file, file.stat().st_size)
 
     return dict(sorted(dict(found()).items()))
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from hil.analysis.blocks import Block, read_blocks
 from hil.errors import BadInput
-from hil.record.run import Run
+from hil.record.run import Run, reading
 
 _KNOWN: dict[str, Any] = {
     "trial": pl.Int64,
@@ -46,7 +46,8 @@ def step_tables(run: Run) -> Iterator[pl.DataFrame]:
 
 def _blocks(sizes: dict[Path, int]) -> Iterator[Block]:
     for file, size in sizes.items():
-        yield from read_blocks(file, size)
+        with reading(file):
+            yield from read_blocks(file, size)
 
 
 def _arm_types(run: Run) -> list[Any]:

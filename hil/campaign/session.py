@@ -125,7 +125,7 @@ class Session:
             self.manifest["conditions"][condition],
             orjson.loads(to_json(self._bench.identities)),
         )
-        if stored["devices"] is None:
+        if stored.get("devices") is None:
             stored["devices"] = identities
         elif self._resumed and self._bench.simulated and stored["devices"] != identities:
             raise changed(self._resumed, "the trace or the simulated bench")

@@ -1,8 +1,9 @@
 """Runs one trial on a connected bench, from its start or from where its record ends."""
 
 import contextlib
+import functools
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from hil.engine.schedule import ReferenceSweep, Turn, after, schedule
 from hil.engine.stop import Stop
 from hil.errors import BadInput
 from hil.record.layout import Layout
-from hil.record.run import read_lines
+from hil.record.run import read_events, read_lines
 from hil.record.writer import Lines, TrialLog, drop_torn_line
 
 _SWEEP_STREAM = 0x5EEB
@@ -40,19 +41,21 @@ async def run_trial(
 
     file = layout.steps_file(trial.index, design.keep)
     earlier = (
-        [e for e in read_lines(layout.events_file) if keys.items() <= e.items()] if file.exists() else []
+        [e for e in read_events(layout.events_file) if keys.items() <= e.items()] if file.exists() else []
     )
     drop_torn_line(file)
-    recorded = _replay(file, earlier, players, stop, must_match=bool(bench.simulated))
+    items = functools.partial(
+        schedule, design, list(players), trial.number, bench.arms.count or 0, not bench.simulated
+    )
+    recorded = _replay(file, items(), earlier, players, stop, must_match=bool(bench.simulated))
     swept = {(event["tti"], event["policy"]) for event in earlier if event["kind"] == "reference"}
-    items = schedule(design, list(players), trial.number, bench.arms.count or 0, not bench.simulated)
 
     with Lines(file) as lines, _start_up_objects_frozen():
         log = TrialLog(lines, layout.events_file, keys)
         pace = Pace(tti_s) if design.clock == "wall" else None
         loop, last_tti = Loop(bench, log, tti_s, pace, stop, progress, audience), 0
         try:
-            for item in after(recorded, items):
+            for item in after(recorded, items()):
                 if isinstance(item, Turn):
                     audience.begin_turn(players[item.label])
                     await loop.play(players[item.label], item)
@@ -75,18 +78,28 @@ async def run_trial(
 
 
 def _replay(
-    file: Path, events: list[dict[str, Any]], players: Mapping[str, Player], stop: Stop, must_match: bool
+    file: Path,
+    items: Iterable[Turn | ReferenceSweep],
+    events: list[dict[str, Any]],
+    players: Mapping[str, Player],
+    stop: Stop,
+    must_match: bool,
 ) -> int:
     """Bring fresh policies to where they were, by making the recorded calls again. Returns the steps read.
 
     Unlike a snapshot, this needs nothing of a user's policy, and never loads code from a run's folder.
     """
     late = {(e["policy"], e["tti"]): e["reward_db"] for e in events if e["kind"] == "late_report"}
+    due = (
+        (turn.label, turn.first_tti + n) for turn in items if isinstance(turn, Turn) for n in range(turn.ttis)
+    )
     number = 0
     for number, step in enumerate(read_lines(file), 1):
         stop.check()
         try:
             player, tti = players[step["policy"]], step["tti"]
+            if (player.label, tti) != next(due, None):
+                raise ValueError("a step before it is missing or repeated")
             arm, reward_db = (
                 player.arms.checked(step["arm"]),
                 late.get((player.label, tti), step["reward_db"]),

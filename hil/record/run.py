@@ -1,5 +1,6 @@
 """Reads a run's folder, finished or not."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Iterator
@@ -10,20 +11,27 @@ import orjson
 
 from hil.errors import BadInput
 from hil.record.layout import Layout
+from hil.record.shapes import EVENTS, ArmSet, Event, Manifest
 
 if TYPE_CHECKING:
     import polars
 
 FORMAT_VERSION = 1
-_MANIFEST_KEYS = ("run_id", "state", "experiment", "bench", "metric", "conditions")
 _CHUNK_BYTES = 1 << 20
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"{error.filename or path}: {error.strerror}") from None
 
 
 def read_json(file: Path) -> Any:
     try:
-        return orjson.loads(file.read_bytes())
-    except OSError as error:
-        raise BadInput(f"{file}: {error.strerror}") from None
+        with reading(file):
+            return orjson.loads(file.read_bytes())
     except orjson.JSONDecodeError as error:
         raise BadInput(f"{file}:{error.lineno}: damaged: {error.msg}") from None
 
@@ -32,7 +40,7 @@ def read_lines(file: Path) -> Iterator[dict[str, Any]]:
     """Each whole line of a JSON Lines file. A torn last line is left out; damage elsewhere is an error."""
     if not file.exists():
         return
-    with file.open("rb") as stream:
+    with reading(file), file.open("rb") as stream:
         for number, line in enumerate(stream, 1):
             if not line.endswith(b"\n"):
                 return
@@ -45,6 +53,12 @@ def read_lines(file: Path) -> Iterator[dict[str, Any]]:
             yield content
 
 
+def read_events(file: Path) -> Iterator[dict[str, Any]]:
+    for number, event in enumerate(read_lines(file), 1):
+        EVENTS.get(str(event.get("kind")), Event).check(event, f"{file}:{number}")
+        yield event
+
+
 class LineCounter:
     """Counts the whole lines of a growing file, reading each byte once."""
 
@@ -53,14 +67,11 @@ class LineCounter:
         self._offset = self._lines = 0
 
     def count(self) -> int:
-        try:
-            with self._file.open("rb") as stream:
-                stream.seek(self._offset)
-                while chunk := stream.read(_CHUNK_BYTES):
-                    self._offset += len(chunk)
-                    self._lines += chunk.count(b"\n")
-        except FileNotFoundError:
-            pass
+        with reading(self._file), contextlib.suppress(FileNotFoundError), self._file.open("rb") as stream:
+            stream.seek(self._offset)
+            while chunk := stream.read(_CHUNK_BYTES):
+                self._offset += len(chunk)
+                self._lines += chunk.count(b"\n")
         return self._lines
 
 
@@ -68,15 +79,28 @@ class Run(Layout):
     """A recorded run."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        super().__init__(Path(folder))
-        if not self.manifest_file.is_file():
-            raise BadInput(f"{folder}: this is not a run's folder: it has no manifest.json")
+        super().__init__(Path(folder).expanduser())
+        self._require_manifest()
         self.manifest: dict[str, Any] = read_json(self.manifest_file)
         version = self.manifest.get("format_version") if isinstance(self.manifest, dict) else None
-        if not isinstance(version, int) or any(key not in self.manifest for key in _MANIFEST_KEYS):
+        if not isinstance(version, int):
             raise BadInput(f"{self.manifest_file}: damaged, or not written by hil")
         if version > FORMAT_VERSION:
             raise BadInput(f"{self.manifest_file}: format {version} needs a newer release of hil")
+        Manifest.check(self.manifest, self.manifest_file)
+
+    def _require_manifest(self) -> None:
+        with reading(self.folder):
+            if not self.manifest_file.is_file():
+                raise BadInput(f"{self.folder}: this is not a run's folder: it has no manifest.json")
+
+    def files(self, subfolder: str, suffix: str) -> list[Path]:
+        """A run that has moved since it was opened, or may not be read, must not pass for an empty one."""
+        self._require_manifest()
+        with reading(self.folder), contextlib.suppress(FileNotFoundError):
+            files = (self.folder / subfolder).iterdir()
+            return sorted(file for file in files if file.suffix == suffix and file.stem.isdecimal())
+        return []
 
     @property
     def labels(self) -> list[str]:
@@ -84,7 +108,7 @@ class Run(Layout):
 
     @property
     def events(self) -> list[dict[str, Any]]:
-        return list(read_lines(self.events_file))
+        return list(read_events(self.events_file))
 
     @functools.cached_property
     def steps(self) -> "polars.DataFrame":
@@ -102,7 +126,7 @@ class Run(Layout):
         return summarise(study_of(self))
 
     def step_files(self) -> list[Path]:
-        return sorted((self.folder / "steps").glob("*.jsonl"))
+        return self.files("steps", ".jsonl")
 
     def iter_steps(self) -> Iterator[dict[str, Any]]:
         """Every step as written, in order, in constant memory."""
@@ -112,4 +136,9 @@ class Run(Layout):
     def arms(self, condition: int = 0) -> list[dict[str, Any]]:
         """What the arms of each controlled device mean."""
         files = (self.space_file(index) for index in range(condition, -1, -1))
-        return list(read_json(next((file for file in files if file.exists()), self.space_file(0))))
+        file = next((file for file in files if file.exists()), self.space_file(0))
+        content = read_json(file)
+        parts = content if isinstance(content, list) and content else [None]
+        for arms in parts:
+            ArmSet.check(arms, file)
+        return parts

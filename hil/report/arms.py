@@ -40,7 +40,8 @@ def _fits(record: Mapping[str, Any], arms: Mapping[str, Any], part: int | None) 
     if arms["kind"] == "cells":
         levels = own(record["last"])
         return isinstance(levels, list) and [type(level) for level in levels] == [int] * arms["elements"]
-    return all(type(own(arm)) is int and 0 <= own(arm) < arms["size"] for _, arm in record["played"])
+    indices = [own(arm) for _, arm in record["played"]] + [arm for _, arm in record["swept"]]
+    return all(type(index) is int and 0 <= index < arms["size"] for index in indices)
 
 
 def coordinates(arms: Mapping[str, Any]) -> dict[str, Floats]:

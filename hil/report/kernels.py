@@ -69,8 +69,8 @@ def _rows(scores: Mapping[str, Floats], study: Study) -> Iterator[list[Any]]:
         is_rival = kernel != "intrinsic"
         yield [
             *(_NAMES[kernel], len(trials), f"{error_db:.2f}", f"{log_density:.3f}"),
-            f"{lead.mean:+.3f}" if is_rival else None,
-            f"{low:+.3f} to {high:+.3f}" if is_rival and not np.isnan(low) else None,
+            f"{lead.mean:+z.3f}" if is_rival else None,
+            f"{low:+z.3f} to {high:+z.3f}" if is_rival and not np.isnan(low) else None,
         ]
 
 

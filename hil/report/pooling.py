@@ -86,6 +86,6 @@ def _traits(run: Run) -> dict[str, Any]:
         "conditions": [condition["values"] for condition in conditions],
         "calibration": [condition["calibration"]["sha256"] for condition in conditions],
         "policies": (manifest["experiment"]["policies"], manifest["policy_sha256"]),
-        "the release of hil": manifest["versions"]["hil-testbed"],
+        "the release of hil": manifest["versions"].get("hil-testbed"),
         **{key: value for key, value in manifest["experiment"].items() if key not in _FREE_TO_DIFFER},
     }

@@ -171,8 +171,11 @@ def _details(event: Mapping[str, Any]) -> str:
     return _pairs(event, "kind", "time", "trial", "tti", "versions")
 
 
-def _when(unix_s: float | None) -> str | None:
-    return f"{datetime.datetime.fromtimestamp(unix_s, datetime.UTC):%Y-%m-%d %H:%M:%S}" if unix_s else None
+def _when(unix_s: Any) -> str | None:
+    try:
+        return f"{datetime.datetime.fromtimestamp(unix_s, datetime.UTC):%Y-%m-%d %H:%M:%S}"
+    except (TypeError, ValueError, OverflowError, OSError):
+        return None
 
 
 def _number(value: float | None, form: str) -> str | None:
