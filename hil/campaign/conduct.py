@@ -54,7 +54,10 @@ def conduct(
                     with one_blas_thread():
                         _run_here(session, trials, stop, operator)
             state = "stopped" if stop.requested and session.progress.steps < session.plan.steps else "done"
-        except (KeyboardInterrupt, SystemExit):
+        except (KeyboardInterrupt, SystemExit) as error:
+            if not stop.signal and isinstance(error, SystemExit):  # Or status 0 would pass an unfinished run.
+                reason = f"a policy or driver ended the program: {describe(error)}"
+                raise BadInput(reason) from error
             if not stop.signal:
                 raise
             state = "stopped"

@@ -1,5 +1,6 @@
 """Reads an experiment's `policies`, and multiplies them out over `vary`."""
 
+import inspect
 import itertools
 import math
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from hil.files.plugins import is_user_code, load_class
 from hil.policies import PolicyError
 
 _LONGEST_LABEL = 200
+_CALLS = {"select": ("t",), "update": ("t", "arm", "reward_db")}
 
 
 def read_policies(listed: Place, axes: Mapping[str, Place]) -> list[tuple[PolicySpec, Place]]:
@@ -47,6 +49,17 @@ def check_policy(spec: PolicySpec, place: Place, arms: Arms) -> None:
         raise (place / error.setting if error.setting else place).error(str(error)) from None
     except Exception as error:
         raise place.error(f"cannot build '{spec.label}': {describe(error)}") from error
+    for method, arguments in _CALLS.items() if spec.cls else ():
+        if not inspect.isfunction(inspect.getattr_static(spec.cls, method, None)):
+            continue
+        try:
+            inspect.signature(getattr(spec.cls, method), follow_wrapped=False).bind(
+                "self", *arguments, context=None
+            )
+        except TypeError:
+            raise place.error(
+                f"'{spec.label}' needs {method}(self, {', '.join(arguments)}, context=None)"
+            ) from None
 
 
 def _read_one(place: Place) -> PolicySpec:

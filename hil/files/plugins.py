@@ -1,9 +1,11 @@
 """Finds the class behind a name: one of ours, an entry point, or a user's single file."""
 
+import contextlib
 import hashlib
 import importlib.metadata
 import pkgutil
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -95,12 +97,37 @@ def _import_file(file: Path) -> tuple[ModuleType, str]:
     sha256 = hashlib.sha256(code).hexdigest()
     # Its own name could shadow a real module, and an edited file must load afresh in a notebook.
     name = _MODULE_PREFIX + hashlib.sha256(bytes(file) + code).hexdigest()[:16]
-    if name not in sys.modules:
+    if name not in sys.modules or vars(sys.modules[name]).get("__siblings__"):
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(file)
         try:
-            exec(compile(code, file, "exec"), vars(module))
-        except Exception as error:
+            with _siblings_of(file) as siblings:
+                exec(compile(code, file, "exec"), vars(module))
+            vars(module)["__siblings__"] = siblings
+        except (Exception, SystemExit) as error:
             del sys.modules[name]
             raise SettingError(f"cannot load {file}: {describe(error)}") from None
     return sys.modules[name], sha256
+
+
+@contextlib.contextmanager
+def _siblings_of(file: Path) -> Iterator[list[str]]:
+    """Lets a file import those beside it, and gives their names. They never shadow an installed module.
+
+    They are then forgotten, so that another folder's namesake loads, and workers get them by value.
+    """
+    known, siblings = set(sys.modules), list[str]()
+    sys.path.append(str(file.parent))
+    try:
+        yield siblings
+    finally:
+        for name, module in list(sys.modules.items()):
+            top = name.partition(".")[0]
+            if top not in known and (spec := getattr(module, "__spec__", None)):
+                paths = [spec.origin or "", *(spec.submodule_search_locations or ())]
+                own = (file.with_name(top), file.with_name(f"{top}.py"))
+                if any(Path(path).is_relative_to(place) for path in paths for place in own):
+                    siblings.append(name)
+        for name in siblings:
+            del sys.modules[name]
+        sys.path.remove(str(file.parent))

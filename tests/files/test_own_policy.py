@@ -1,0 +1,58 @@
+"""Policy files as users write them."""
+
+import sys
+
+import pytest
+
+import hil
+from support.fakes import run
+
+POLICY = """{head}
+class Mine:
+    def __init__(self, space, seed=0):
+        pass
+
+    def select(self, {arguments}):
+        return {arm}
+
+    def update(self, t, arm, reward_db, context=None):
+        pass
+"""
+
+
+def write_policy(folder, head="", arguments="t, context=None", arm="0"):
+    folder.mkdir(exist_ok=True)
+    (folder / "mine.py").write_text(POLICY.format(head=head, arguments=arguments, arm=arm))
+    return [str(folder / "mine.py")]
+
+
+def test_each_file_imports_its_own_siblings_as_they_are_now(tmp_path):
+    path = list(sys.path)
+    for number, (lab, arm) in enumerate([("one", 1), ("two", 2), ("one", 33)]):
+        policies = write_policy(tmp_path / lab, "import lab_tables", arm="lab_tables.ARM")
+        (tmp_path / lab / "lab_tables.py").write_text(f"ARM = {arm}")
+        assert set(run(tmp_path / str(number), policies=policies).steps["arm"]) == {arm}
+    assert sys.path == path
+    assert "lab_tables" not in sys.modules
+
+
+def test_siblings_reach_workers(tmp_path):
+    policies = write_policy(tmp_path, "import lab_tools.arms", arm="lab_tools.arms.pick(t)")
+    (tmp_path / "lab_tools").mkdir()
+    (tmp_path / "lab_tools" / "arms.py").write_text("def pick(t):\n    return t + 5")
+    done = run(tmp_path / "out", workers=2, policies=policies, trials=2, ttis=2)
+    assert done.steps["arm"].to_list() == [5, 6, 5, 6]
+
+
+@pytest.mark.parametrize(
+    "parts", [{"head": "import sys; sys.exit()"}, {"head": "import sys", "arm": "sys.exit(0)"}]
+)
+def test_a_policy_that_exits_does_not_pass_for_success(tmp_path, parts):
+    with pytest.raises(hil.BadInput, match=r"SystemExit.*mine\.py:\d"):
+        run(tmp_path / "out", policies=write_policy(tmp_path, **parts))
+
+
+def test_a_missing_context_is_refused_before_the_run(tmp_path):
+    with pytest.raises(hil.BadInput, match=r"needs select\(self, t, context=None\)"):
+        run(tmp_path / "out", policies=write_policy(tmp_path, arguments="t"))
+    assert not (tmp_path / "out").exists()
