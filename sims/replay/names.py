@@ -7,7 +7,7 @@ import numpy as np
 from hil.drivers.arms import Floats
 
 ANGLE = {"angle", "angles", "azimuth", "az", "theta", "phi", "θ", "φ", "deg", "degrees", "rad", "°"}
-ARM = {"arm", "beam", "sector", "codeword", "config", "configuration", "pattern"}
+ARM = {"arm", "beam", "sector", "codeword", "codebook", "precoder", "config", "configuration", "pattern"}
 LATITUDE = {"lat", "latitude"}
 LONGITUDE = {"lon", "lng", "long", "longitude"}
 USUALLY_DB = {"snr", "sinr", "rssi", "rsrp"}

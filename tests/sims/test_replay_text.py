@@ -226,3 +226,10 @@ def test_any_text_loads_or_gets_a_message(tmp_path_factory, rows, separator, cut
         assert "any.csv" in str(error)
     else:
         assert np.nanmin(losses) == 0
+
+
+@pytest.mark.parametrize("corner", ["Codebook index", "Precoder"])
+def test_rows_named_as_arms_are_arms_under_a_header_of_angles(tmp_path, corner):
+    file = tmp_path / "sweep.csv"
+    file.write_text(f"{corner},20°,30°\n1,-61,-72\n2,-55,-64\n3,-70,-58\n", encoding="utf-8")
+    assert everything(load(file)).tolist() == [[-61, -55, -70], [-72, -64, -58]]
