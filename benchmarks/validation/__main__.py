@@ -90,7 +90,8 @@ def main():
         (out / f"{part}.md").write_text(f"{tables[part]}\n", encoding="utf-8")
         print(f"\n## {part}\n\n{tables[part]}\n", flush=True)
     runner.charge("this-script", time.process_time() - began_s)
-    print(f"{cpu_table(out)}\n\nThe tables, figures and runs are in {out}.")
+    (out / "cpu.md").write_text(f"{cpu_table(out)}\n", encoding="utf-8")
+    print(f"The tables, figures, runs and CPU times are in {out}.")
     if options.docs:
         update_docs(out, tables)
 

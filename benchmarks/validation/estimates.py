@@ -15,7 +15,7 @@ class Estimate(NamedTuple):
     high: float
 
     def __format__(self, spec):
-        return "{} ({} to {})".format(*(format(number, spec) for number in self))
+        return "{} ({} to {})".format(*(format(number, spec.replace(".", "z.")) for number in self))
 
 
 def mean(samples):

@@ -15,6 +15,7 @@ _POLICY_COLOURS = {
     **dict(zip(("periodic", "sliding-ucb", "discounted-ucb"), COLOURS, strict=False)),
     "random": MUTED,
 }
+_DASHED = ("euclidean-gp-ucb", "embedded", "thompson")  # These often lie on top of another.
 
 
 @contextlib.contextmanager
@@ -33,7 +34,7 @@ def panels(file, rows, columns, height_in, **shared):
 
 def band(axes, label, x, values, low, high, colour=None, **look):
     colour = colour or _POLICY_COLOURS[label]
-    axes.plot(x, values, color=colour, label=label, **look)
+    axes.plot(x, values, color=colour, label=label, dashes=(3, 2) if label in _DASHED else (), **look)
     axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
 
 

@@ -39,10 +39,12 @@ def holdout(runner):
 def _serving(runner, name, bench, azimuth_deg):
     """`hil twin` in place of the bench's Phaser, with the source where the operator would have put it."""
     command = [*HIL, "twin", EXPERIMENTS / bench, "--out", _TWIN_BENCH, "--set", f"azimuth_deg={azimuth_deg}"]
-    with subprocess.Popen(command, cwd=runner.out, stdout=subprocess.PIPE) as twins:
+    with subprocess.Popen(
+        command, cwd=runner.out, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as twins:
         try:
             if not twins.stdout.readline():  # It prints the bench once it is serving.
-                raise SystemExit("hil twin did not start")
+                raise SystemExit(f"hil twin did not start:\n{twins.stderr.read()}")
             yield
         finally:
             before_s = children_cpu_s()

@@ -14,7 +14,7 @@ vary:
   policies.gp-ucb.window: &windows [12, 25, 50, 100]
   policies.euclidean-gp-ucb.window: *windows
   policies.sliding-ucb.window: [70, 100, 200, 400]
-  policies.sweep.period: [20, 40, 80, 160]
+  policies.sweep.period: [25, 40, 80, 160]
   policies.ucb1.exploration: &scales [0.25, 0.5, 1, 2]
   policies.thompson.exploration: *scales
 ttis: 2000

@@ -1,0 +1,88 @@
+import json
+
+import design
+import numpy as np
+import pytest
+import traces
+from estimates import Estimate, at_least, at_most, chosen, percent_less
+from moving_band import Batch, play, problem
+from runner import EXPERIMENTS, TUNING_SEED, Runner, Skipped, axes, grids, label_of, shipped
+
+import hil
+from hil.campaign.plan import make_plan
+
+TRACES = sorted(design.TUNING_AXES)
+NAMES = sorted(file.stem for file in EXPERIMENTS.glob("*.yaml") if not file.stem.endswith("-bench"))
+TINY = {
+    "bench": "sim:rotating-blocker",
+    "policies": [{"name": "ucb1", "noise_db": 1}, "random"],
+    "vary": {"bench.world.blockage_db": [0], "policies.ucb1.exploration": [90, 1]},
+    "ttis": 60,
+    "trials": 3,
+    "seed": 5,
+    "mqtt": False,
+}
+
+
+class InProcess(Runner):
+    def command(self, name, verb, target, *options):
+        if verb == "run":
+            hil.run(self.out / target, self.out / name, workers=1, report=False)
+        else:
+            hil.resume(self.out / target, workers=1, report=False)
+        self.charge(verb, 0)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_shipped_experiment_is_valid_and_fair(name):
+    experiment = shipped(name)
+    assert experiment["seed"] != TUNING_SEED
+    assert {len(values) for _, values in grids(experiment).values()} <= {4}
+    untuned = set(map(label_of, experiment["policies"])) - set(grids(experiment))
+    assert untuned <= {"random", "adaptive-gp"} or not grids(experiment)
+    if name in TRACES:
+        for key, values in design.TUNING_AXES[name].items():
+            assert not set(values) & set(axes(experiment, "bench")[key])
+    else:
+        assert make_plan(EXPERIMENTS / f"{name}.yaml").steps
+
+
+def test_the_winner_of_the_tuning_runs_on_other_seeds_and_only_once(tmp_path):
+    runner = InProcess(tmp_path)
+    run = runner.tuned("tiny", TINY, tuning_trials=2)
+    tuning = hil.load_run(tmp_path / "tiny-tuning")
+    assert tuning.labels == ["ucb1 exploration=90", "ucb1 exploration=1"]
+    assert (tuning.manifest["experiment"]["seed"], run.manifest["experiment"]["seed"]) == (TUNING_SEED, 5)
+    assert [chosen(run, "ucb1", setting) for setting in ("noise_db", "exploration")] == [1, 1]
+
+    run.manifest_file.write_text(json.dumps(run.manifest | {"state": "stopped"}))
+    run.steps_file(2).unlink()
+    assert runner.tuned("tiny", TINY, tuning_trials=2).steps.height == 360
+    assert (tmp_path / "cpu.txt").read_text().split()[::2] == ["run", "run", "resume"]
+    with pytest.raises(SystemExit, match="holds a run of another experiment"):
+        runner.tuned("tiny", TINY | {"ttis": 61}, tuning_trials=2)
+
+
+def test_a_part_without_its_data_says_what_it_needs(tmp_path):
+    with pytest.raises(Skipped, match="a folder that holds deepsense6g/"):
+        traces.deepsense(Runner(tmp_path, data=tmp_path / "nothing"))
+
+
+def test_the_interval_of_a_percentage_covers_the_truth():
+    random = np.random.default_rng(1)
+    channels = random.lognormal(0, 0.5, (1000, 100))
+    pairs = zip(channels * random.gamma(4, 0.7 / 4, channels.shape), channels, strict=True)
+    covered = [less.low < 30 < less.high for less in (percent_less(*pair) for pair in pairs)]
+    assert 0.92 < np.mean(covered) < 0.97
+
+
+def test_a_verdict_needs_the_whole_interval():
+    estimate = Estimate(5, 4, 6)
+    assert [at_least(estimate, mark) for mark in (3, 5.5, 7)] == ["holds", "undecided", "**fails**"]
+    assert [at_most(estimate, mark) for mark in (3, 5.5, 7)] == ["**fails**", "undecided", "holds"]
+
+
+def test_the_batch_baseline_computes_what_rw_gpb_does():
+    batch, context = Batch(seed=1), np.array([0.3, -0.2])
+    play(batch, *problem(1, 200))
+    np.testing.assert_allclose(batch.posterior(context), batch.donor.posterior(context), atol=1e-6)
