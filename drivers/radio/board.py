@@ -84,7 +84,7 @@ class Board:
         link.require([PLL, *CHIPS], "load the rpi-cn0566 overlay, from a system image that labels both chips")
         self._unchecked.clear()
         self._latched = False
-        await link.widen(_element_lane(ELEMENTS))
+        await link.widen(_element_lane(ELEMENTS), enough=1)
         await link.set(pin(self._pins, label, 0) for label in IDLE_PINS)
         await together(self._set_up_chip(0), self._set_up_chip(1))
         await self._use_memory(False)
@@ -164,7 +164,8 @@ class Board:
     async def _set_up_chip(self, number: int) -> None:
         writes = [Write(Attribute(CHIPS[number], name), str(value)) for name, value in CHIP_MODES.items()]
         writes += [Write(_element(4 * number + index, "powerdown"), "0") for index in range(4)]
-        writes += [Write(Attribute(CHIPS[number], "direct_reg_access", debug=True), ENABLE_ALL_INPUTS, None)]
+        if self._link.has(register := Attribute(CHIPS[number], "direct_reg_access", debug=True)):
+            writes += [Write(register, ENABLE_ALL_INPUTS, None)]  # As ADI's code does, on top of the above.
         for write in writes:
             await self._link.write(write, number)
 

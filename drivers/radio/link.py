@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import socket
 import time
 from collections.abc import Awaitable, Iterable, Iterator
@@ -14,6 +15,8 @@ from hil.drivers.worker import Worker
 
 LOOKUP_TIMEOUT_S = 10.0
 DOUBT_S = 300.0  # Longer than TCP keeps resending the data of a closed socket.
+
+logger = logging.getLogger(__name__)
 
 
 class Write(NamedTuple):
@@ -49,9 +52,9 @@ class Link:
         self._doubted_until_s: dict[Write, float] = {}  # Never acknowledged, so they may yet land.
 
     def lane(self, index: int = 0) -> Connection:
-        if index >= len(self._lanes):
+        if not self._lanes:
             raise DeviceFault("link-lost", f"{self.uri} is not connected")
-        return self._lanes[index]
+        return self._lanes[index % len(self._lanes)]
 
     def has(self, attribute: Attribute) -> bool:
         return attribute in self.catalogue.attributes
@@ -78,11 +81,19 @@ class Link:
         await self.close()
         await self.widen(1)
 
-    async def widen(self, lanes: int) -> None:
+    async def widen(self, lanes: int, enough: int | None = None) -> None:
+        """If the server takes no more after `enough` connections, the other lanes share those."""
         while len(self._lanes) < lanes:  # In turn, so as not to overflow the server's queue.
             known = self.catalogue if self._lanes else None
             self._lanes.append(Connection(self.uri, self._timeout_s))
-            self.catalogue = await self._lanes[-1].open(self.address, known)
+            try:
+                self.catalogue = await self._lanes[-1].open(self.address, known)
+            except DeviceFault:
+                if len(self._lanes) <= (enough or lanes):
+                    raise
+                await self._lanes.pop().close()
+                logger.warning("%s took only %d connections, so steps are slower", self.uri, len(self._lanes))
+                return
 
     async def close(self) -> None:
         lanes, self._lanes = self._lanes, []

@@ -114,6 +114,11 @@ class Phaser(Radio):
     async def _check(self) -> None:
         await together(super()._check(), self._board.check())
 
+    async def _set_probe_level(self, high: bool) -> None:
+        """The elements step too, so that a source that saturates the receivers shows it as well."""
+        await super()._set_probe_level(high)
+        await self._board.set_elements(_steps(np.zeros(ELEMENTS)), np.full(ELEMENTS, FULL_GAIN_CODE * high))
+
     async def _tune(self) -> None:
         await together(self._sdr.tune(self._if_hz), self._board.tune(self.centre_hz + self._if_hz))
 

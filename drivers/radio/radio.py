@@ -14,7 +14,7 @@ from hil.drivers.radio.connection import load_libiio
 from hil.drivers.radio.correction import Correction
 from hil.drivers.radio.link import Link, together
 from hil.drivers.radio.muting import make_safe, mute_sdr
-from hil.drivers.radio.sdr import Capture, Sdr
+from hil.drivers.radio.sdr import PROBE_GAINS_DB, Capture, Sdr
 from hil.drivers.radio.settings import RadioSettings
 from hil.drivers.radio.signals import Signal
 from hil.drivers.radio.watchdog import Watchdog, wait_for_other_watchdog
@@ -166,10 +166,19 @@ class Radio(abc.ABC):
             raise DeviceFault("reset", "the watchdog that guards the transmitter has ended")
         await self._sdr.check()
 
+    async def _set_probe_level(self, high: bool) -> None:
+        """Noise alone is signal enough to show a step in gain."""
+        await self._sdr.set_gains([PROBE_GAINS_DB[high]] * len(self._balance_db))
+
     async def _start(self, lo_hz: float) -> None:
         """With the receive path set up: learn how stale its captures are, then transmit if asked."""
         if self._sdr.discard is None:
-            await self._sdr.count_stale_blocks(self._rx_gains_db())
+            await self._set_probe_level(high=False)
+            await self._sdr.open_buffer()
+            self.discard = await self._sdr.count_stale_blocks(lambda: self._set_probe_level(high=True))
+            await self._sdr.set_gains(self._rx_gains_db())
+        else:
+            await self._sdr.open_buffer()
         if not self._transmit:
             return
         if self._watchdog and not self._watchdog.alive:

@@ -1,7 +1,8 @@
 """An AD936x: its receivers, and one transmitter."""
 
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.radio.connection import Attribute
 from hil.drivers.radio.link import Link, Write
 from hil.drivers.radio.muting import DAC, PHY, TX_LO_OFF, dds, tx_gain
+from hil.drivers.radio.settings import MOST_STALE_BLOCKS
 from hil.drivers.radio.signals import Signal
 
 ADC = "cf-ad9361-lpc"
@@ -19,7 +21,7 @@ DAC_FULL_SCALE = 32767
 TONE_SCALE = 0.9
 STOCK_BAND_HZ = (325e6, 3.8e9)
 SYNTHESISER_STEP_HZ = 10.0
-MOST_STALE_BLOCKS = 6
+STOCK_STALE_BLOCKS = 3  # Of the four that a Pluto queues unless it is told otherwise.
 PROBE_GAINS_DB = (0, 40)
 PROBE_RISE = 4.0
 CONTROL, CAPTURE = range(2)  # Lanes.
@@ -38,6 +40,8 @@ SECOND_RECEIVER = (
     "fw_setenv attr_name compatible; fw_setenv attr_val ad9361; fw_setenv compatible ad9361; "
     "fw_setenv mode 2r2t; reboot"
 )
+
+logger = logging.getLogger(__name__)
 
 
 class Capture(NamedTuple):
@@ -84,7 +88,9 @@ class Sdr:
         await self.tune(lo_hz)
         await self.set_gains(gains_db)
         await link.widen(CAPTURE + 1)
-        await link.lane(CAPTURE).open_buffer(ADC, range(2 * self._receivers), self._signal.samples)
+
+    async def open_buffer(self) -> None:
+        await self._link.lane(CAPTURE).open_buffer(ADC, range(2 * self._receivers), self._signal.samples)
         await self._next_block()  # The first block fills when the buffer opens, not when it is read.
 
     async def tune(self, lo_hz: float, oscillator: Attribute = RX_LO) -> None:
@@ -135,21 +141,18 @@ class Sdr:
             [Write(TX_LO_OFF, "0"), Write(tx_gain(self._transmitter), f"{never_above_db:.2f}", 0.01)]
         )
 
-    async def count_stale_blocks(self, gains_db: Sequence[int]) -> None:
-        """Step the gain, and count the captures that fail to show it. Noise alone is signal enough."""
-
-        async def power_now() -> float:
-            return float((await self._next_block()).streams.var())
-
-        low_db, high_db = PROBE_GAINS_DB
-        await self.set_gains([low_db] * self._receivers)
-        before = [await power_now() for _ in range(MOST_STALE_BLOCKS + 1)][-1]
-        await self.set_gains([high_db] * self._receivers)
-        stale = 0
-        while stale <= MOST_STALE_BLOCKS and await power_now() <= PROBE_RISE * before:
-            stale += 1
-        await self.set_gains(gains_db)
-        self.discard = stale if stale <= MOST_STALE_BLOCKS else 0  # No step shows in a saturated receiver.
+    async def count_stale_blocks(self, step_up: Callable[[], Awaitable[None]]) -> int:
+        """The captures that fail to show a step. The level must have been low since the buffer opened."""
+        before = (await self._next_block()).streams.var()
+        await step_up()
+        for stale in range(MOST_STALE_BLOCKS + 1):
+            after = await self._next_block()
+            if after.streams.var() > PROBE_RISE * before:
+                return stale
+        stale = STOCK_STALE_BLOCKS if after.clipped else 0  # Saturation hides any step.
+        message = "%s shows no step in gain, so its stale captures are taken to be %d: check `discard`"
+        logger.warning(message, self._link.uri, stale)
+        return stale
 
     async def capture(self) -> Capture:
         for _ in range(self.discard or 0):

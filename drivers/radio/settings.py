@@ -11,6 +11,7 @@ from hil.drivers.locks import host_and_port
 from hil.drivers.settings import FrequencyHz, Settings
 
 MAX_SAMPLES = 1 << 20
+MOST_STALE_BLOCKS = 64
 
 
 def _network_uri(given: str) -> str:
@@ -49,11 +50,11 @@ class RadioSettings(Settings):
     metric: Literal["tone_power", "tone_snr", "rsrp", "sinr", "rate"] | None = None
     rx_gain_db: int = Field(20, ge=-3, le=71)
     transmit: Transmit | None = None
-    discard: int | None = Field(None, ge=0, le=64)  # Stale captures before each reading. Left out: measured.
+    discard: int | None = Field(None, ge=0, le=MOST_STALE_BLOCKS)  # Stale captures. Left out: measured.
     timeout_s: float = Field(1.0, ge=0.01, le=60)
     # For a tone. The reference signal brings its own rate and length.
     sample_rate_hz: float = Field(30e6, ge=1e6, le=61.44e6)
-    samples: int = Field(1024, ge=256, le=MAX_SAMPLES)
+    samples: int = Field(4096, ge=256, le=MAX_SAMPLES)
     reference: Reference = Field(default_factory=Reference)
 
 

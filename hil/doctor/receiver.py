@@ -17,9 +17,9 @@ from hil.drivers.meters import Peak, find_tones
 from hil.drivers.radio.phaser import Phaser
 from hil.drivers.radio.pluto import Pluto
 from hil.drivers.radio.sdr import PROBE_GAINS_DB, PROBE_RISE
+from hil.drivers.radio.settings import MOST_STALE_BLOCKS
 from hil.drivers.radio.signals import TONE_SEARCH
 
-MOST_STALE = 16
 BACK_OFF_DB = 12
 LITTLE_HEADROOM_DB, GOOD_HEADROOM_DB = 3.0, 9.0
 WEAK_SNR_DB = 0.0
@@ -167,12 +167,13 @@ class Receiver:
         return heard[-1] if left_db < strongest_db - LEAST_DROP_DB else None
 
     async def _count_stale(self) -> int | None:
-        """The driver's own count reaches less far, and is not made if the bench states one."""
+        """The driver makes no count of its own if the bench states one."""
         radio = self.radio
 
         async def powers(gain_db: int) -> list[float]:
             await radio.set_rx_gain(gain_db)
-            return [float((await radio.capture()).streams.var(axis=1).sum()) for _ in range(MOST_STALE + 1)]
+            blocks = range(MOST_STALE_BLOCKS + 1)
+            return [float((await radio.capture()).streams.var(axis=1).sum()) for _ in blocks]
 
         radio.discard = 0
         before, after = [await powers(gain_db) for gain_db in PROBE_GAINS_DB]

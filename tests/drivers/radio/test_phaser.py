@@ -103,7 +103,7 @@ def test_the_bytes_of_a_beam_change():
         b"WRITE iio:device4 rx_load_spi 2\r\n1\0",
     ]
     assert to_sdr == {
-        b"READBUF iio:device2 8192\r\n",
+        b"READBUF iio:device2 32768\r\n",
         b"READ iio:device0 INPUT voltage0 gain_control_mode\r\n",
     }
 
@@ -124,7 +124,7 @@ def test_the_bytes_of_setting_up():
         b"WRITE iio:device0 INPUT voltage1 hardwaregain 2\r\n6\0",
         b"READ iio:device0 INPUT voltage1 hardwaregain\r\n",
         b"SET iio:device2 BUFFERS_COUNT 1\r\n",
-        b"OPEN iio:device2 1024 0000000f\r\n",
+        b"OPEN iio:device2 4096 0000000f\r\n",
     ]
     assert sorted(in_order, key=sdr.index) == in_order
 
@@ -243,7 +243,7 @@ def test_raw_elements_retuning_and_temperature():
     assert state["lo_hz"] == 12.7e9
     spectra = np.abs(np.fft.fft(capture.streams))
     assert spectra[1].max() > 5 * spectra[0].max()
-    assert np.fft.fftfreq(1024, 1 / 30e6)[spectra[1].argmax()] == pytest.approx(-3e6, abs=30e3)
+    assert np.fft.fftfreq(4096, 1 / 30e6)[spectra[1].argmax()] == pytest.approx(-3e6, abs=30e3)
     assert temperature_c == 41.5
 
 
@@ -273,7 +273,7 @@ def test_a_drifting_tone_is_followed_past_an_image_and_a_spur_and_a_null_is_a_re
     assert null.reward_db < PEAK_DBFS - 30
 
 
-@pytest.mark.parametrize("stale", [1, 3])
+@pytest.mark.parametrize("stale", [1, 9, 64])
 def test_stale_captures_are_counted_and_discarded(stale):
     async def steps(phaser, identity):
         assert (identity["discard"], identity["cables"]) == (stale, "straight")
@@ -282,6 +282,23 @@ def test_stale_captures_are_counted_and_discarded(stale):
 
     with phaser_twin(stale_blocks=stale) as twin:
         assert drive(driver_for(twin), steps).reward_db == pytest.approx(PEAK_DBFS, abs=0.1)
+
+
+def test_stale_captures_are_counted_by_the_elements_where_gain_shows_no_step(monkeypatch):
+    async def discard(phaser, _):
+        return phaser.discard
+
+    monkeypatch.setattr("hil.drivers.radio.radio.PROBE_GAINS_DB", (6, 6))
+    with phaser_twin(stale_blocks=2) as twin:
+        assert drive(driver_for(twin), discard) == 2
+
+
+def test_a_pi_that_takes_few_connections_still_gets_every_phase(monkeypatch, caplog):
+    monkeypatch.setattr("hil.sims.twins.radio.iiod.MAX_CONNECTIONS", 4)
+    with phaser_twin() as twin:
+        drive(driver_for(twin), lambda phaser, _: play(phaser, BEST_ARM))
+    assert twin.air.captures[-1].states["array"]["phase_deg"] == steering_deg(BEST_ARM)
+    assert "took only" in caplog.text
 
 
 def test_swapped_cables_are_named_and_refused_under_a_calibration():
@@ -312,6 +329,7 @@ def test_optional_attributes_may_be_absent_and_a_radar_trigger_is_turned_off():
         for chip in twin.chips:  # An older kernel: the label is an attribute, and there is no beam memory.
             chip.values["label"], chip.label = chip.label, ""
             del chip.values["common_mem_enable"]
+            del chip.values["DEBUG direct_reg_access"]
         del twin.board.devices["iio:device0"]
         trigger = twin.sdr.devices["iio:device3"] = IioDevice("iio-axi-tdd-0", {"enable": "1"})
         for server in twin.servers:

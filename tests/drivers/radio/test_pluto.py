@@ -32,6 +32,24 @@ def test_an_external_tone_is_read_without_ever_transmitting():
     assert not any(capture.states["sdr"]["transmitting"] for capture in twin.air.captures)
 
 
+def test_by_default_an_snr_of_10_db_is_read_within_a_fifth_of_a_decibel():
+    async def readings(pluto, _):
+        return [(await pluto.measure()).reward_db for _ in range(100)]
+
+    with pluto_twin({"snr_db": 10}) as twin:  # At this gain the converter adds no noise of its own.
+        errors_db = np.subtract(drive(driver_for(twin, metric="tone_snr", rx_gain_db=40), readings), 10)
+    assert np.sqrt(np.mean(errors_db**2)) < 0.15
+
+
+def test_stale_captures_that_saturation_hides_are_not_taken_for_none(caplog):
+    async def discard(pluto, _):
+        return pluto.discard
+
+    with pluto_twin(source_db=80) as twin:  # Saturated at any gain.
+        assert drive(driver_for(twin), discard) == 3
+    assert "shows no step in gain" in caplog.text
+
+
 @pytest.mark.parametrize("source_on", [True, False])
 def test_a_run_with_no_source_is_told_that_its_rewards_are_noise(source_on, caplog):
     async def readings(pluto, _):
