@@ -72,14 +72,21 @@ class OpenSourceRis(SerialRis):
         self._in_step = False
         number = await self._ask_serial_number()
         # The first reading is taken twice, since a corrupted one would disown the board for good.
-        known = self._serial_number or await self._ask_serial_number()
+        known = await self._ask_serial_number() if self._serial_number is None else self._serial_number
         if number != known:
-            raise DeviceFault("rejected", f"{self._link.name} now leads to board {number}, not board {known}")
-        self._serial_number, self._in_step = number, True
-        return {**identity, "model": "Open Source RIS", "serial_number": number}
+            change = f"board {number or '?'}, not board {known or '?'}"
+            raise DeviceFault("rejected", f"{self._link.name} now leads to {change}")
+        self._serial_number, self._in_step = number, bool(number)  # After silence, an answer may yet come.
+        return {**identity, "model": "Open Source RIS", "serial_number": number or None}
 
     async def _ask_serial_number(self) -> str:
-        answer = await self._ask(b"?SerialNo\n", len(b"#SerNo:  12\n"))
+        """Empty if the firmware ignores the question."""
+        try:
+            answer = await self._ask(b"?SerialNo\n", len(b"#SerNo:  12\n"))
+        except DeviceFault as fault:
+            if fault.status != "timeout" or self._serial_number:
+                raise
+            return ""
         if found := re.fullmatch(rb"#SerNo: +([ -~]{1,3})", answer):
             return found[1].decode()
         raise self._surprise(answer, "in place of its serial number")

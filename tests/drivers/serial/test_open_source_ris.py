@@ -183,6 +183,19 @@ def test_a_silent_board_is_named():
         asyncio.run(main())
 
 
+def test_a_firmware_that_tells_no_serial_number_is_accepted():
+    async def main():
+        try:
+            assert (await device.connect())["serial_number"] is None
+            await device.set_levels(LEFT)
+        finally:
+            await device.close()
+
+    with scripted_board([HELLO[0], *[(b"?SerialNo\n", b"")] * 2, HELLO[0], (SET_LEFT, b"#OK\n")]) as port:
+        device = surface(port, timeout_s=0.5)
+        asyncio.run(main())
+
+
 @pytest.mark.parametrize("kind", FAULT_KINDS)
 def test_no_fault_credits_the_wrong_pattern(air, twin, kind):
     device = build(OpenSourceRis, twin.bench_entry(), "cells", timeout_s=0.1)
