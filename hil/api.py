@@ -86,7 +86,10 @@ def _summarise(recorded: Run, operator: Operator, report: bool) -> dict[str, Any
         from hil.report.overview import write_overview
         from hil.report.page import write_report
 
-        files += [write_overview(recorded), write_report([recorded], figure_files=False)]
+        drawn_early = (
+            recorded.folder / "figures"
+        ).is_dir()  # Those would show a part of the run as the whole.
+        files += [write_overview(recorded), write_report([recorded], figure_files=drawn_early)]
     operator.conclude(recorded, summary, files)
     return summary
 

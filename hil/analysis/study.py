@@ -116,6 +116,8 @@ class Study:
         self.planned_trials += sum(index not in skip for index in range(trials * len(self.conditions)))
         # Sizes come first: in a live run, every step within them then has its sweep among the events.
         files = trial_files(run)
+        if files and not run.events_file.exists():  # It would pass for a run with no faults.
+            raise BadInput(f"{run.events_file}: damaged: the file is missing")
         sweeps = self._read_events(run)
         for index, (file, size) in files.items():
             condition, number = divmod(index, trials)

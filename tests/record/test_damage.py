@@ -76,3 +76,18 @@ def test_a_fault_is_listed_among_many_reports(tmp_path, monkeypatch):
     events = [{"kind": "report", "time": 1}] * 300 + [{"kind": "fault", "time": 1e18, "message": "cable cut"}]
     recorded = write_run(tmp_path / "run", level_trials(a=[1]), events=events)
     assert "cable cut" in write_report([recorded], figure_files=False).read_text("utf-8")
+
+
+def test_lost_events_do_not_pass_for_no_faults(folder):
+    (folder / "events.jsonl").unlink()
+    with pytest.raises(hil.BadInput, match=r"events\.jsonl: damaged"):
+        _ = hil.load_run(folder).summary
+
+
+def test_figures_of_an_unfinished_run_are_drawn_again_at_its_end(tmp_path):
+    done = run(tmp_path / "out", ttis=4)
+    done.steps_file(0).write_text("".join(done.steps_file(0).read_text().splitlines(keepends=True)[:2]))
+    edit(done.manifest_file, '"done"', '"running"')
+    write_report([hil.load_run(done.folder)])
+    hil.resume(done.folder)
+    assert len((done.folder / "figures" / "reward.csv").read_text().splitlines()) == 1 + 4
