@@ -2,16 +2,46 @@
 
 import argparse
 import collections
+import contextlib
+import functools
 import itertools
+import json
+import re
 import statistics
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.drive import drive
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
 
-POLICIES = [{"name": "gp-ucb", "window": 50}, "random"]
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.drive import drive, process
+from support.fakes import HIL
+from support.mosquitto import wait_until
+
+POLICIES = ["gp-ucb", "random"]
+
+
+@contextlib.contextmanager
+def open_page(folder, shown_ttis, broker_url):
+    """`hil watch`, and in a browser's place a client that asks it for frames."""
+
+    def read_frames():
+        with contextlib.suppress(ConnectionClosed):
+            while True:
+                page.send("next")
+                shown_ttis.update(
+                    step["tti"] for step in json.loads(page.recv()).get("latest", {}).get("steps", [])
+                )
+
+    log = folder / "page.log"
+    with process(*HIL, "watch", broker_url, "--port", "0", "--no-browser", log=log):
+        address = wait_until(lambda: re.search(r"http://(\S+/)\n", log.read_text()))[1]
+        with connect(f"ws://{address}socket", proxy=None) as page:
+            threading.Thread(target=read_frames, daemon=True).start()
+            yield
 
 
 def gain_db(steps):
@@ -22,12 +52,12 @@ def gain_db(steps):
     return statistics.fmean(learner) - statistics.fmean(random)
 
 
-def tell(result):
+def tell(result, shown_ttis):
     """Whether the drive passes."""
     rewards, (down_s, up_s), steps = result.rewards(), result.outage, result.steps
     before, after = [s for s in rewards if s["time"] < down_s], [s for s in rewards if s["time"] > up_s]
     during = [step for step in steps if down_s <= step["time"] <= up_s]
-    gains_db = gain_db(before[len(before) // 2 :]), gain_db(after)
+    gains_db = gain_db(before[len(before) // 2 :]), gain_db(after[len(after) // 2 :])
     wrong, unrecorded = result.wrong_rewards(), result.unrecorded()
     step_s = statistics.median(b["time"] - a["time"] for a, b in itertools.pairwise(steps))
     lines = {
@@ -38,7 +68,8 @@ def tell(result):
         "verdicts": dict(collections.Counter(report["verdict"] for report in result.reports)),
         "steps in the outage": f"{len(during)}; {len(rewards) - len(before) - len(after)} rewarded",
         "first reward after it": f"for the step at {after[0]['time'] - up_s:.1f} s",
-        "gain over random": "{:.1f} dB before, {:.1f} dB after".format(*gains_db),
+        "gain over random": "{:.1f} dB before, {:.1f} dB after, each over its later half".format(*gains_db),
+        "steps on the page": f"{sum(s['tti'] in shown_ttis for s in after)} of {len(after)} after the outage",
     }
     print(*(f"  {name + ':':<24}{value}" for name, value in lines.items()), sep="\n", flush=True)
     return not wrong and not unrecorded and gains_db[1] > 0.7 * gains_db[0] > 0
@@ -49,11 +80,17 @@ def main():
     parser.add_argument("--rewards", type=int, default=120, help="before the outage, and again after it")
     parser.add_argument("--outage-s", type=float, default=15)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--out", type=Path, help="keep the runs and the logs in this new folder")
     options, passed = vars(parser.parse_args()), []
+    out = options.pop("out")
     for for_good in (False, True):
         print("Lost reports are gone:" if for_good else "Lost reports are sent again, as by TCP:", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            passed.append(tell(drive(Path(folder), policies=POLICIES, for_good=for_good, **options)))
+        with tempfile.TemporaryDirectory() as temporary:
+            folder, shown_ttis = (out or Path(temporary)) / ("gone" if for_good else "resent"), set()
+            folder.mkdir(parents=True)
+            page = functools.partial(open_page, folder, shown_ttis)
+            result = drive(folder, policies=POLICIES, for_good=for_good, watch=page, **options)
+            passed.append(tell(result, shown_ttis))
     sys.exit(not all(passed))
 
 

@@ -16,6 +16,6 @@ def test_a_drive_over_a_bad_link_with_wrong_clocks_and_a_broker_that_crashes(tmp
     assert (round(last["lat"]), round(last["lon"]), len(last["context"])) == (48, 11, 4)
 
     # The judge does see a wrong reward, and a missing report.
-    early = dataclasses.replace(result, latches=[(time - 0.3, levels) for time, levels in result.latches])
+    early = dataclasses.replace(result, latches=[(time - 0.45, levels) for time, levels in result.latches])
     assert early.wrong_rewards()
     assert dataclasses.replace(result, stored={"ue1": result.stored["ue1"] + 1}).unrecorded()

@@ -99,7 +99,7 @@ class Drive:
 
 
 @contextlib.contextmanager
-def _process(*command, log):
+def process(*command, log):
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
             yield process
@@ -112,7 +112,7 @@ def _agent(twins, ue, url, folder):
     options = {flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
     options |= {"mqtt": url, "spool": str(folder / "spool")}
     command = sys.executable, "-P", "-c", _AGENT, json.dumps(options), str(OFFSETS_S[ue])
-    return _process(*command, log=folder / f"{ue}.log")
+    return process(*command, log=folder / f"{ue}.log")
 
 
 def _log_latches(surface):
@@ -146,14 +146,14 @@ def drive(folder, *, rewards, outage_s, policies, for_good=False, seed=1, watch=
         enter = stack.enter_context
         broker = enter(Mosquitto(folder, persistence=False))
         link = enter(BadLink(broker.port, for_good=for_good, seed=seed))
-        twins = enter(Twins(BENCH, world=WORLD, seed=seed))
+        twins = enter(Twins(BENCH, world=WORLD, quirks={"phones": {"window_s": 0.2}}, seed=seed))
         latches = _log_latches(twins.devices["surface"])
         operator = enter(Subscriber(broker.url, "hil/yard/status"))
         experiment = {"bench": twins.bench, "policies": policies, "ttis": 10**6, "mqtt": broker.url}
         experiment |= {"commands": True, "block_ttis": 10, "guard_ttis": 0, "seed": seed}
         (folder / "experiment.yaml").write_text(json.dumps(experiment))
         command = *HIL, "run", folder / "experiment.yaml", "--out", folder / "run", "--no-report"
-        controller = enter(_process(*command, log=folder / "controller.log"))
+        controller = enter(process(*command, log=folder / "controller.log"))
         status = operator.wait_for_state("running")
         agents = {ue: enter(_agent(twins, ue, link.url, folder)) for ue in OFFSETS_S}
         enter(watch(broker.url))
