@@ -1,6 +1,5 @@
 """UB3 (Ghosh et al. 2023), reconstructed: a search with a fixed budget for the peak of a line of beams."""
 
-import math
 from collections import defaultdict
 
 import numpy as np
@@ -29,6 +28,16 @@ def _line(space: Space) -> list[int] | None:
     return line if line[0] < line[-1] else line[::-1]
 
 
+def _third(beams: int) -> int:
+    """How many of so many beams a phase drops."""
+    return round((beams - 1) / 3)
+
+
+def _narrowing_phases(beams: int) -> int:
+    """Until three beams are left. Rounding can make that one more than `ceil(ln(K / 3) / ln 1.5)`."""
+    return 0 if beams < 4 else 1 + _narrowing_phases(beams - _third(beams))
+
+
 class Unimodal:
     """Each phase samples the first, 1/3, 2/3 and last surviving beams, and drops the third away from the best.
 
@@ -41,7 +50,7 @@ class Unimodal:
         self.space = space
         self._line = _line(space) or []
         self._budget, self._period = budget, period
-        self._phases = max(math.ceil(math.log(space.size / 3, 1.5)), 0)
+        self._phases = _narrowing_phases(space.size)
         self._origin = RewardOrigin()
         self._selects = 0
         self._begin_phase(0, 1, self._line)
@@ -52,7 +61,7 @@ class Unimodal:
 
     def _begin_phase(self, t: int, phase: int, survivors: list[int]) -> None:
         self._began_t, self._phase, self._survivors = t, phase, survivors
-        third = round((len(survivors) - 1) / 3)
+        third = _third(len(survivors))
         self._probed = survivors if len(survivors) < 4 else [survivors[i] for i in (0, third, -1 - third, -1)]
         if len(survivors) < 4:
             share = 1 / 3

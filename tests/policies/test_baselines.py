@@ -105,7 +105,13 @@ def test_periodic_keeps_to_its_budget_and_then_plays_as_sliding_ucb():
 def test_unimodal_finds_any_peak_of_a_shuffled_arc_within_its_budget(beams):
     space = Sphere(np.random.default_rng(0).permutation(arc(beams).points))
     for peak in space.points:
-        assert not play(make_policy("unimodal", space), space.points @ peak, 125)[115:].any()
+        assert not play(make_policy("unimodal", space), space.points @ peak, 110)[100:].any()
+
+
+@pytest.mark.parametrize("beams", [16, 32, 61, 64, 256])
+def test_unimodal_spends_its_budget_and_no_more(beams):
+    losses = play(make_policy("unimodal", Codebook(beams), budget=1000), -np.abs(np.arange(beams) - 3), 1400)
+    assert 900 < np.flatnonzero(losses).max() < 1000
 
 
 def test_unimodal_refuses_a_fan_and_can_search_again():
