@@ -60,15 +60,20 @@ class Optimum:
         paths = np.concatenate([direct[..., None], cells], axis=-1)
         # Any scale gives a bound. This one is tight when the band is flat.
         scales = np.sqrt(np.linalg.norm(paths, axis=1, keepdims=True)) + 1e-100
-        _, strengths, modes = np.linalg.svd(paths / scales, full_matrices=False)
-        modes *= scales
+        scaled = paths / scales
+        # The small Gram matrix gives the modes in a third of the time of a singular value decomposition.
+        strengths, mixes = (part[..., ::-1] for part in np.linalg.eigh(scaled @ scaled.conj().swapaxes(1, 2)))
+        strengths = np.maximum(strengths, 1e-100)
+        modes = mixes[..., :_SWEPT_MODES].conj().swapaxes(1, 2) @ paths
         energy = scales[:, 0, 0] ** 2 + power(self._corners).max() * (scales[:, 0, 1:] ** 2).sum(axis=-1)
         bound = np.zeros(len(paths))
         for rank in range(min(strengths.shape[1], _SWEPT_MODES + 1)):
             held = energy
             if rank < _SWEPT_MODES:
-                held = np.minimum(energy, self.narrowband(modes[:, rank, 0], modes[:, rank, 1:]))
-            bound += strengths[:, rank] ** 2 * held
+                held = np.minimum(
+                    energy, self.narrowband(modes[:, rank, 0], modes[:, rank, 1:]) / strengths[:, rank]
+                )
+            bound += strengths[:, rank] * held
             energy = energy - held
         return bound
 
