@@ -12,7 +12,7 @@ from hil.policies.gp.covariance import Covariance, KernelName, Rungs
 from hil.policies.gp.learner import MIN_NOISE_DB
 from hil.policies.spaces import Arm, Codebook, DiscreteTorus, Floats, Integers, Space, Torus
 
-MIN_ARMS, MAX_ARMS = 8, 200  # distinct, in one stretch
+MIN_STRETCH_ARMS, MAX_STRETCH_ARMS = 8, 200  # distinct
 MAX_STRETCHES = 8
 HELD_OUT_SHARE = 0.25
 _NOISE_RATIOS = 2.0 ** np.arange(-14, 5, 0.5)
@@ -63,9 +63,9 @@ def _stretches(
         firsts: dict[bytes, int] = {}
         for step in range(start, start + span):
             firsts.setdefault(space.encode(arms[step]).tobytes(), step)
-            if len(firsts) == MAX_ARMS:
+            if len(firsts) == MAX_STRETCH_ARMS:
                 break
-        if len(firsts) >= MIN_ARMS:
+        if len(firsts) >= MIN_STRETCH_ARMS:
             steps = rng.permutation(list(firsts.values())).tolist()
             points = np.array([space.encode(arms[step]) for step in steps])
             heard_db = np.array([checked_reward(rewards_db[step]) for step in steps])
@@ -137,8 +137,10 @@ def compare_kernels(
     """
     if len(arms) != len(rewards_db):
         raise ValueError(f"there are {len(arms)} arms but {len(rewards_db)} rewards")
-    if span < MIN_ARMS or nu not in (1.5, 2.5, math.inf):
-        raise ValueError(f"span must be {MIN_ARMS} or more and nu 1.5, 2.5 or inf, not {span!r} and {nu!r}")
+    if span < MIN_STRETCH_ARMS or nu not in (1.5, 2.5, math.inf):
+        raise ValueError(
+            f"span must be {MIN_STRETCH_ARMS} or more and nu 1.5, 2.5 or inf, not {span!r} and {nu!r}"
+        )
     stretches = _stretches(space, arms, rewards_db, span, seed)
     if not stretches or all(isinstance(part, Codebook) for part in space.parts):
         return {}

@@ -20,6 +20,8 @@ PRIOR_RUNGS = 1.5  # standard deviation of a lengthscale about the first rung
 MIN_NOISE_DB = 0.1
 
 NOISE_RATIOS = [2.0**power for power in range(-14, 3)]
+# With the noise fixed, the ratio sets the amplitude, which must reach a lobe's height even from 0.001 dB of noise.
+FIXED_NOISE_RATIOS = [2.0**power for power in range(-26, 3)]
 BATCH_SITES = 40
 FRESH_BATCHES = 4
 REMEMBERED_SITES = 80
@@ -108,7 +110,9 @@ class Learner:
 
         amplitude_db, noise_db = known.amplitude_db or PRIOR_AMPLITUDE_DB, known.noise_db or PRIOR_NOISE_DB
         ratio = (noise_db / amplitude_db) ** 2
-        self._ratios = [ratio] if known.amplitude_db and known.noise_db else NOISE_RATIOS
+        self._ratios = NOISE_RATIOS
+        if known.noise_db:
+            self._ratios = [ratio] if known.amplitude_db else FIXED_NOISE_RATIOS
         ratio = min(self._ratios, key=lambda other: abs(math.log(other / ratio)))
         shape = Shape(covariance.first_rungs, ratio)
         self.first_fit = Fit(shape, 0.0, self._known_amplitude_db(shape) or amplitude_db)

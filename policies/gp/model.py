@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from hil.policies.base import PolicyError, RewardOrigin
+from hil.policies.gp.awaited import AwaitedTries
 from hil.policies.gp.covariance import Covariance
 from hil.policies.gp.learner import Fit, Known, Learner
 from hil.policies.gp.listed import ArmPosterior, ExhaustiveSearch
@@ -57,6 +58,7 @@ class GaussianProcess:
 
             self._budget = _SEARCHED_BUDGET * max(1.0, len(space.radices) / 100)
             self._search = climb.LocalSearch(space, self.readings.capacity, seed)
+        self._awaited = AwaitedTries()
         self._learner = Learner(covariance, self.readings, known)
         self.fit = self._learner.first_fit
         self._posterior, self._spare = self._new_posterior(), self._new_posterior()
@@ -71,9 +73,12 @@ class GaussianProcess:
 
         return PointPosterior(self._covariance, self.readings)
 
-    def highest_bound(self, exploration: Deviations) -> Arm:
-        """The arm with the highest mean plus `exploration` standard deviations."""
-        return self._search.best(self._posterior, self.fit, exploration)
+    def highest_bound(self, exploration: Deviations, t: int | None = None) -> Arm:
+        """The arm with the highest mean plus `exploration` standard deviations, to be tried in TTI `t`."""
+        arm = self._search.best(self._awaited.narrowed(self._posterior), self.fit, exploration)
+        if t is not None:
+            self._awaited.tried(t, arm, self._posterior)
+        return arm
 
     def observe(self, t: int, arm: Arm, reward_db: float) -> None:
         key: Hashable
@@ -85,6 +90,7 @@ class GaussianProcess:
             key = point.tobytes()
         changed = self.readings.add(t, key, point, self._relative(reward_db))
         self._search.heard(key)
+        self._awaited.heard(t)
         self._posterior.revise(changed)
         # Learning matters most at first, and the more the update itself cost, the less is left for it.
         budget = self._budget * max(

@@ -120,7 +120,7 @@ class GpUcb:
         return self._schedule.exploration(self.gp.readings.added)
 
     def select(self, t: int, context: Context = None) -> Arm:
-        return self.gp.highest_bound(self._deviations())
+        return self.gp.highest_bound(self._deviations(), t)
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         self.gp.observe(t, arm, reward_db)

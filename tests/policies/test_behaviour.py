@@ -164,3 +164,20 @@ def test_random_is_uniform_and_fixed_is_fixed():
     policy = make_policy("random", Codebook(4))
     assert np.bincount([policy.select(t) for t in range(4000)]) == pytest.approx([1000] * 4, abs=100)
     assert make_policy("fixed", DiscreteTorus(3, 4), arm=[3, 0, 1]).select(0).tolist() == [3, 0, 1]
+
+
+@pytest.mark.parametrize(("name", "settings"), [("gp-ucb", {"window": 25}), ("adaptive-gp", {})])
+def test_late_rewards_do_not_send_a_run_of_probes_into_one_region(name, settings):
+    tables, policy, arms = walk_tables(ARC, 1000, period=2000), make_policy(name, ARC, **settings), []
+    for t in range(1000):
+        arms.append(policy.select(t))
+        if t >= 10:
+            policy.update(t - 10, arms[t - 10], tables[t - 10, arms[t - 10]])
+    assert np.mean(tables.max(axis=1) - tables[np.arange(1000), arms]) < 2
+
+
+@pytest.mark.parametrize("noise_db", [0.001, 0.01])
+def test_a_small_fixed_noise_does_not_end_the_search(noise_db):
+    for seed in SEEDS:
+        table = beam_table(ARC, np.random.default_rng(seed), 16, 1)
+        assert np.median(play(make_policy("gp-ucb", ARC, seed, noise_db=noise_db), table, 120)[-30:]) < 1
