@@ -138,7 +138,7 @@ class Run(Layout):
         files = (self.space_file(index) for index in range(condition, -1, -1))
         file = next((file for file in files if file.exists()), self.space_file(0))
         content = read_json(file)
-        parts = content if isinstance(content, list) and content else [None]
+        parts: list[Any] = content if isinstance(content, list) and content else [None]
         for arms in parts:
             ArmSet.check(arms, file)
         return parts
