@@ -18,9 +18,7 @@ def watch(
         Path | None, Option(metavar="FILE", help="Serve over TLS, with the certificate and key in this file.")
     ] = None,
     browser: Annotated[bool, Option(help="Open the page, given a display and a terminal.")] = True,
-    password_env: Annotated[
-        str | None, Option(metavar="NAME", help="Holds the broker's password. Default: HIL_MQTT_PASSWORD.")
-    ] = None,
+    password_env: Annotated[str | None, Option(metavar="NAME", help="Holds the broker's password.")] = None,
     ca_file: Annotated[str | None, Option(metavar="FILE", help="The broker's TLS authority.")] = None,
     cert_file: Annotated[str | None, Option(metavar="FILE", help="Our certificate for the broker.")] = None,
     key_file: Annotated[str | None, Option(metavar="FILE", help="Its key.")] = None,

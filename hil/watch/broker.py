@@ -14,10 +14,20 @@ from hil.mqtt.client import Client, Topics, explain, keep_connected, make_client
 from hil.mqtt.settings import MqttSettings
 from hil.watch.board import Board
 from hil.watch.messages import ENDED, Status
-from hil.watch.source import Condition, Refused, Request, Source, ending, flow, span, status_is_fresh
+from hil.watch.source import (
+    SILENCE_S,
+    Condition,
+    Refused,
+    Request,
+    Source,
+    ending,
+    flow,
+    span,
+    status_is_fresh,
+)
 
 _log = logging.getLogger("hil")
-LARGEST_MESSAGE_BYTES = 8 << 20
+_LARGEST_MESSAGE_BYTES = 8 << 20
 _POLL_S = 0.05
 _EARLY_MESSAGES = 16
 _REMEMBERED_RUNS = 100
@@ -31,6 +41,8 @@ class BrokerSource(Source):
         self.problem: str | None = f"Connecting to {settings.url}."
         self.settings, self._bench_name, self._one_run = settings, bench_name, board is not None
         self._client: Client | None = None
+        # From a status's time to its arrival. The least is the two clocks' offset, and the rest is lag.
+        self._delay_s = self._least_delay_s = math.inf
         self._benches: dict[str, Status] = {}  # Heard while there is none to follow.
         # A run's first steps come before the status that announces it.
         self._early: collections.deque[tuple[str, bytes, bool]] = collections.deque(maxlen=_EARLY_MESSAGES)
@@ -89,14 +101,16 @@ class BrokerSource(Source):
         problem = explain(error, self.settings)
         if problem != self.problem and not (self._one_run or ending(self.board)):
             _log.warning("%s. Trying again.", problem)
-        self.problem, self._client = problem, None
+        self.problem, self._client, self.board.status_heard_s = problem, None, -math.inf
 
     async def _listen(self, client: Client) -> None:
         """At QoS 0 and with no session, so that a broker never queues for a page."""
         client.call_on_message(self._hear)
-        self.problem, self._client = None, client
+        self.problem, self._client, self._least_delay_s = None, client, math.inf
         subscribed: list[str] = []
         while True:
+            if self._delay_s > self._least_delay_s + SILENCE_S:
+                raise aiomqtt.MqttError("its messages come late, so those on their way are dropped")
             wanted = self._filters()
             for topic in wanted:
                 if topic not in subscribed:
@@ -130,7 +144,7 @@ class BrokerSource(Source):
         if not payload:  # Someone has cleared a retained message.
             return
         try:
-            if len(payload) > LARGEST_MESSAGE_BYTES:
+            if len(payload) > _LARGEST_MESSAGE_BYTES:
                 raise ValueError("too large")
             match topic.split("/")[1:]:
                 case [bench_name, "status"] if self._bench_name is None:
@@ -162,10 +176,13 @@ class BrokerSource(Source):
             if self._one_run or not self._yields_to(status):
                 return
             self._earlier_runs.append(self.board.run_id)
-            self.board = Board(status.run_id)
+            self.board, self._least_delay_s = Board(status.run_id), math.inf
             for _ in range(len(self._early)):
                 self._hear(*self._early.popleft())
         self.board.take_status(status, retained)
+        if status.time and status.state not in ENDED and not retained:
+            self._delay_s = time.monotonic() - status.time
+            self._least_delay_s = min(self._least_delay_s, self._delay_s)
 
     def _yields_to(self, other: Status) -> bool:
         """An earlier run's last will does not displace a live one, and two at once do not take turns."""

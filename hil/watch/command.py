@@ -14,6 +14,7 @@ from pathlib import Path
 from hil.engine.stop import Stop, run_to_end
 from hil.errors import BadInput
 from hil.files.place import Place
+from hil.mqtt.link import NICENESS
 from hil.mqtt.settings import MqttSettings
 from hil.record.run import Run
 from hil.watch.broker import BrokerSource
@@ -24,7 +25,6 @@ from hil.watch.server import PageServer
 from hil.watch.source import Source
 
 USUAL_PORT = 8765
-_NICENESS = 10  # On the controller's machine, the loop and its publisher come first.
 
 
 def open_source(
@@ -65,9 +65,9 @@ def serve_page(
             print("Without --https, others on this network can read the secret.", file=sys.stderr)
         if browser and _has_a_screen():
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-        else:  # A browser that we start would inherit it.
+        else:  # Yield to a loop on this machine, unless a browser of ours would inherit that.
             with contextlib.suppress(AttributeError, OSError):
-                os.nice(_NICENESS)
+                os.nice(NICENESS)
         run_to_end(stop.guard(PageServer(source, gate).run(listener, tls)))
 
 

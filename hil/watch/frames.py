@@ -11,7 +11,7 @@ from hil.watch.board import Board
 from hil.watch.source import Source, status_is_fresh
 
 FRAME_S = 0.08
-_SLOW_FRAME_S = 0.5  # For the sections that sum up a whole trial.
+_SLOW_FRAME_S = 0.5  # For the sections in which one step changes little.
 
 
 class Frames:
@@ -49,6 +49,7 @@ class Frames:
         if now_s - self._slow_made_s >= _SLOW_FRAME_S or board.trial is not self._trial:
             self._slow_made_s, self._trial = now_s, board.trial
             made |= {"curves": board.trial.curves.view(), "tracks": board.trial.tracks(made["run"]["unit"])}
+            made["timings"] = list(board.trial.timings)
         for name, model in (("arms", board.arms), ("belief", board.belief)):
             if name not in self._models or model is not self._models[name]:
                 made[name] = self._models[name] = model

@@ -30,8 +30,8 @@ class Status(Message):
     state: State
     run_id: RunId
     time: float | None = None
-    steps: Count | None = None
-    planned_steps: Count | None = None
+    steps: Count = 0
+    planned_steps: Count = 0
     faults: Count | None = None
     overruns: Count | None = None
     devices: dict[Text, Text] = Field({}, max_length=_MOST_DEVICES)

@@ -28,6 +28,8 @@ class Playback(Source):
                 "it kept only curves" if run.manifest["experiment"].get("keep") == "curves" else "it has none"
             )
             raise BadInput(f"{run.folder}: there are no steps to play: {cause}")
+        self._played = self._sought = 0
+        self._credit_s = 0.0  # How much of the run's time may still be played.
         self._rewind()
 
     async def follow(self) -> None:
@@ -58,6 +60,7 @@ class Playback(Source):
             self._speed, self._credit_s = min(request.value, FASTEST), min(self._credit_s, 0.0)
         elif request.action == "seek":
             if request.value < self._played:
+                self._played, self._credit_s = 0, 0.0
                 self._rewind()
             self._sought = min(int(request.value), self._steps)
         else:
@@ -69,10 +72,8 @@ class Playback(Source):
     def _rewind(self) -> None:
         self.board = board_of(self._run)
         devices = dict.fromkeys(self._run.manifest["bench"].get("devices", ()), "ok")
-        self._status = Status(state="running", run_id="recorded", devices=devices, faults=0)
+        self._status = Status(state="running", run_id="recorded", devices=devices, ues={}, faults=0)
         self.board.take_status(self._status)
-        self._played = self._sought = 0
-        self._credit_s = 0.0  # How much of the run's time may still be played.
         self._damage: str | None = None
         self._record = self._in_order()
 

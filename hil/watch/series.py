@@ -15,7 +15,7 @@ LATEST_STEPS = 240
 MOST_FIXES = 1000
 _MOST_TRACKS = 16
 _MOST_CELLS = 1 << 16
-_NUMBERS = ("reward_db", "time", "select_us", "apply_us", "measure_us", "update_us", "overrun_us")
+_TIMINGS = ("select_us", "apply_us", "measure_us", "update_us", "overrun_us")
 
 
 class Curves:
@@ -75,6 +75,8 @@ class TrialSeries:
         self.key = key  # Condition and trial.
         self.curves = Curves(round_ttis)
         self.latest: collections.deque[dict[str, Any]] = collections.deque(maxlen=LATEST_STEPS)
+        self.timings: collections.deque[list[float]] = collections.deque(maxlen=LATEST_STEPS)
+        self.last_time_s: float | None = None
         self.arms: dict[int, Any] = {}  # The last that each policy played.
         self._tracks: dict[str, Track] = {}
 
@@ -85,11 +87,13 @@ class TrialSeries:
                 self.curves.add(policy, step["tti"], reward_db)
             if "lat" in step or "ues" in step:
                 self._locate(step)
-        for policy, _, step in steps[-LATEST_STEPS:]:
-            brief = {name: value for name in _NUMBERS if (value := number(step.get(name))) is not None}
+        for policy, reward_db, step in steps[-LATEST_STEPS:]:
             status = step["status"][:32] if isinstance(step.get("status"), str) else "no reward"
-            told = {"policy": policy, "tti": step["tti"], "status": status}
-            self.latest.append(brief | told | {"arm": _indices(step.get("arm"))})
+            told = {"policy": policy, "tti": step["tti"], "reward_db": reward_db, "status": status}
+            self.latest.append(told | {"arm": _indices(step.get("arm"))})
+            self.last_time_s = number(step.get("time"))
+            if "select_us" in step:
+                self.timings.append([number(step.get(name)) or 0 for name in _TIMINGS])
         for policy, step in {policy: step for policy, _, step in steps}.items():
             self.arms[policy] = step.get("arm") if _is_arm(step.get("arm")) else None
 

@@ -79,8 +79,8 @@ def flow(board: Board) -> Condition:
     if quiet_s > max(SILENCE_S, _LATE_TTIS * tti_s):
         return Condition("stale", f"No step for {span(quiet_s)}.")
     timed = board.manifest and board.manifest.experiment.clock == "wall"
-    if timed and board.status and board.status.time and board.trial.latest:
-        behind_s = board.status.time - board.trial.latest[-1].get("time", math.inf)
+    if timed and board.status and board.status.time and board.trial.last_time_s:
+        behind_s = board.status.time - board.trial.last_time_s
         if behind_s > _BEHIND_S + _LATE_TTIS * tti_s:
             return Condition("stale", f"These steps are {span(behind_s)} old.")
     return Condition("live")

@@ -8,6 +8,7 @@ from hil.errors import BadInput
 from hil.watch import folder
 from hil.watch.command import open_source
 from hil.watch.playback import Playback
+from hil.watch.source import status_is_fresh
 from support.mosquitto import Mosquitto, wait_until
 from support.records import level_trials, step, write_run
 from support.watching import Controller, serving
@@ -43,6 +44,7 @@ def test_it_joins_late_survives_junk_and_a_restart_and_follows_a_new_run(broker,
         broker.kill()
         wait_until(lambda: broker.url in source.condition().detail)
         assert (source.condition().level, source.refusal()) == ("stale", "The controller cannot be reached.")
+        assert not status_is_fresh(source.board)
         broker.start()
         wait_until(lambda: delivered(first, 600) and source.condition().level == "live")
         assert source.board.steps_seen == 2
@@ -63,6 +65,19 @@ def test_a_retained_status_is_no_sign_of_life(broker, tmp_path):
         wait_until(lambda: source.board.manifest)
         assert source.condition() == ("stale", "No word from the controller yet.")
         assert source.refusal()
+
+
+def test_a_lagging_link_is_renewed_whatever_the_clocks_say(broker, tmp_path, caplog):
+    controller = Controller(broker.url, tmp_path)
+    controller.beating = False
+    with controller, serving(source := open_source(broker.url)):
+        wait_until(lambda: source.board.manifest)
+        controller.send("status", controller.status | {"time": 1e12})
+        wait_until(lambda: source.board.status.time)
+        assert not caplog.text
+        controller.send("status", controller.status | {"time": 1e12 - 10})
+        wait_until(lambda: "come late" in caplog.text)
+        wait_until(lambda: source.problem is None)
 
 
 def test_a_live_folder_gives_its_latest_history_its_news_and_its_end(tmp_path, monkeypatch):

@@ -44,10 +44,10 @@ export function drawLatest(sheet, { run, latest }) {
   return `TTI ${whole(last.tti)}: ${run.labels[last.policy]}, ${outcome}.${missing}`;
 }
 
-export function drawTiming(sheet, { run, latest }) {
-  const steps = latest.steps.filter((step) => isNumber(step.select_us));
+/** Each of `timings` holds a step's phases and then its overrun, in microseconds. */
+export function drawTiming(sheet, { run, timings: steps }) {
   if (!steps.length) return run.clock === "virtual" ? "A run on the virtual clock is not timed." : "No step yet.";
-  const spent = steps.map((step) => Object.keys(PHASES).map((phase) => (step[`${phase}_us`] ?? 0) / 1e3));
+  const spent = steps.map((step) => step.slice(0, -1).map((us) => us / 1e3));
   const totals = spent.map((parts) => parts.reduce((sum, part) => sum + part));
   const sorted = totals.toSorted((a, b) => a - b), [median, longest] = [sorted[sorted.length >> 1], sorted.at(-1)];
   // A few long steps run off the top, so that the usual ones can be read.
@@ -62,7 +62,7 @@ export function drawTiming(sheet, { run, latest }) {
       sheet.box(left, top, width + 0.3, bottom - top, colours[phase]);
       return below + part;
     }, 0);
-    if (steps[index].overrun_us) sheet.box(left, axes.top, Math.max(width, 2), 5, BAD);
+    if (steps[index].at(-1)) sheet.box(left, axes.top, Math.max(width, 2), 5, BAD);
   });
   if (showsSlot) sheet.line([axes.left, axes.right].map((x) => [x, axes.y(run.tti_ms)]), INK);
   Object.entries(PHASES).reduceRight((right, [phase, colour]) => {
@@ -71,7 +71,7 @@ export function drawTiming(sheet, { run, latest }) {
     sheet.box(left - 11, 3, 8, 8, colour);
     return left - 19;
   }, axes.right);
-  const overruns = steps.filter((step) => step.overrun_us).length;
+  const overruns = steps.filter((step) => step.at(-1)).length;
   const slot = run.tti_ms ? ` of a ${run.tti_ms} ms TTI` : "";
   return `Median ${fixed(median, 2)} ms${slot}, longest ${fixed(longest, 2)} ms; ${overruns} of ${steps.length} overran${overruns ? " (red)" : ""}.`;
 }

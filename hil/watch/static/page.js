@@ -15,7 +15,7 @@ const PANELS = {
   "arm-1": [(sheet) => drawArms(sheet, view, 1), "arms", "latest"],
   belief: [(sheet) => drawBelief(sheet, view, element("believer").value), "arms", "belief"],
   track: [drawTrack, "tracks"],
-  timing: [drawTiming, "latest"],
+  timing: [drawTiming, "timings"],
 };
 const view = {};
 const controls = new Controls(view, (request) => socket.send(JSON.stringify(request)));

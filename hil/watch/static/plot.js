@@ -105,7 +105,7 @@ export class Axes {
     this.y = (value) => this.bottom - ((value - y[0]) / (y[1] - y[0])) * this.height;
     this.at = ([across, up]) => [this.x(across), this.y(up)];
     const marks = (range, count, name, inDegrees = name.includes("°")) =>
-      ticks(range, count, inDegrees ? [1, 1.5, 3, 4.5, 9] : undefined).filter(
+      ticks(range, count, inDegrees ? [1, 1.5, 3, 4.5, 6, 9] : undefined).filter(
         (tick) => !["TTI", "Arm", "Steps ago"].includes(name) || Number.isInteger(tick),
       );
     for (const tick of marks(x, this.width / 55, xName)) {

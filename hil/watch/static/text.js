@@ -68,7 +68,8 @@ export function showHealth({ state: { status, status_fresh, playback, malformed 
   element("health").classList.toggle("fresh", current);
   const counts = { Faults: status?.faults, Overruns: status?.overruns, "Malformed messages": malformed || null };
   const known = Object.entries(counts).filter(([, count]) => isNumber(count));
-  say(element("counts"), words(...known.map(([name, count]) => `${name}: ${whole(count)}`)) || "Nothing is known.");
+  const told = known.map(([name, count]) => `${name}: ${whole(count)}`);
+  say(element("counts"), words(!status && "No status has come.", ...told));
 }
 
 export function showEvents({ events }) {
