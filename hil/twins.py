@@ -66,8 +66,10 @@ class Twins:
                 raise (place / "devices" / name / "driver").error(message)
 
         tuned = [entry["frequency_hz"] for entry in self._entries.values() if "frequency_hz" in entry]
-        carrier = {"frequency_hz": tuned[0]} if tuned else {}
-        settings = merge(carrier, merge((place / "world").value or {}, world or {}))
+        usual = {"frequency_hz": tuned[0]} if tuned else {}
+        if any(entry["driver"] == "phaser" for entry in self._entries.values()):
+            usual["azimuth_deg"] = 0  # Where `hil calibrate` takes the source to be.
+        settings = merge(usual, merge((place / "world").value or {}, world or {}))
         self.air = Air(World(Place(settings, place.where, "world").read(WorldSettings)))
         start_s = time.monotonic()
         self.devices: dict[str, Any] = {}

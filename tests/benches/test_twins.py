@@ -46,7 +46,7 @@ def _libiio():
     [("phaser", {}), ("phaser", {"control": {"array": "phases"}}), ("ris", {}), ("stage", {})],
 )
 def test_converges_on_the_twins_and_agrees_with_the_simulator(hil_twins, hil_run, kit, changes):
-    twins = hil_twins(kit, world={"snr_db": 25}, seed=EXPERIMENT["seed"])
+    twins = hil_twins(kit, world={"snr_db": 25, "azimuth_deg": 20}, seed=EXPERIMENT["seed"])
     twins.bench |= changes
     over_the_wire = list(hil_run(bench=twins.bench, **EXPERIMENT).iter_steps())
     assert {step["status"] for step in over_the_wire} == {"ok"}
@@ -78,7 +78,7 @@ def test_converges_on_the_twins_and_agrees_with_the_simulator(hil_twins, hil_run
 @pytest.mark.parametrize("source_on", [True, False])
 def test_the_verdict_says_when_rewards_are_only_noise(hil_twins, hil_run, source_on):
     twins = hil_twins("phaser", quirks={"array": {"source_on": source_on}})
-    summary = hil_run(bench=twins.bench, policies=[{"name": "fixed", "arm": 40}], ttis=20).summary
+    summary = hil_run(bench=twins.bench, policies=[{"name": "fixed", "arm": 30}], ttis=20).summary
     assert summary["policies"]["fixed"]["detected_share"] == source_on
     assert any("detected no source" in sentence for sentence in summary["verdict"]) != source_on
 

@@ -25,7 +25,7 @@ YAW_PITCH_ROLL_DEG = [(y, p, r) for y in range(-60, 61, 15) for p in range(-30, 
 def study(kit, faults, folder, seed=1):
     """Plays random arms until `faults` are injected. Returns counts, of which `wrong` must be 0."""
     counts, draw = collections.Counter(), random.Random(seed)
-    with Twins(kit, world={"snr_db": 25}, seed=seed) as twins:
+    with Twins(kit, world={"snr_db": 25, "azimuth_deg": 20}, seed=seed) as twins:
         bench = {"extends": twins.bench, "devices": KITS[kit], "reconnect_s": 120}
         troubles = [twin.faults for twin in twins.devices.values()]
         for twin in twins.devices.values():
