@@ -58,7 +58,7 @@ class GaussianProcess:
 
             self._budget = _SEARCHED_BUDGET * max(1.0, len(space.radices) / 100)
             self._search = climb.LocalSearch(space, self.readings.capacity, seed)
-        self._awaited = AwaitedTries()
+        self._awaited = AwaitedTries(space)
         self._learner = Learner(covariance, self.readings, known)
         self.fit = self._learner.first_fit
         self._posterior, self._spare = self._new_posterior(), self._new_posterior()
@@ -75,9 +75,10 @@ class GaussianProcess:
 
     def highest_bound(self, exploration: Deviations, t: int | None = None) -> Arm:
         """The arm with the highest mean plus `exploration` standard deviations, to be tried in TTI `t`."""
-        arm = self._search.best(self._awaited.narrowed(self._posterior), self.fit, exploration)
+        awaited = self._awaited
+        arm = self._search.best(awaited.narrowed(self._posterior), self.fit, awaited.allowed(exploration))
         if t is not None:
-            self._awaited.tried(t, arm, self._posterior)
+            awaited.tried(t, arm, self._posterior)
         return arm
 
     def observe(self, t: int, arm: Arm, reward_db: float) -> None:

@@ -176,6 +176,17 @@ def test_late_rewards_do_not_send_a_run_of_probes_into_one_region(name, settings
     assert np.mean(tables.max(axis=1) - tables[np.arange(1000), arms]) < 2
 
 
+def test_late_rewards_do_not_stall_a_product_on_each_probe():
+    first, second = (beam_table(ARC, np.random.default_rng(seed), 8, 1) for seed in (100, 101))
+    policy, arms, rewards_db = make_policy("gp-ucb", Product(ARC, ARC)), [], []
+    for t in range(600):
+        arms.append(policy.select(t))
+        rewards_db.append(first[arms[t][0]] + second[arms[t][1]])
+        if t >= 10:
+            policy.update(t - 10, arms[t - 10], rewards_db[t - 10])
+    assert np.mean(rewards_db[300:]) > -4
+
+
 @pytest.mark.parametrize("noise_db", [0.001, 0.01])
 def test_a_small_fixed_noise_does_not_end_the_search(noise_db):
     for seed in SEEDS:
