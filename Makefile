@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint system-packages
+.PHONY: demo test lint validate system-packages
 
 demo: $(VENV)/.installed
 	$(BIN)/hil demo
@@ -16,8 +16,12 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# DATA is a folder of measured sets, and PARTS picks some of the parts; see docs/validation.md.
+validate: $(VENV)/.installed
+	$(BIN)/python benchmarks/validation $(PARTS) $(if $(DATA),--data "$(DATA)")
+
 system-packages:
-	@sh .ci/system-packages gpsd mosquitto libiio0 openssl
+	@sh .ci/system-packages chromium gpsd mosquitto libiio0 openssl
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -51,11 +51,12 @@ def array_arms(
     if elements % groups:
         raise SettingError(f"{elements} elements do not divide into {groups} equal groups", "groups")
     refuse_too_many(levels ** (groups - 1), "levels")
-    angles_rad = np.indices((levels,) * (groups - 1)).reshape(groups - 1, -1).T * (2 * np.pi / levels)
+    steps = np.indices((levels,) * (groups - 1), dtype=np.float64).reshape(groups - 1, -1).T
+    angles_rad = steps * (2 * np.pi / levels)
     by_element_rad = np.repeat(np.pad(angles_rad, ((0, 0), (1, 0))), elements // groups, axis=1)
     weights = _settable(by_element_rad, phase_levels)
     return Phases(angles_rad, weights), weights
 
 
 def _settable(phase_rad: Floats, phase_levels: int) -> Complexes:
-    return np.exp(1j * quantise_phase(phase_rad, phase_levels))
+    return np.asarray(np.exp(1j * quantise_phase(phase_rad, phase_levels)))

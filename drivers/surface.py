@@ -97,4 +97,4 @@ def _group_of_cell(settings: SurfaceArms, rows: int, columns: int) -> Integers:
     if rows % tile_rows or columns % tile_columns:
         raise SettingError(f"{tile_rows} x {tile_columns} tiles do not fill {rows} x {columns} cells", "tile")
     row, column = np.divmod(np.arange(rows * columns), columns)
-    return row // tile_rows * (columns // tile_columns) + column // tile_columns
+    return np.asarray(row // tile_rows * (columns // tile_columns) + column // tile_columns)
