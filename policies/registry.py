@@ -16,6 +16,7 @@ ENTRY_POINT_GROUP = "hil.policies"
 
 # Classes are named, not imported, so that listing them loads no numba.
 _SHIPPED = {
+    "auto": ("auto.policy:Auto", "Models the channel as a few paths, still or moving; has no settings"),
     "gp-ucb": ("gp.ucb:GpUcb", "GP-UCB with the space's intrinsic Matérn kernel; learns its own settings"),
     "euclidean-gp-ucb": ("gp.ucb:EuclideanGpUcb", "The same GP-UCB with a Euclidean Matérn kernel"),
     "ucb1": ("bandits:Ucb1", "Tries every arm, then plays the highest upper confidence bound"),

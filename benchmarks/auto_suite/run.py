@@ -1,0 +1,126 @@
+"""Mean loss of `auto` by scene, beside tuned gp-ucb and every other shipped policy at its defaults.
+
+Usage: python benchmarks/auto_suite/run.py [suite | wrong-models | ablation] [--data DEEPSENSE_FOLDER]
+"""
+
+import argparse
+import json
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from scenes import suite, wrong_models
+from scipy import stats
+from tune import TUNED
+
+from hil.policies import Codebook, PolicyError, describe_policies, make_policy
+from hil.policies.auto.contest import Contest
+
+RIVALS_SHARE = 0.15  # of a scene's seeds, for the policies at their defaults and for the ablation
+
+
+class Trials:
+    """Mean loss by seed. `file` keeps the results between runs; delete it when a policy changes."""
+
+    def __init__(self, file):
+        self._file = file
+        self._known = json.loads(file.read_text()) if file and file.exists() else {}
+
+    def losses_db(self, name, scene, label, seeds, policy=None, **settings):
+        known = self._known.setdefault(f"{name}/{label}", [])
+        known += [scene.losses_db(policy or label, s, **settings).mean() for s in range(len(known), seeds)]
+        if self._file:
+            self._file.write_text(json.dumps(self._known))
+        return np.array(known[:seeds])
+
+
+def with_interval(losses_db):
+    half = stats.t.ppf(0.975, len(losses_db) - 1) * stats.sem(losses_db)
+    return f"{losses_db.mean():.2f} ± {half:.2f}"
+
+
+def ratios(theirs, ours, rng):
+    """The ratio of mean losses, and then 2,000 bootstrap copies of it, paired by seed."""
+    picks = np.vstack([np.arange(len(ours)), rng.integers(len(ours), size=(2000, len(ours)))])
+    return theirs[picks].mean(axis=1) / ours[picks].mean(axis=1)
+
+
+def as_text(ratio):
+    low, high = np.quantile(ratio[1:], [0.025, 0.975])
+    return f"{ratio[0]:.2f} ({low:.2f} to {high:.2f})"
+
+
+def few_seeds(scene):
+    return max(2, round(RIVALS_SHARE * scene.seeds))
+
+
+def tuned_for(name, scene):
+    """A wrong-model scene has no tuning of its own: it takes that of the scene that its name starts with."""
+    tuned = json.loads(TUNED.read_text())
+    settings = tuned.get(name) or tuned[name.split("-")[0]]
+    return {} if isinstance(scene.space, Codebook) else settings
+
+
+def against_tuned(scenes, trials):
+    rng, every = np.random.default_rng(0), []
+    print("| Scene | Seeds | `auto`, dB | Tuned `gp-ucb`, dB | Ratio |\n|---|---|---|---|---|")
+    for name, scene in scenes.items():
+        theirs = trials.losses_db(name, scene, "tuned", scene.seeds, "gp-ucb", **tuned_for(name, scene))
+        ours = trials.losses_db(name, scene, "auto", scene.seeds)
+        every.append(ratios(theirs, ours, rng))
+        cells = name, scene.seeds, with_interval(ours), with_interval(theirs), as_text(every[-1])
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+    print(f"| Geometric mean | | | | {as_text(stats.gmean(every))} |")
+
+
+def serves(policy, space):
+    try:
+        make_policy(policy, space)
+    except PolicyError:
+        return False
+    return True
+
+
+def against_defaults(scenes, trials):
+    for name, scene in scenes.items():
+        policies = [policy for policy in describe_policies() if serves(policy, scene.space)]
+        losses_db = {policy: trials.losses_db(name, scene, policy, few_seeds(scene)) for policy in policies}
+        print(f"\n{name}: every policy at its defaults, on the first {few_seeds(scene)} seeds", flush=True)
+        for policy in sorted(policies, key=lambda policy: losses_db[policy].mean()):
+            print(f"  {policy:18}{with_interval(losses_db[policy])}")
+
+
+def ablation(scenes, trials):
+    """Each model is made the leader in turn, whatever it predicts."""
+    print("| Scene | Seeds | `auto` | First model | Second | Third |\n|---|---|---|---|---|---|")
+    for name, scene in scenes.items():
+        seeds = few_seeds(scene)
+        means_db = [trials.losses_db(name, scene, "auto", seeds).mean()]
+        for model in range(3):
+            with patch.object(Contest, "record", lambda self, _, model=model: setattr(self, "leader", model)):
+                means_db.append(trials.losses_db(name, scene, f"auto {model}", seeds, "auto").mean())
+        print(f"| {name} | {seeds} |", " | ".join(f"{mean_db:.2f}" for mean_db in means_db), "|", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("study", nargs="?", default="suite", choices=["suite", "wrong-models", "ablation"])
+    parser.add_argument("--data", type=Path, help="the folder of DeepSense 6G scenarios 1 to 4")
+    parser.add_argument("--cache", type=Path, help="a file that keeps finished trials between runs")
+    arguments = parser.parse_args()
+    trials = Trials(arguments.cache)
+    if arguments.study == "wrong-models":
+        against_tuned(wrong_models(), trials)
+        return
+    if not arguments.data:
+        print("The measured drives are left out: give --data.")
+    scenes = suite(arguments.data)
+    if arguments.study == "ablation":
+        ablation(scenes, trials)
+    else:
+        against_tuned(scenes, trials)
+        against_defaults(scenes, trials)
+
+
+if __name__ == "__main__":
+    main()
