@@ -1,5 +1,6 @@
 bench: sim:phaser-walk
 policies:
+  - auto
   - {name: gp-ucb, window: 25}
   - sweep
   - ucb1

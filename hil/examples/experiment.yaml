@@ -1,8 +1,8 @@
 # What to do. To go from the simulator to the lab, change the bench alone.
 bench: bench.yaml
 policies:
-  - gp-ucb                                    # for a channel that stays still
-  - {name: gp-ucb, label: short, window: 25}  # forgets, and so can follow one that moves
+  - auto                        # has nothing to tune
+  - {name: gp-ucb, window: 25}  # forgets, and so can follow a channel that moves
   - {name: my_policy.py, explore: 0.1}
 ttis: 1000    # for each policy in each trial
 trials: 6     # the trial is the sample: too few, and no winner is named

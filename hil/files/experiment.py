@@ -55,7 +55,7 @@ class Design(Settings):
 
 class ExperimentFile(Design):
     bench: Any
-    policies: list[Any] = Field(["gp-ucb"], min_length=1, max_length=MAX_POLICIES)
+    policies: list[Any] = Field(["auto"], min_length=1, max_length=MAX_POLICIES)
     vary: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({})
 
     @field_validator("policies", mode="before")

@@ -1,6 +1,7 @@
 # What to do in the field. Set the broker up first: see mosquitto.conf.
 bench: bench.yaml
 policies:
+  - auto
   - {name: gp-ucb, window: 50}   # forgets, and so can follow a UE that moves
   - random
 ttis: 300        # for each policy in each trial
