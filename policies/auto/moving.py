@@ -63,8 +63,8 @@ class MovingLobe:
 
     def choose(self, t: int, unanswered: Unanswered) -> int:
         """An arm near the expected peak, by choice on the other side from the last, so that the slope shows."""
-        width = self._mean[row.WIDTH]
-        if (look := self._scout.choose(t, self._mean[self._position], width)) is not None:
+        width, usual_width = self._mean[row.WIDTH], self._habits[row.USUAL, 0]
+        if (look := self._scout.choose(t, self._mean[self._position], usual_width)) is not None:
             return look
         sample = self._drawn(_CONSULTED)
         sample[:, self._position] += self._elapsed(t) * sample[:, self._position.stop :]
@@ -97,7 +97,7 @@ class MovingLobe:
         )
         if not self._scout.was_sent(t):
             self._recent = (self._recent + points[arm]) / 2
-        self._scout.learn(t, arm, reward_db, self._mean[self._position], self._mean[row.WIDTH])
+        self._scout.learn(t, arm, reward_db, self._mean[self._position], self._habits[row.USUAL, 0])
         if chances @ chances * _PARTICLES > 2:
             self._particles = self._drawn(_PARTICLES)
             self._particles[:, row.CHANCE] = 1 / _PARTICLES

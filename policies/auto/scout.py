@@ -1,5 +1,6 @@
 """Looks away from a tracked lobe now and then, since a side lobe tracks as well as the main one."""
 
+import math
 from collections import deque
 
 import numpy as np
@@ -10,6 +11,7 @@ from hil.policies.spaces import Floats
 _ALLOWANCE, _ALLOWANCE_PER_DB = 0.03, 0.06
 _USUAL_FALL_DB = 2.5
 _MOST_SAVED_DB = 20.0
+_SETTLING_TTIS = 6
 
 
 class Scout:
@@ -20,6 +22,7 @@ class Scout:
         self._sent: deque[int] = deque(maxlen=16)
         self._saved_db, self._cost_db = -1.0, 5.0
         self.level_db = self._high_db = self._checked_db = 0.0
+        self._trail, self._since_leap = points[0], _SETTLING_TTIS
         self._home = points[0]  # where the lobe was when its level was last high
 
     def _closeness(self, point: Floats, width: float) -> Floats:
@@ -33,10 +36,10 @@ class Scout:
         """An arm to look at, if one can be afforded: a stale one, by choice beside the lobe or back home."""
         if self._saved_db <= 0:
             return None
-        appeal = 0.12 + self._closeness(peak, 3.5 * width) - self._closeness(peak, 1.6 * width)
+        appeal = 0.12 + self._closeness(peak, 4 * width) - self._closeness(peak, 2 * width)
         if self.level_db < self._high_db - 2:
-            appeal += self._closeness(self._home, 1.5 * width)
-        arm = int((self._stale * appeal).argmax())
+            appeal += 0.2 + self._closeness(self._home, 1.5 * width)
+        arm = int((np.sqrt(self._stale) * appeal).argmax())
         self._stale *= 1 - self._closeness(self._points[arm], width)
         self._sent.append(t)
         self._saved_db -= self._cost_db
@@ -54,6 +57,12 @@ class Scout:
         self._checked_db = self.level_db if risen else min(self._checked_db, self.level_db + 0.5)
         self._stale += 30 if risen else 1
         self._stale *= 1 - self._closeness(self._points[arm], width)
+        # A leap may have landed on a side lobe, so both flanks are due a look once the lobe has settled.
+        self._trail = self._trail + 0.25 * (peak - self._trail)
+        self._since_leap = 0 if math.dist(peak, self._trail) > 1.5 * width else self._since_leap + 1
+        if self._since_leap == _SETTLING_TTIS:
+            self._stale += 100
+            self._saved_db = max(self._saved_db, 1.5 * min(self._cost_db, 6.0))
         fall_db = self._high_db - self.level_db
         self._high_db -= fall_db * (0.005 if fall_db > 0 else 0.1)
         if fall_db < 2:

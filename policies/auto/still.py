@@ -47,7 +47,7 @@ class StillLobe:
         holding = self._settled > 0.99 and self._readings[self._last, COUNT] > 2 * _WELL_KNOWN
         if holding and self._count % 4 and not unanswered.handicaps_db(self._last):
             return self._last
-        draws = 48 + int(300 * (1 - self._settled))
+        draws = 48 + int(250 * (1 - self._settled))
         chosen, shares = np.empty(draws, dtype=np.int64), np.empty(draws)
         drawn = draw(self._beliefs, self._alive, self._rng.random(), chosen, shares)
         chosen, shares = chosen[:drawn], shares[:drawn] / shares[:drawn].sum()
@@ -55,7 +55,7 @@ class StillLobe:
         means, gains = np.empty((2, len(arms)))
         appraise(self._predict(arms, chosen), shares, self._noise, means, gains)
         # The longer a run has lasted, the more it is worth to rule out a stronger path elsewhere.
-        gains *= min(45 + 0.5 * self._count + (self._count / 80) ** 3, _LONGEST_HORIZON_TTIS)
+        gains *= min(35 + 0.1 * self._count + (self._count / 140) ** 4, _LONGEST_HORIZON_TTIS)
         self._favourites = arms[np.append(means.argmax(), (means + gains).argsort()[-3:])]
         if len(awaited := unanswered.awaited()):
             gains *= (1 - self._correlations(chosen[shares.argmax()], awaited[:, None], arms) ** 2).prod(
