@@ -23,6 +23,7 @@ def panels(file, rows, columns, height_in, **shared):
     """A grid of axes, saved on leaving with one legend for all."""
     with styled():
         figure = Figure((7.2, height_in), layout="constrained")
+        figure.get_layout_engine().set(h_pad=0.07, w_pad=0.07)
         grid = figure.subplots(rows, columns, squeeze=False, **shared)
         yield grid
         handles = {

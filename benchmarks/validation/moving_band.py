@@ -16,7 +16,12 @@ from hil.policies import Codebook, make_policy
 ROUNDS = 4000  # One cycle of the band.
 SEEDS = range(9001, 9007)
 _NOISE = 0.1
+_DISCOUNT = 0.995  # The default where there is context.
 _LEAST_WEIGHT = 1e-4
+
+
+def rw_gpb(seed, tau):
+    return make_policy("rw-gpb", Codebook(2), seed, discount=_DISCOUNT, tau=tau)
 
 
 class Batch:
@@ -26,10 +31,10 @@ class Batch:
     """
 
     def __init__(self, seed):
-        self.donor = make_policy("rw-gpb", Codebook(2), seed, tau=1)
+        self.donor = rw_gpb(seed, tau=1)
         self.uncounted_s = 0.0
-        self._kept = math.ceil(math.log(_LEAST_WEIGHT, self.donor.discount))
-        self._roots = math.sqrt(self.donor.discount) ** np.arange(self._kept)[::-1]
+        self._kept = math.ceil(math.log(_LEAST_WEIGHT, _DISCOUNT))
+        self._roots = math.sqrt(_DISCOUNT) ** np.arange(self._kept)[::-1]
         self._heard, self._rewards = [], np.zeros(ROUNDS)
         self._rows = self._landmark = None
 
@@ -81,7 +86,7 @@ def play(policy, contexts, means, noise):
 
 def band(runner):
     def race(seed, rounds):
-        recursive = [make_policy("rw-gpb", Codebook(2), seed, tau=tau) for tau in design.LESS_TIME_PERCENT]
+        recursive = [rw_gpb(seed, tau) for tau in design.LESS_TIME_PERCENT]
         return [play(policy, *problem(seed, rounds)) for policy in (Batch(seed), *recursive)]
 
     race(0, 50)  # Loads the compiled code.
