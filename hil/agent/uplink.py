@@ -134,7 +134,7 @@ class _Connection:
             nonce = None if message.retain else _nonce(message.payload)
             if nonce is not None and stamps.agent() == agent:
                 pong = {"nonce": nonce, "agent": agent, "received": received, "sent": stamps.clock()}
-                await self._client.publish(self._uplink.topic("pong"), orjson.dumps(pong))
+                self._client.send(self._uplink.topic("pong"), orjson.dumps(pong))
                 self._pinged.set()
 
 

@@ -81,6 +81,14 @@ class Client(aiomqtt.Client):
         finally:
             self._hang_up()
 
+    async def _wait_for(self, fut: Awaitable[Result], *_: Any, **__: Any) -> Result:
+        """aiomqtt's `asyncio.wait_for` drops a cancellation that comes with the answer, in Python 3.11."""
+        try:
+            async with asyncio.timeout(self.timeout):
+                return await fut
+        except TimeoutError:
+            raise aiomqtt.MqttError("Operation timed out") from None
+
     def _on_disconnect(self, *details: Any, **named: Any) -> None:
         if not self._connected.done():
             reason = "it hung up before accepting us; check mqtt:// against mqtts://, and 'cert_file'"
@@ -185,4 +193,5 @@ def _cause(error: Exception, settings: MqttSettings) -> str:
             return "it does not answer"
         case OSError() as cause:
             return f"it cannot be reached ({cause.strerror})"
-    return "it closed the connection" if isinstance(error, aiomqtt.MqttCodeError) else str(error)
+    closed = isinstance(error.__cause__ or error, aiomqtt.MqttCodeError)
+    return "it closed the connection" if closed else str(error)

@@ -74,7 +74,8 @@ class Uplink:
             connected = asyncio.create_task(keep_connected(new_client, listen, fail, _LONGEST_RETRY_S))
             try:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(tried.wait(), ANSWER_TIMEOUT_S)
+                    async with asyncio.timeout(ANSWER_TIMEOUT_S):
+                        await tried.wait()
                 yield
             finally:
                 self._client = None

@@ -107,3 +107,22 @@ def test_work_resumes_after_a_stall(tmp_path, monkeypatch):
         asyncio.run(keep_connected(lambda: make_client(settings), work, on_failure))
         wait_until(lambda: {"state": "2"} in subscriber.payloads("status"))
     assert problems[0] == f"MQTT broker {broker.url}: it does not answer"
+
+
+def test_a_cancellation_that_comes_with_the_answer_still_cancels(tmp_path):
+    """Or a task would outlive its connection, and whoever waits for it would never make another."""
+
+    async def attempt(url):
+        async with make_client(MqttSettings(url=url)) as client:
+            subscribing = asyncio.create_task(client.subscribe("ping"))
+
+            def answer_and_cancel(*details):
+                client._on_subscribe(*details)
+                subscribing.cancel()
+
+            client._client.on_subscribe = answer_and_cancel
+            await asyncio.wait([subscribing])
+            return subscribing.cancelled()
+
+    with Mosquitto(tmp_path) as broker:
+        assert asyncio.run(attempt(broker.url))
