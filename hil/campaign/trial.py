@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hil.campaign.plan import Plan, Trial
-from hil.engine.audience import Audience, WatchedPlayer
+from hil.engine.audience import Audience
 from hil.engine.bench import Bench
 from hil.engine.clock import Pace
 from hil.engine.ledger import Progress
@@ -33,9 +33,7 @@ async def run_trial(
     audience.begin_trial()
     design, bench, keys = plan.design, plan.conditions[trial.condition].bench, plan.keys(trial)
     tti_s = (plan.tti_ms(bench) or 0.0) / 1e3
-    players = {
-        spec.label: WatchedPlayer(spec, bench.arms, design.seed, trial.number) for spec in plan.policies
-    }
+    players = {spec.label: Player(spec, bench.arms, design.seed, trial.number) for spec in plan.policies}
     if bench.simulated:
         bench.simulated.begin_trial(design.seed, trial.number, tti_s)
 

@@ -1,36 +1,13 @@
 """What those who watch a run ask of the loop. Other threads ask, and the loop answers between two TTIs."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from hil.engine.player import Player
-from hil.errors import describe
 
-_log = logging.getLogger("hil")
 _PAUSED_POLL_S = 0.02
-_MOST_BELIEF_ARMS = 16_384
-
-
-class WatchedPlayer(Player):
-    _can_tell = True
-
-    def belief(self) -> dict[str, Any] | None:
-        """A rounded copy of the policy's posterior. A fault in it costs the picture, and not the run."""
-        posterior = getattr(self._policy, "posterior", None)
-        if not (posterior and self._can_tell and (self.arms.count or 0) <= _MOST_BELIEF_ARMS):
-            return None
-        try:
-            mean_db, sd_db = (np.array(part, dtype=float).ravel().round(2) for part in posterior())
-        except Exception as error:
-            self._can_tell = False
-            _log.warning("The posterior of policy '%s' is not shown: %s", self.label, describe(error))
-            return None
-        return {"mean_db": mean_db, "sd_db": sd_db}
 
 
 class Audience:
@@ -45,8 +22,8 @@ class Audience:
         self.wants_belief = False
         self.paused = False
         self._on_pause, self._on_belief = on_pause, on_belief
-        self._playing: WatchedPlayer | None = None
-        self._played: set[WatchedPlayer] = set()  # Since the last belief: no other has learned much.
+        self._playing: Player | None = None
+        self._played: set[Player] = set()  # Since the last belief: no other has learned much.
         self._beliefs: dict[str, dict[str, Any]] = {}
 
     async def sit_out_pause(self) -> None:
@@ -64,7 +41,7 @@ class Audience:
     def begin_trial(self) -> None:
         self._playing, self._played, self._beliefs = None, set(), {}
 
-    def begin_turn(self, player: WatchedPlayer) -> None:
+    def begin_turn(self, player: Player) -> None:
         self._playing = player
         self._played.add(player)
 

@@ -1,13 +1,18 @@
 """A policy as the loop sees it: named, seeded, and checked at every call."""
 
 import hashlib
+import logging
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from hil.engine.arms import Arms
 from hil.errors import BadInput, describe
 from hil.policies import make_policy
+
+_log = logging.getLogger("hil")
+_MOST_BELIEF_ARMS = 16_384
 
 
 class PolicySpec(BaseModel):
@@ -30,6 +35,7 @@ class Player:
         self.arms = arms
         self._policy = make_policy(spec.cls or spec.name, arms.space, spec.seed(seed, trial), **spec.settings)
         self._notes = getattr(self._policy, "notes", None)
+        self._can_tell = True
 
     def select(self, tti: int, context: Any) -> Any:
         try:
@@ -49,6 +55,19 @@ class Player:
             return self._notes and self._notes()
         except Exception as error:
             raise self._failure(tti, describe(error)) from error
+
+    def belief(self) -> dict[str, Any] | None:
+        """A rounded copy of the policy's posterior. A fault in it costs the picture, and not the run."""
+        posterior = getattr(self._policy, "posterior", None)
+        if not (posterior and self._can_tell and (self.arms.count or 0) <= _MOST_BELIEF_ARMS):
+            return None
+        try:
+            mean_db, sd_db = (np.array(part, dtype=float).ravel().round(2) for part in posterior())
+        except Exception as error:
+            self._can_tell = False
+            _log.warning("The posterior of policy '%s' is not shown: %s", self.label, describe(error))
+            return None
+        return {"mean_db": mean_db, "sd_db": sd_db}
 
     def _failure(self, tti: int, cause: str) -> BadInput:
         return BadInput(f"policy '{self.label}' failed in TTI {tti}: {cause}")
