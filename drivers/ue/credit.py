@@ -12,6 +12,7 @@ from hil.drivers.ue.settings import UeSettings
 _log = logging.getLogger("hil")
 _SET_THE_CLOCKS = "set both clocks, or remove 'clock: shared' and report with 'hil ue'"
 _ADVICE = {
+    "silent": "no report has come yet; check that it uses this broker, this id and the bench's name",
     "malformed": "a message is not a report; events.jsonl says why",
     "no-clock": "its clock is not known, as it answers no pings; use 'hil ue', or set 'clock: shared'",
     "future": f"a report is stamped in the future; {_SET_THE_CLOCKS}",
@@ -69,9 +70,13 @@ class Judge:
         self._record("report", {"ue": ue, "verdict": verdict, **fields})
         # The first reports may well come before the first answer to a ping.
         passing = verdict == "no-clock" and math.isfinite(phone.clock.since_s)
-        if verdict in _ADVICE and not passing and (ue, verdict) not in self._advised:
-            self._advised.add((ue, verdict))
-            _log.warning("UE '%s': %s.", ue, _ADVICE[verdict])
+        if verdict in _ADVICE and not passing:
+            self.advise(ue, verdict)
+
+    def advise(self, ue: str, trouble: str) -> None:
+        if (ue, trouble) not in self._advised:
+            self._advised.add((ue, trouble))
+            _log.warning("UE '%s': %s.", ue, _ADVICE[trouble])
 
     def _credit(self, hold: Hold, reports: list[Heard]) -> None:
         for heard in reports:

@@ -30,6 +30,7 @@ REPORTS_AT_ONCE = 200_000  # What agents stored through a long outage.
 MALFORMED_PER_S = 10
 MALFORMED_AT_ONCE = 1000
 _SHORTEST_PING_GAP_S = 0.02
+_FIRST_WAITS = 5
 _SLOT_SHARE = 0.85  # The rest is for checking that the arm is still in force.
 
 
@@ -92,9 +93,8 @@ class Ue:
                 with contextlib.suppress(Malformed):
                     self._phones[sender].pong(Pong.parse(payload), now_s)
             self._judge_ready(sender, now_s - FRESH_S)
-        except (
-            Exception
-        ) as error:  # Such as a full disk, which the MQTT client would take for its own trouble.
+        except Exception as error:
+            # Such as a full disk, which the MQTT client would take for its own trouble.
             self._failure = error
         self._news.set()
 
@@ -108,7 +108,7 @@ class Ue:
         hold = Hold(self._keys, start_s, self.position(), asyncio.get_running_loop().create_future())
         self._judge.holds.add(hold)
         if self._patient_until_s is None:  # The broker and the agents may be starting too.
-            self._patient_until_s = start_s + 2 * self.settings.wait_s
+            self._patient_until_s = start_s + _FIRST_WAITS * self.settings.wait_s
         try:
             while (left_s := self._hold_until_s(hold) - self._now_s()) > 0 and jumps == self._jumps:
                 self._news.clear()
@@ -122,6 +122,9 @@ class Ue:
         finally:
             hold.end_s = min(hold.end_s, time.time())
             self._judge.conclude(hold, sound)
+        for ue, phone in self._phones.items():
+            if phone.heard_s is None:
+                self._judge.advise(ue, "silent")
         return PartReading(hold.reading, self.settings.wait_s, functools.partial(hold.result, self.settings))
 
     def end_trial(self) -> None:
@@ -185,6 +188,10 @@ class Ue:
         elif retained:
             self._judge.rule(heard, "retained")
         else:
+            if (
+                phone.heard_s is None and self._patient_until_s is not None
+            ):  # Its rhythm is yet to be learned.
+                self._patient_until_s = max(self._patient_until_s, now_s + 2 * self.settings.wait_s)
             phone.hear(heard)
             if self._origin is None and (fix := phone.position(now_s)):
                 self._origin = fix["lat"], fix["lon"]

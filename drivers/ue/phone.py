@@ -34,13 +34,13 @@ class Phone:
         self.clock = PingedClock()
         self.cell = None if settings.cell.lower() in ("first", "any") else settings.cell
         self.pinged_s = -math.inf
+        self.heard_s: float | None = None
         self.verdicts: collections.Counter[str] = collections.Counter()
         self._settings = settings
         self._shared = settings.clock == "shared"
         self._cadence, self._fast_clock = Cadence(), FastClock()
         self._pings: dict[str, float] = {}
         self._waiting: collections.deque[Heard] = collections.deque()
-        self._heard_s: float | None = None
         self._last_offset: Offset | None = None
         self._fix: tuple[Heard, float] | None = None
         self._serving: tuple[object, float] | None = None  # The cell of the latest report, and its end.
@@ -65,7 +65,7 @@ class Phone:
 
     def hear(self, heard: Heard) -> None:
         report, offset = heard.report, self._offset(heard.arrived_s)
-        self._heard_s = heard.arrived_s
+        self.heard_s = heard.arrived_s
         self._waiting.append(heard)
         from_the_future = offset is not None and report.time - offset.high_s > heard.arrived_s
         self._fast_clock.note(report, heard.arrived_s, from_the_future)
@@ -140,7 +140,7 @@ class Phone:
         return self._fix[0].report.fix if self._fix and now_s - self._fix[1] < FRESH_S else {}
 
     def health(self, now_s: float) -> dict[str, Any]:
-        age_s = None if self._heard_s is None else round(now_s - self._heard_s, 3)
+        age_s = None if self.heard_s is None else round(now_s - self.heard_s, 3)
         health = {
             "state": "ok" if age_s is not None and age_s < FRESH_S else "no-reports",
             "age_s": age_s,

@@ -73,6 +73,15 @@ def test_an_absent_ue_gives_steps_with_no_reward(tti_s, step_s):
     assert rig.step_s() == pytest.approx(step_s, rel=0.01)
 
 
+@pytest.mark.parametrize(("start_s", "most_lost"), [(6, 0), (10.2, 30)])
+def test_a_ue_that_starts_after_the_run_costs_few_short_steps(start_s, most_lost, caplog):
+    handset = Handset(1, 0.2, edit=lambda report, now_s: [report] * (now_s > start_s))
+    rig = Rig(handset=handset).play(60, 0.05)
+    assert not rig.wrong_steps()
+    assert sum(reading.status != "ok" for reading in rig.readings) <= most_lost
+    assert ("no report has come yet" in caplog.text) == bool(most_lost)
+
+
 def test_a_wild_window_neither_counts_nor_stalls(caplog):
     rig = Rig(handset=Handset(period_s=1, window_s=1e6), longest_hold_s=3).play(6)
     assert (rig.rewarded_share(), rig.step_s()) == (0, pytest.approx(3 + APPLY_S, rel=0.01))
