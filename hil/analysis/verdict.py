@@ -168,6 +168,8 @@ def caveats(study: Study, scores: Scores) -> Iterator[str]:
         )
         if shares:
             yield f"Steps that {what}: {_listed([f'{percent(share)} for {label}' for share, label in shares])}."
+    if late := study.event_counts["late_report"]:
+        yield f"Of the steps with no reward, {late:,} got one late, which the policy learned and no mean counts."
     if unheard := [label for label, each in scores.items() if each["detected_share"] < _MOSTLY]:
         yield (
             f"The receiver detected no source in most steps of {_listed(unheard)}, so those rewards are noise. "

@@ -114,6 +114,8 @@ def checked_plan(
     if design.mqtt:
         with (place / "mqtt").blamed():
             design.mqtt.tls_context()
+    elif any(bench.remote for bench in benches):
+        raise (place / "mqtt").error("the bench has a UE, whose reports need a broker; remove 'mqtt: false'")
     for bench in benches:
         _check_fits(place, design, len(policies), bench)
     for bench in benches:

@@ -55,10 +55,6 @@ def owning(layout: Layout) -> Iterator[None]:
 
 def _link(plan: Plan, run_id: str, folder: Path, obey: Callable[[str, str], None]) -> Link | None:
     if not plan.design.mqtt:
-        if any(condition.bench.remote for condition in plan.conditions):
-            raise Place({}, "mqtt").error(
-                "the bench has a UE, whose reports need a broker; remove 'mqtt: false'"
-            )
         return None
     with Place({}, "mqtt").blamed():
         name = plan.conditions[0].bench.file.name

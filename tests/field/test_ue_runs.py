@@ -3,6 +3,7 @@ import socket
 
 import pytest
 
+from hil.campaign.plan import make_plan
 from hil.campaign.recording import record_sweeps
 from hil.errors import BadInput, DeviceFailed
 from support import reporting
@@ -51,13 +52,14 @@ def test_bare_reports_are_credited_recorded_once_and_late_ones_reach_the_policy(
     assert steps[2]["status"] == "reset"
     assert sum(step["status"] == "ok" for step in steps) >= 20
     assert 5 in {event["arm"] for event in late}
+    assert any(f"{len(late)} got one late" in caveat for caveat in done.summary["caveats"])
     rewarded = sorted((s["tti"], s["arm"], s["reward_db"]) for s in steps + late if s["status"] == "ok")
     assert sorted(updates) == rewarded
     assert sorted(e["tti"] for e in reports(done) if e["verdict"] == "credited") == [r[0] for r in rewarded]
 
     heard, sent = [event["seq"] for event in reports(done)], [report["seq"] for report in reporter.sent]
-    first = sent.index(heard[0])
-    assert heard == sent[first : first + len(heard)]
+    first = min(map(sent.index, heard))  # A report that counts is recorded only when its hold ends.
+    assert sorted(heard) == sorted(sent[first : first + len(heard)])
     assert HERE.items() <= steps[-1].items() and steps[-1]["context"] == [0, 0]
     assert done.manifest["metric"] == {"name": "rsrp", "unit": "dBm"}
     assert status["ues"]["ue1"]["reports"]["credited"] == len(rewarded)
@@ -122,6 +124,11 @@ def test_a_bench_that_cannot_work_is_refused_before_any_device_is_touched(tmp_pa
     with pytest.raises(BadInput, match=cause):
         run(tmp_path / "run", bench=bench)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_refuses_a_ue_with_no_broker(surface):
+    with pytest.raises(BadInput, match="reports need a broker"):
+        make_plan({"bench": yard(), "mqtt": False})
 
 
 def test_record_says_why_it_cannot_use_a_ue(tmp_path, surface):
