@@ -3,15 +3,23 @@ import contextlib
 import http.client
 import json
 import logging
+import re
+import ssl
+import subprocess
 from urllib.parse import urlsplit
 
 import pytest
 from websockets.datastructures import Headers
 from websockets.sync.client import connect
 
+from hil.engine.stop import Stop
 from hil.errors import BadInput
-from hil.watch.command import open_source
+from hil.watch.command import open_source, serve_page
 from hil.watch.gate import Gate
+from support import require_program
+from support.drive import process
+from support.fakes import HIL
+from support.mosquitto import wait_until
 from support.records import level_trials, write_run
 from support.watching import serving
 
@@ -98,3 +106,27 @@ def test_the_socket_answers_bad_requests_and_goes_on(source):
             assert reason in json.loads(page.recv(60))["refused"]
         page.send("next")
         assert json.loads(page.recv(60))["run"]["labels"] == ["a"]
+
+
+def test_https_serves_the_page_and_its_socket_and_needs_a_key(tmp_path, source):
+    request = (
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=hil -keyout key -out cert"
+    )
+    command = [require_program("openssl"), *request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    with pytest.raises(BadInput, match="a PEM certificate and its unencrypted key"):
+        serve_page(source, Stop(), port=0, https=tmp_path / "cert")
+
+    both, log = tmp_path / "page.pem", tmp_path / "log"
+    both.write_text((tmp_path / "cert").read_text() + (tmp_path / "key").read_text())
+    trust = ssl.create_default_context(cafile=tmp_path / "cert")
+    with process(*HIL, "watch", tmp_path / "run", "--port", "0", "--no-browser", "--https", both, log=log):
+        address = wait_until(lambda: re.search(r"https://(\S+)/\n", log.read_text()))[1]
+        with contextlib.closing(http.client.HTTPSConnection(address, timeout=60, context=trust)) as browser:
+            browser.request("GET", "/")
+            assert b"<title>hil watch" in browser.getresponse().read()
+        with connect(f"wss://{address}/socket", ssl=trust, origin=f"https://{address}", proxy=None) as page:
+            page.send("next")
+            assert json.loads(page.recv(60))
+        with pytest.raises(ConnectionError):
+            get(f"http://{address}/", "/")
