@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 import hil
+from hil.record.run import LineCounter
 from hil.sims.twins.faults import FAULT_KINDS
 from hil.twins import Twins
 
@@ -37,14 +38,14 @@ def launch(folder, *arguments):
     return psutil.Popen([*HIL, *arguments, "--no-report"], cwd=folder, **quiet)
 
 
-def sample(process, steps_file):
-    """Of the controller and its publisher together."""
+def sample(process, counter):
+    """Memory and descriptors are those of the controller and its publisher together."""
     family = [process, *process.children(recursive=True)]
     return {
         "MB": sum(each.memory_info().rss for each in family) / 1e6,
         "descriptors": sum(each.num_fds() for each in family),
         "cpu_s": sum(process.cpu_times()[:2]),
-        "bytes": steps_file.stat().st_size,
+        "steps": counter.count(),
     }
 
 
@@ -57,26 +58,21 @@ def quarters(name, values, form=".0f"):
 def watch(process, folder, running):
     steps_file, samples = folder / "run/steps/000000.jsonl", []
     wait_until(steps_file.exists)
+    counter = LineCounter(steps_file)
     while running():
-        samples.append(sample(process, steps_file))
+        samples.append(sample(process, counter))
         time.sleep(1)
     for name in ("MB", "descriptors"):
         quarters(name, [each[name] for each in samples])
-    return samples
+    busy = [(a, b) for a, b in itertools.pairwise(samples) if b["steps"] > a["steps"]]
+    quarters("CPU us a step", [1e6 * (b["cpu_s"] - a["cpu_s"]) / (b["steps"] - a["steps"]) for a, b in busy])
 
 
 def in_process(folder, ttis=5_000_000):
     process = start(folder, {"bench": "sim:phaser-walk", "policies": [POLICY], "ttis": ttis})
     manifest = folder / "run/manifest.json"
-    samples = watch(process, folder, lambda: json.loads(manifest.read_text())["state"] == "running")
+    watch(process, folder, lambda: json.loads(manifest.read_text())["state"] == "running")
     assert process.wait() == 0
-    step_size = (folder / "run/steps/000000.jsonl").stat().st_size / ttis
-    costs_us = [
-        (after["cpu_s"] - before["cpu_s"]) * 1e6 * step_size / (after["bytes"] - before["bytes"])
-        for before, after in itertools.pairwise(samples)
-        if after["bytes"] > before["bytes"]
-    ]
-    quarters("CPU us a step", costs_us)
     assert all(step["tti"] == tti for tti, step in enumerate(hil.load_run(folder / "run").iter_steps()))
     print(f"  {ttis:,} steps, each once and in order")
 
