@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 from design import ALPHA
 from matplotlib.figure import Figure
+from PIL import Image
 
 from hil.analysis.study import study_of
 from hil.report.style import COLOURS, MUTED, styled
@@ -30,7 +31,11 @@ def panels(file, rows, columns, height_in, **shared):
             line.get_label(): line for axes in grid.flat for line in axes.get_legend_handles_labels()[0]
         }
         figure.legend(handles.values(), handles, ncols=len(handles), loc="outside upper center")
-        figure.savefig(file, dpi=120, metadata={"Software": None})
+        figure.savefig(file, dpi=120)
+    with Image.open(file) as image:
+        image.convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(
+            file, optimize=True
+        )  # A third the size.
 
 
 def band(axes, label, x, values, low, high, colour=None, **look):

@@ -22,6 +22,7 @@ def regret(runner):
                 axes.set(title=f"{SPACES[space]}, {_arms(run)} arms", yscale="log", ylim=(20, 1e4))
         for axes in grid[:, 0]:
             axes.set_ylabel("Regret (dB·TTIs)")
+            axes.yaxis.set_major_formatter("{x:,.0f}")
     cases = [(space, run) for space, sizes in runs.items() for run in sizes]
     head = ["Space", "Arms", "`ucb1`", "`thompson`", "Euclidean", "Embedded"]
     details = ["Space", "Arms", "`gp-ucb`'s loss (dB)", "In the last 100 TTIs", "`ucb1`'s, then"]
