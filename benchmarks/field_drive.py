@@ -21,7 +21,12 @@ from support.drive import drive, process
 from support.fakes import HIL
 from support.mosquitto import wait_until
 
-POLICIES = ["gp-ucb", "random"]
+LEARNERS = {"gp-ucb": {}, "window-50": {"window": 50}}
+POLICIES = [
+    *({"name": "gp-ucb", "label": label, **settings} for label, settings in LEARNERS.items()),
+    "random",
+]
+RECOVERED_SHARE = 0.7
 
 
 @contextlib.contextmanager
@@ -44,12 +49,20 @@ def open_page(folder, shown_ttis, broker_url):
             yield
 
 
-def gain_db(steps):
-    """Of the learner over random arms, which take turns with it on the same channel."""
-    learner, random = (
-        [s["reward_db"] for s in steps if s["policy"] == name] for name in ("gp-ucb", "random")
-    )
+def gain_db(steps, label):
+    """Of a learner over random arms, which take turns with it on the same channel."""
+    learner, random = ([s["reward_db"] for s in steps if s["policy"] == name] for name in (label, "random"))
     return statistics.fmean(learner) - statistics.fmean(random)
+
+
+def gains_db(before, after):
+    """Before and after the outage, for each learner. The whole of `before` includes its first search."""
+    halves = before[len(before) // 2 :], after[len(after) // 2 :]
+    return {
+        f"{label}, {measure}": [gain_db(steps, label) for steps in periods]
+        for label in LEARNERS
+        for measure, periods in (("all steps", (before, after)), ("later half", halves))
+    }
 
 
 def tell(result, shown_ttis):
@@ -57,7 +70,7 @@ def tell(result, shown_ttis):
     rewards, (down_s, up_s), steps = result.rewards(), result.outage, result.steps
     before, after = [s for s in rewards if s["time"] < down_s], [s for s in rewards if s["time"] > up_s]
     during = [step for step in steps if down_s <= step["time"] <= up_s]
-    gains_db = gain_db(before[len(before) // 2 :]), gain_db(after[len(after) // 2 :])
+    gains = gains_db(before, after)
     wrong, unrecorded = result.wrong_rewards(), result.unrecorded()
     step_s = statistics.median(b["time"] - a["time"] for a, b in itertools.pairwise(steps))
     lines = {
@@ -68,16 +81,17 @@ def tell(result, shown_ttis):
         "verdicts": dict(collections.Counter(report["verdict"] for report in result.reports)),
         "steps in the outage": f"{len(during)}; {len(rewards) - len(before) - len(after)} rewarded",
         "first reward after it": f"for the step at {after[0]['time'] - up_s:.1f} s",
-        "gain over random": "{:.1f} dB before, {:.1f} dB after, each over its later half".format(*gains_db),
+        **{name: "{:.1f} dB over random before, {:.1f} dB after".format(*db) for name, db in gains.items()},
         "steps on the page": f"{sum(s['tti'] in shown_ttis for s in after)} of {len(after)} after the outage",
     }
     print(*(f"  {name + ':':<24}{value}" for name, value in lines.items()), sep="\n", flush=True)
-    return not wrong and not unrecorded and gains_db[1] > 0.7 * gains_db[0] > 0
+    recovered = all(after_db > RECOVERED_SHARE * before_db > 0 for before_db, after_db in gains.values())
+    return not wrong and not unrecorded and recovered
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rewards", type=int, default=120, help="before the outage, and again after it")
+    parser.add_argument("--rewards", type=int, default=180, help="before the outage, and again after it")
     parser.add_argument("--outage-s", type=float, default=15)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--out", type=Path, help="keep the runs and the logs in this new folder")
