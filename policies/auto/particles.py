@@ -27,7 +27,7 @@ def _shape(particle: Floats, point: Floats) -> float:
     for axis in range(len(point)):
         square += (point[axis] - particle[POSITION + axis]) ** 2
     square /= particle[WIDTH] ** 2
-    return 1 / (1 + square / 8) ** 8 + particle[SKIRT] / (1 + square / 4)
+    return float(1 / (1 + square / 8) ** 8 + particle[SKIRT] / (1 + square / 4))
 
 
 @compiled("floats2 floats2 floats2 floats floats int float")
