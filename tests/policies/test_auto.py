@@ -59,10 +59,11 @@ def test_a_still_channel_is_left_to_the_still_lobe_and_a_moving_one_is_followed(
     assert leader(policy) != "still lobe"
 
 
-@pytest.mark.parametrize("space", [arc(), Codebook(64)], ids=repr)
-def test_a_source_that_jumps_is_found_again(space):
+@pytest.mark.parametrize(("space", "within_db"), [(arc(), 1), (Codebook(64), 3)], ids=repr)
+def test_a_source_that_jumps_is_found_again(space, within_db):
+    """With no geometry there is no slope to climb, so any arm of the main lobe will do."""
     tables = walk_tables(arc(), 8, period=8)[[1, 5]]
-    assert np.median(play(make_policy("auto", space), tables, 800, 0.5, ttis_per_row=400)[-100:]) < 1
+    assert np.median(play(make_policy("auto", space), tables, 800, 0.5, ttis_per_row=400)[-100:]) < within_db
 
 
 def test_an_arm_that_never_answers_is_left_alone():
