@@ -22,7 +22,7 @@ TRIALS = 3
 POLICIES = [
     {"name": "gp-ucb", "label": "gp-ucb", "window": 25},
     "ucb1",
-    *({"name": "sweep", "label": f"sweep {period}", "period": period} for period in (20, 40, 80, 160)),
+    *({"name": "sweep", "label": f"sweep {period}", "period": period} for period in (25, 50, 100, 200)),
 ]
 
 

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import itertools
+import logging
 import os
 import pickle
 import signal
@@ -178,6 +179,8 @@ def dask_client(address: str) -> Iterator[Any]:
     except OSError as error:
         raise DeviceFailed(f"no Dask scheduler answers at {address}: {error}") from None
     with contextlib.closing(client):
+        if not client.nthreads():
+            logging.getLogger("hil").warning("the Dask cluster has no workers yet, so the run waits for one")
         yield client
 
 

@@ -58,7 +58,7 @@ def test_faults_name_their_setting(name, settings, setting, message):
 
 
 def test_a_space_that_cannot_be_served_names_the_policies_that_can():
-    with pytest.raises(PolicyError, match=r"ucb1 cannot serve .* these can: gp-ucb"):
+    with pytest.raises(PolicyError, match=r"ucb1 cannot serve .* these can: auto, gp-ucb"):
         make_policy("ucb1", DiscreteTorus(100, 8))
 
 
