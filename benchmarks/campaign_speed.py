@@ -1,5 +1,7 @@
-"""300 trials of 5 policies over 500 TTIs through `hil run`, on one core and on all."""
+"""300 trials of 5 policies over 500 TTIs through `hil run`, report included: held to one core, then on all."""
 
+import functools
+import json
 import os
 import subprocess
 import sys
@@ -7,44 +9,35 @@ import tempfile
 import time
 from pathlib import Path
 
-EXPERIMENT = """
-bench: sim:sphere
-policies: [gp-ucb, {name: gp-ucb, label: windowed, window: 200}, ucb1, thompson, sweep]
-ttis: 500
-trials: %d
-"""
+MIXES = {
+    "light": ["gp-ucb", {"name": "gp-ucb", "label": "windowed", "window": 200}, "ucb1", "thompson", "sweep"],
+    "heavy": ["auto", "gp-ucb", "euclidean-gp-ucb", "adaptive-gp", "weighted-gp-ucb"],
+}
 
 
-def run_s(folder, name, trials, workers):
-    (folder / f"{name}.yaml").write_text(EXPERIMENT % trials)
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "hil",
-        "run",
-        f"{name}.yaml",
-        "--out",
-        name,
-        "--workers",
-        str(workers),
-    ]
-    began_s = time.perf_counter()
-    subprocess.run([*command, *sys.argv[1:]], cwd=folder, check=True, capture_output=True)
-    return time.perf_counter() - began_s
+def run(policies, trials, cores):
+    """Seconds, and the steps."""
+    experiment = {"bench": "sim:sphere", "policies": policies, "ttis": 500, "trials": trials}
+    command = [sys.executable, "-P", "-m", "hil", "run", "campaign.yaml", "--out", "run"]
+    hold = functools.partial(os.sched_setaffinity, 0, cores)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "campaign.yaml").write_text(json.dumps(experiment))
+        began_s = time.perf_counter()
+        subprocess.run(command, cwd=folder, check=True, capture_output=True, preexec_fn=hold)
+        return time.perf_counter() - began_s, [
+            file.read_bytes() for file in sorted(Path(folder).glob("run/steps/*"))
+        ]
 
 
 def main():
-    cores = os.cpu_count()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        run_s(folder, "warm-up", 1, 1)
-        one_s, all_s = run_s(folder, "one", 300, 1), run_s(folder, "all", 300, cores)
-        files = [
-            [file.read_bytes() for file in sorted(folder.glob(f"{name}/steps/*"))] for name in ("one", "all")
-        ]
-    print(f"1 worker {one_s:.1f} s; {cores} workers {all_s:.1f} s; {one_s / all_s:.2f}x")
-    print("the steps are identical" if files[0] == files[1] else "THE STEPS DIFFER")
+    cores = sorted(os.sched_getaffinity(0))
+    for name, policies in MIXES.items():
+        run(policies, 1, cores)  # Compiles.
+        (one_s, one_steps), (all_s, all_steps) = run(policies, 300, cores[:1]), run(policies, 300, cores)
+        steps = "identical steps" if one_steps == all_steps else "THE STEPS DIFFER"
+        print(
+            f"{name}: 1 core {one_s:.1f} s; {len(cores)} cores {all_s:.1f} s; {one_s / all_s:.2f}x; {steps}"
+        )
 
 
 if __name__ == "__main__":

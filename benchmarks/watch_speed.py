@@ -25,6 +25,7 @@ import hil
 from hil.analysis.trial_steps import PHASES
 from hil.mqtt.link import Link
 from hil.mqtt.settings import MqttSettings
+from hil.twins import Twins
 
 HIL = [sys.executable, "-m", "hil"]
 WARM_UP_S = 2.0
@@ -62,10 +63,10 @@ def watching(playwright, port):
             server.terminate()
 
 
-def timed_steps(folder, port, tti_ms, duration_s):
+def timed_steps(folder, port, bench, tti_ms, duration_s):
     """Each step's TTI, its duration in microseconds, and when it ended."""
     ttis = round((duration_s + WARM_UP_S) * 1e3 / tti_ms)
-    experiment = {"bench": "sim:phaser-walk", "policies": [{"name": "gp-ucb", "window": 25}], "clock": "wall"}
+    experiment = {"bench": bench, "policies": [{"name": "gp-ucb", "window": 25}], "clock": "wall"}
     file = folder / "experiment.yaml"
     file.write_text(json.dumps(experiment | {"mqtt": {"port": port}, "tti_ms": tti_ms, "ttis": ttis}))
     shutil.rmtree(folder / "run", ignore_errors=True)
@@ -77,17 +78,17 @@ def timed_steps(folder, port, tti_ms, duration_s):
     return steps["tti"].to_numpy(), spent_us, steps["time"].to_numpy() + spent_us / 1e6
 
 
-def compare(playwright, folder, tti_ms, duration_s, rounds):
+def compare(playwright, folder, bench, tti_ms, duration_s, rounds):
     alone_us, watched_us, delays_ms = [], [], []
     for _ in range(rounds):
-        alone_us.append(timed_steps(folder, free_port(), tti_ms, duration_s)[1])
+        alone_us.append(timed_steps(folder, free_port(), bench, tti_ms, duration_s)[1])
         with watching(playwright, port := free_port()) as (page, _):
-            ttis, spent_us, ended_s = timed_steps(folder, port, tti_ms, duration_s)
+            ttis, spent_us, ended_s = timed_steps(folder, port, bench, tti_ms, duration_s)
             page.wait_for_timeout(500)
             shown_ttis, shown_s = np.array(page.evaluate("shown")).T
         watched_us.append(spent_us)
         delays_ms += list(1e3 * (np.append(shown_s, np.inf)[np.searchsorted(shown_ttis, ttis)] - ended_s))
-    print(f"TTI {tti_ms} ms")
+    print(f"{bench if isinstance(bench, str) else bench['control']}, TTI {tti_ms} ms")
     for average in (np.median, np.mean):
         alone, watched = (np.array([average(run) for run in runs]) for runs in (alone_us, watched_us))
         added = 100 * (watched / alone - 1)
@@ -130,8 +131,10 @@ def flood(playwright, folder, duration_s):
 
 def main(duration_s=10, rounds=5):
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
-        for tti_ms in (20, 1):
-            compare(playwright, Path(folder), tti_ms, duration_s, rounds)
+        for kit in ("ris", "phaser"):
+            with Twins(kit) as twins:
+                compare(playwright, Path(folder), twins.bench, 20, duration_s, rounds)
+        compare(playwright, Path(folder), "sim:phaser-walk", 1, duration_s, rounds)
         flood(playwright, Path(folder), duration_s)
 
 

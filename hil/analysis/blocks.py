@@ -1,6 +1,7 @@
 """Reads a steps file in blocks of whole lines, and names the line that is damaged."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from hil.drivers.arms import Integers
 from hil.errors import BadInput
 
 _BLOCK_BYTES = 4 << 20
+_PATTERN = re.compile(rb',"arm":\[[0-9,]*\]')
 _REQUIRED = ("policy", "tti", "status")
 
 
@@ -41,7 +43,9 @@ class Block:
     def parse(self, schema: Mapping[str, Any]) -> pl.DataFrame:
         """A row for each line."""
         with contextlib.suppress(pl.exceptions.PolarsError):
-            frame = pl.read_ndjson(self.text, schema=schema)
+            # Cutting out patterns that nobody asked for is quicker than letting polars walk past them.
+            text = self.text if "arm" in schema else _PATTERN.sub(b"", self.text)
+            frame = pl.read_ndjson(text, schema=schema)
             whole = frame.height == self.lines and not any(frame[key].has_nulls() for key in _REQUIRED)
             if whole and ((frame["status"] == "ok") == frame["reward_db"].is_not_null()).all():
                 return frame
