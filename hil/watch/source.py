@@ -1,5 +1,6 @@
 """What the server asks of a source of runs, and how fresh a live one is."""
 
+import abc
 import math
 import time
 from typing import Any, Literal, NamedTuple
@@ -33,25 +34,25 @@ class Condition(NamedTuple):
     detail: str = ""
 
 
-class Source:
+class Source(abc.ABC):
     """`board` is replaced when another run begins."""
 
     def __init__(self) -> None:
         self.board = Board()
 
+    @abc.abstractmethod
     async def follow(self) -> None:
         """Keep the board up to date until cancelled."""
-        raise NotImplementedError
 
-    def condition(self) -> Condition:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def condition(self) -> Condition: ...
 
+    @abc.abstractmethod
     def refusal(self) -> str | None:
         """Why the run cannot be commanded just now."""
-        raise NotImplementedError
 
-    async def carry_out(self, request: Request) -> None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    async def carry_out(self, request: Request) -> None: ...
 
     def playback(self) -> dict[str, Any] | None:
         return None
