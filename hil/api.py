@@ -86,9 +86,8 @@ def _summarise(recorded: Run, operator: Operator, report: bool) -> dict[str, Any
         from hil.report.overview import write_overview
         from hil.report.page import write_report
 
-        drawn_early = (
-            recorded.folder / "figures"
-        ).is_dir()  # Those would show a part of the run as the whole.
+        # Figures drawn in mid-run would show a part of the run as the whole.
+        drawn_early = (recorded.folder / "figures").is_dir()
         files += [write_overview(recorded), write_report([recorded], figure_files=drawn_early)]
     operator.conclude(recorded, summary, files)
     return summary

@@ -24,8 +24,6 @@ from hil.files.experiment import (
 from hil.files.place import Place
 from hil.files.yaml_file import Text
 
-VIRTUAL_TTI_MS = 1.0
-
 
 @dataclass(frozen=True)
 class Condition:
@@ -70,7 +68,7 @@ class Plan:
 
     def tti_ms(self, bench: Bench) -> float | None:
         """None where real devices run as fast as they can."""
-        return self.design.tti_ms or bench.file.tti_ms or (VIRTUAL_TTI_MS if bench.simulated else None)
+        return self.design.tti_ms or bench.tti_ms
 
 
 def make_plan(source: ExperimentSource) -> Plan:

@@ -8,7 +8,6 @@ import numpy as np
 import yaml
 
 from hil.campaign.manifest import utc_now, versions
-from hil.campaign.plan import VIRTUAL_TTI_MS
 from hil.campaign.session import refuse_to_overwrite
 from hil.drivers import Directions
 from hil.engine.assembly import load_bench
@@ -32,7 +31,7 @@ def record_sweeps(source: BenchSource, folder: Path, sweeps: int, seed: int) -> 
     arms = bench.arms.count
     if arms is None:
         raise BadInput(f"{source}: a sweep visits every arm, so it needs one device and a list of arms")
-    tti_s = (bench.file.tti_ms or (VIRTUAL_TTI_MS if bench.simulated else 0.0)) / 1e3
+    tti_s = (bench.tti_ms or 0.0) / 1e3
     if bench.simulated and sweeps * arms > (bench.simulated.available_ttis or np.inf):
         raise BadInput(f"{source}: the trace ends before {sweeps:,} sweeps of {arms:,} TTIs")
 

@@ -23,6 +23,7 @@ from hil.engine.clock import sleep_until
 from hil.errors import DeviceFailed, describe
 from hil.files.bench_file import BenchFile
 
+_VIRTUAL_TTI_MS = 1.0
 _FIRST_RETRY_S = 0.05
 _LONGEST_RETRY_S = 2.0
 _LONG_MEASUREMENT_S = 0.05
@@ -69,6 +70,11 @@ class Bench:
         self._settle_s = 0.0
         self._faults_in_a_row = 0
         self._failing_since_s = 0.0
+
+    @property
+    def tti_ms(self) -> float | None:
+        """The bench's own pace. None where real devices run as fast as they can."""
+        return self.file.tti_ms or (_VIRTUAL_TTI_MS if self.simulated else None)
 
     @contextlib.asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
