@@ -72,6 +72,10 @@ def number_or_pair(given: Any) -> Any:
     return (given, given) if isinstance(given, int | float | str) else given
 
 
+def _one_is_a_list(given: Any) -> Any:
+    return [given] if isinstance(given, str | Mapping) or not isinstance(given, Iterable) else given
+
+
 def _from_its_file(path: Any) -> Any:
     if not isinstance(path, str | Path):
         return path
@@ -95,6 +99,7 @@ def _fits_a_topic(name: str) -> str:
     return name
 
 
+ONE_IS_A_LIST = BeforeValidator(_one_is_a_list)  # Annotates a list whose only item may stand alone.
 TopicName = Annotated[str, AfterValidator(_fits_a_topic)]
 UserPath = Annotated[Path, BeforeValidator(_from_its_file)]
 FrequencyHz = Annotated[float, AfterValidator(_in_hertz)]

@@ -3,13 +3,13 @@
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from hil.drivers.capabilities import Metric
 from hil.drivers.errors import SettingError
-from hil.drivers.settings import Settings, TopicName
+from hil.drivers.settings import ONE_IS_A_LIST, Settings, TopicName
 from hil.drivers.ue.messages import Report
 
 MOST_UES = 32
@@ -19,7 +19,7 @@ _SNR_RANGE_DB = -60.0, 90.0
 
 
 class UeSettings(Settings):
-    id: list[TopicName] = Field(min_length=1, max_length=MOST_UES)
+    id: Annotated[list[TopicName], ONE_IS_A_LIST] = Field(min_length=1, max_length=MOST_UES)
     clock: Literal["estimated", "shared"] = "estimated"
     clock_error_s: float = Field(0.005, ge=0, le=10)
     smoothing_s: float = Field(0.0, ge=0, le=600)
@@ -34,11 +34,6 @@ class UeSettings(Settings):
     origin: tuple[Annotated[float, Field(ge=-90, le=90)], Annotated[float, Field(ge=-180, le=180)]] | None = (
         None
     )
-
-    @field_validator("id", mode="before")
-    @classmethod
-    def _one_is_a_list(cls, given: Any) -> Any:
-        return given if isinstance(given, list | tuple) else [given]
 
     @field_validator("id")
     @classmethod

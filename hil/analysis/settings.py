@@ -1,11 +1,10 @@
 """An experiment's `analysis` and `expect` blocks."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from hil.drivers import Settings
+from hil.drivers.settings import ONE_IS_A_LIST, Settings
 
 
 class Analysis(Settings):
@@ -47,12 +46,7 @@ class Expectations(Limits):
 
     max_faults: int | None = Field(None, ge=0)
     policies: dict[str, Limits] = Field({})
-    ahead: list[Lead] = Field([])
-
-    @field_validator("ahead", mode="before")
-    @classmethod
-    def _one_is_a_list(cls, given: Any) -> Any:
-        return [given] if isinstance(given, Mapping) else given
+    ahead: Annotated[list[Lead], ONE_IS_A_LIST] = Field([])
 
     def labels(self) -> list[str]:
         in_leads = [label for lead in self.ahead for label in (lead.policy, lead.of)]

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from hil.analysis.settings import Analysis, Expectations
-from hil.drivers import Settings
+from hil.drivers.settings import ONE_IS_A_LIST, Settings
 from hil.files.place import Place
 from hil.files.yaml_file import read_yaml
 from hil.mqtt.settings import MqttSettings
@@ -55,13 +55,8 @@ class Design(Settings):
 
 class ExperimentFile(Design):
     bench: Any
-    policies: list[Any] = Field(["auto"], min_length=1, max_length=MAX_POLICIES)
+    policies: Annotated[list[Any], ONE_IS_A_LIST] = Field(["auto"], min_length=1, max_length=MAX_POLICIES)
     vary: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({})
-
-    @field_validator("policies", mode="before")
-    @classmethod
-    def _one_is_a_list(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str | Mapping | type) else given
 
 
 def find_experiment(source: ExperimentSource) -> Place:
