@@ -42,13 +42,13 @@ class IiodServer(socketserver.ThreadingTCPServer):
         lock: AbstractContextManager[object],
         changed: Callable[[], None],
     ) -> None:
-        super().__init__(("127.0.0.1", 0), _Session, bind_and_activate=True)
+        # TCPServer's own constructor opens a socket, which a server that never starts would leak.
+        socketserver.BaseServer.__init__(self, ("127.0.0.1", 0), _Session)
         self.devices = {f"iio:device{index}": device for index, device in enumerate(devices)}
         self.description = describe(self.devices, facts)
         self.faults = faults
         self.lock = lock
         self.changed = changed
-        self.uri = f"ip:127.0.0.1:{self.server_address[1]}"
         self.round_trips = 0
         self.commands: collections.deque[bytes] = collections.deque(maxlen=LOG_COMMANDS)  # As they came.
         self.sessions: set[_Session] = set()
@@ -57,10 +57,17 @@ class IiodServer(socketserver.ThreadingTCPServer):
         self._back_at_s = 0.0
 
     @property
+    def uri(self) -> str:
+        """Known once it has started."""
+        return f"ip:127.0.0.1:{self.server_address[1]}"
+
+    @property
     def reachable(self) -> bool:
         return not (self.faults.away or self.stopping.is_set() or time.monotonic() < self._back_at_s)
 
     def start(self) -> None:
+        self.socket = socket.create_server(("127.0.0.1", 0), backlog=self.request_queue_size)
+        self.server_address = self.socket.getsockname()
         threading.Thread(target=self.serve_forever, args=(0.02,), name=self.uri, daemon=True).start()
 
     def stop(self) -> None:
