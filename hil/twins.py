@@ -14,7 +14,7 @@ from hil.drivers.orientation import Axis
 from hil.drivers.settings import choose
 from hil.engine.assembly import assemble
 from hil.files.bench_file import BenchFile, BenchSource, merge, open_bench, templates
-from hil.files.place import Place
+from hil.files.place import Place, key_of
 from hil.record.writer import to_json
 from hil.sims.twins.air import Air
 from hil.sims.twins.radio.phaser import PhaserTwin
@@ -35,6 +35,14 @@ _TWINNED = (*_RADIOS, "open-source-ris", "serial-ris", "grbl", "ue")
 class UeTwins(NamedTuple):
     modem: ModemTwin
     gps: GpsTwin
+
+
+def _with_text(given: Any, read: Any) -> Any:
+    """What was given, but as text wherever a number was read as text: `id: 1.10` must not come out as 1.1."""
+    if isinstance(given, Mapping) and isinstance(read, Mapping):
+        return {key: _with_text(value, read.get(key_of(read, key))) for key, value in given.items()}
+    first = read[0] if isinstance(read, list) and read else read
+    return read if isinstance(first, str) and isinstance(given, int | float | list) else given
 
 
 class Twins:
@@ -75,7 +83,7 @@ class Twins:
         self.devices: dict[str, Any] = {}
         self.ues: dict[str, UeTwins] = {}
         self.bench: dict[str, Any] = {}
-        self._given = orjson.loads(to_json(given))
+        self._given = orjson.loads(to_json(_with_text(given, checked.resolved)))
         self._serving = contextlib.ExitStack()
         planted = self._read_quirks(Place(quirks or {}, "quirks"))
         ues = {name: entry for name, entry in self._entries.items() if entry["driver"] == "ue"}

@@ -5,6 +5,7 @@ import importlib.metadata
 import math
 import platform
 import secrets
+from pathlib import Path
 from typing import Any
 
 from hil.campaign.plan import Condition, Plan, checked_plan
@@ -12,6 +13,7 @@ from hil.campaign.policy_specs import read_policies
 from hil.engine.assembly import assemble
 from hil.errors import BadInput
 from hil.files.experiment import Design
+from hil.files.local_code import sha256_of
 from hil.files.place import Place
 from hil.record.run import FORMAT_VERSION, Run
 
@@ -52,6 +54,7 @@ def new_manifest(run_id: str, plan: Plan) -> dict[str, Any]:
         "devices": first.identities,
         "calibration": first.calibration,
         "policy_sha256": _policy_hashes(plan),
+        "code_sha256": _code_hashes(plan),
         "conditions": [
             {
                 "values": condition.values,
@@ -78,6 +81,9 @@ def plan_of(run: Run) -> Plan:
     for label, sha256 in _policy_hashes(plan).items():
         if run.manifest["policy_sha256"].get(label) != sha256:
             raise changed(run, f"the file of policy '{label}'")
+    for file, sha256 in run.manifest.get("code_sha256", {}).items():
+        if sha256_of(Path(file)) != sha256:
+            raise changed(run, file)
     for condition, stored in zip(conditions, run.manifest["conditions"], strict=True):
         if condition.bench.calibration["sha256"] != stored["calibration"]["sha256"]:
             raise changed(run, "the calibration file")
@@ -90,6 +96,11 @@ def changed(run: Run, what: str) -> BadInput:
 
 def _policy_hashes(plan: Plan) -> dict[str, str]:
     return {spec.label: spec.sha256 for spec in plan.policies if spec.sha256}
+
+
+def _code_hashes(plan: Plan) -> dict[str, str]:
+    owners = [spec.code_sha256 for spec in plan.policies] + [c.bench.code_sha256 for c in plan.conditions]
+    return {file: sha256 for hashes in owners for file, sha256 in hashes.items()}
 
 
 def _finite(settings: dict[str, Any]) -> dict[str, Any]:

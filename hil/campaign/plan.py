@@ -21,8 +21,8 @@ from hil.files.experiment import (
     ExperimentSource,
     find_experiment,
 )
-from hil.files.place import Place
-from hil.files.yaml_file import Text
+from hil.files.place import Place, key_of
+from hil.files.yaml_file import Text, plain
 
 
 @dataclass(frozen=True)
@@ -163,14 +163,20 @@ def _conditions(bench: Place, axes: Mapping[str, Place]) -> list[Condition]:
             if key.lower() == "prompt":
                 values["prompt"] = str(value)
             else:
-                values[str(key)] = value
-                settings = merge(settings, _nested(key, value))
+                values[str(key)] = plain(value)
+                settings = _varied(settings, key, value)
         conditions.append(Condition(values, assemble(Place(settings, bench.where, bench.keys))))
     return conditions
 
 
-def _nested(dotted: str, value: Any) -> Any:
-    """`bench.world.snr_db` as nested mappings, whose keys still point at the line under `vary`."""
-    for part in reversed(dotted.split(".")[1:]):
+def _varied(bench: Mapping[str, Any], dotted: str, value: Any) -> dict[str, Any]:
+    """The bench with a setting such as `bench.world.snr_db` changed. Its keys point at the line under `vary`."""
+    parts = dotted.split(".")[1:]
+    controls = bench.get(key_of(bench, "control"))
+    if len(parts) == 2 and parts[0].lower() == "control" and isinstance(controls, Mapping):
+        # `merge` replaces `control` whole, which would drop the other device of a pair.
+        device = parts.pop()
+        value = {**controls, key_of(controls, device) or device: value}
+    for part in reversed(parts):
         value = {Text.at(part, dotted.file, dotted.line) if isinstance(dotted, Text) else part: value}
-    return value
+    return merge(bench, value)

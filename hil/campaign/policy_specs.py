@@ -12,11 +12,14 @@ from hil.engine.player import Player, PolicySpec
 from hil.errors import describe
 from hil.files.bench_file import merge
 from hil.files.experiment import MAX_POLICIES, SWITCH_WORDS
-from hil.files.place import Place
+from hil.files.local_code import hash_local_code
+from hil.files.place import Place, key_of
 from hil.files.plugins import is_user_code, load_class
+from hil.files.yaml_file import plain
 from hil.policies import PolicyError
 
 _LONGEST_LABEL = 200
+_TEXT = (str, str | None, "str", "str | None")
 _CALLS = {"select": ("t",), "update": ("t", "arm", "reward_db")}
 
 
@@ -65,20 +68,23 @@ def check_policy(spec: PolicySpec, place: Place, arms: Arms) -> None:
 def _read_one(place: Place) -> PolicySpec:
     given = place.value if isinstance(place.value, Mapping) else {}
     named = place / "name" if given else place
-    name, cls, sha256 = named.value, None, None
+    name, cls, sha256, code_sha256 = named.value, None, None, {}
     if isinstance(name, type):
-        cls, name = name, f"{name.__module__}:{name.__qualname__}"
+        cls, code_sha256 = name, hash_local_code([name.__module__])
+        name = f"{cls.__module__}:{cls.__qualname__}"
     elif not isinstance(name, str):
         raise named.error("a policy is a name, or a mapping such as {name: gp-ucb, window: 25}")
     elif is_user_code(name):
         with named.blamed():
             loaded = load_class(name, "select")
-        cls, name, sha256 = loaded.cls, loaded.name, loaded.sha256
+        cls, name, sha256, code_sha256 = loaded.cls, loaded.name, loaded.sha256, loaded.code_sha256
     else:
         name = name.lower()
 
     label = (place / "label").value
     label = (cls.__name__ if cls else name) if label is None else label
+    if isinstance(label, bool):
+        raise (place / "label").error("true and false are switches; put the word in quotes")
     if not isinstance(label, str | int | float) or not 0 < len(str(label)) <= _LONGEST_LABEL:
         raise (place / "label").error(f"a label is text of up to {_LONGEST_LABEL} characters")
     if not str(label).isprintable():
@@ -86,9 +92,13 @@ def _read_one(place: Place) -> PolicySpec:
     if (place / "seed").value is not None:
         raise (place / "seed").error("a policy's seed comes from the experiment's seed and the trial")
     settings = {
-        str(key): _plain(value) for key, value in given.items() if str(key).lower() not in ("name", "label")
+        str(key): _setting(cls, key, value)
+        for key, value in given.items()
+        if str(key).lower() not in ("name", "label")
     }
-    return PolicySpec(name=name, label=str(label), settings=settings, sha256=sha256, cls=cls)
+    return PolicySpec(
+        name=name, label=str(label), settings=settings, sha256=sha256, code_sha256=code_sha256, cls=cls
+    )
 
 
 def _vary(spec: PolicySpec, place: Place, axes: Mapping[str, Place]) -> list[tuple[PolicySpec, Place]]:
@@ -104,14 +114,18 @@ def _vary(spec: PolicySpec, place: Place, axes: Mapping[str, Place]) -> list[tup
         raise first.error(f"this makes more than the limit of {MAX_POLICIES} policies")
     varied = []
     for values in itertools.product(*(axis.value for axis in own.values())):
-        changes = {setting: _plain(value) for setting, value in zip(own, values, strict=True)}
+        changes = {
+            setting: _setting(spec.cls, setting, value) for setting, value in zip(own, values, strict=True)
+        }
         label = " ".join([spec.label, *(f"{setting}={value}" for setting, value in changes.items())])
         copy = spec.model_copy(update={"label": label, "settings": merge(spec.settings, changes)})
         varied.append((copy, Place({}, first.where, f"policy '{label}'")))
     return varied
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, str):
-        return SWITCH_WORDS.get(value.lower(), str(value))
-    return value
+def _setting(cls: type[Any] | None, key: object, value: Any) -> Any:
+    """As typed where a user's class asks for text. Elsewhere `no` is a switch and `1.10` a number."""
+    hints = getattr(cls and cls.__init__, "__annotations__", {})
+    if hints.get(key_of(hints, key)) in _TEXT and isinstance(value, str | int | float):
+        return value if isinstance(value, bool) else str(value)
+    return SWITCH_WORDS.get(value.lower(), str(value)) if isinstance(value, str) else plain(value)

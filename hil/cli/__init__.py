@@ -1,8 +1,10 @@
 """The `hil` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import contextlib
+import gc
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
@@ -16,6 +18,25 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"hil {version('hil-testbed')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the release.")
+    ] = False,
+) -> None:
+    pass
+
+
 app.command()(running.demo)
 app.command()(starting.init)
 app.command("list")(starting.list_all)
@@ -43,3 +64,5 @@ def main() -> None:
         with contextlib.suppress(OSError):
             print(f"hil: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
+    finally:
+        gc.freeze()  # Or Python's exit would walk every imported library several times.

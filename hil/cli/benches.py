@@ -34,9 +34,12 @@ def safe(bench: BenchArgument) -> None:
 
 def twin(
     bench: Annotated[
-        str, Argument(metavar="[BENCH]", help="A real bench's file, or phaser, ris, stage or phaser-ris.")
+        str, Argument(metavar="[BENCH]", help="A real bench's file, or a template from 'hil list'.")
     ] = "phaser",
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the twins' bench file here too.")] = None,
+    experiment: Annotated[
+        Path | None, Option(metavar="FILE", help="Print each 'hil ue' command for this experiment's broker.")
+    ] = None,
     seed: Annotated[int, Option(min=0, help="Draws the channel, the noise and the faults.")] = 1,
     settings: Annotated[
         list[str] | None,
@@ -53,4 +56,4 @@ def twin(
     """Serve simulated devices over the real protocols until stopped, and print a bench file for them."""
     from hil.cli.serving import serve_twins
 
-    serve_twins(bench, out, seed, settings or [], latency_ms, fault or [])
+    serve_twins(bench, experiment, out, seed, settings or [], latency_ms, fault or [])

@@ -5,25 +5,40 @@ import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import quote, urlsplit
 
 import yaml
 from pydantic import Field, TypeAdapter
 
 from hil.engine.stop import Stop, run_to_end
 from hil.errors import BadInput
+from hil.files.experiment import ExperimentFile, find_experiment
 from hil.files.place import Place
+from hil.files.yaml_file import parse_yaml, plain
+from hil.mqtt.settings import MqttSettings
 from hil.record.writer import replace_file
 from hil.twins import Twins
 
 _HEADER = "# Twins on this machine. It holds while 'hil twin' runs.\n"
+_ANY_BROKER = """\
+# With BROKER set to the broker's address, run the following. On a broker with users and TLS, that is
+# mqtts://ID@HOST:PORT, with --ca-file added. --experiment FILE fills these in from its 'mqtt' url.
+"""
 _Rates = TypeAdapter(dict[str, Annotated[float, Field(ge=0, le=1)]])
 
 
 def serve_twins(
-    bench: str, out: Path | None, seed: int, settings: list[str], latency_ms: float, faults: list[str]
+    bench: str,
+    experiment: Path | None,
+    out: Path | None,
+    seed: int,
+    settings: list[str],
+    latency_ms: float,
+    faults: list[str],
 ) -> None:
     if out and out.exists() and not (out.is_file() and out.read_bytes().startswith(_HEADER.encode())):
         raise BadInput(f"{out} exists, and 'hil twin' did not write it; choose another --out")
+    broker = find_experiment(experiment).read(ExperimentFile).mqtt if experiment else None
     by_owner: dict[str, dict[str, Any]] = {}
     for key, value in _pairs("--set", settings).items():
         owner, _, setting = key.rpartition(".")
@@ -40,7 +55,7 @@ def serve_twins(
         text = _HEADER + yaml.safe_dump(
             twins.bench, sort_keys=False, default_flow_style=None, allow_unicode=True
         )
-        text += _agent_commands(twins)
+        text += _agent_commands(twins, broker)
         if out:
             replace_file(out, text.encode())
         print(text, flush=True)
@@ -49,17 +64,32 @@ def serve_twins(
     stop.raise_if_signalled()
 
 
-def _agent_commands(twins: Twins) -> str:
+def _agent_commands(twins: Twins, broker: MqttSettings | None) -> str:
     """With a spool of their own, so that no simulated report is ever sent to a real bench of the same name."""
-    commands = [
-        f'# hil {shlex.join(twins.agent_arguments(ue_id))} --spool twin-spool --mqtt "$BROKER"\n'
-        for ue_id in twins.ues
-    ]
-    return (
-        "".join(["# With BROKER set to the experiment's 'mqtt' address, run:\n", *commands])
-        if commands
-        else ""
-    )
+    if not twins.ues:
+        return ""
+    if broker and broker.url:
+        password = f", with its own password in {broker.password_env}" if broker.address.username else ""
+        certificate = " Add its own --cert-file and --key-file." if broker.cert_file else ""
+        text = f"# Run each UE's agent{password}.{certificate}\n"
+    else:
+        text = _ANY_BROKER
+    for ue_id in twins.ues:
+        login = shlex.join(_login(broker, ue_id)) if broker and broker.url else '--mqtt "$BROKER"'
+        text += f"# hil {shlex.join(twins.agent_arguments(ue_id))} --spool twin-spool {login}\n"
+    return text
+
+
+def _login(broker: MqttSettings, ue_id: str) -> list[str]:
+    """Where the controller logs in, a UE does so with its id: the controller's user may not publish reports."""
+    url = urlsplit(str(broker.url))
+    user = f"{quote(ue_id, safe='')}@" if broker.address.username else ""
+    options = ["--mqtt", f"{url.scheme}://{user}{url.netloc.rpartition('@')[2]}"]
+    if broker.ca_file:
+        options += ["--ca-file", str(broker.ca_file)]
+    if "password_env" in broker.model_fields_set:
+        options += ["--password-env", broker.password_env]
+    return options
 
 
 def _pairs(option: str, given: list[str]) -> dict[str, Any]:
@@ -67,8 +97,8 @@ def _pairs(option: str, given: list[str]) -> dict[str, Any]:
     for item in given:
         key, equals, value = item.partition("=")
         try:
-            pairs[key] = yaml.safe_load(value)
-        except yaml.YAMLError:
+            pairs[key] = plain(parse_yaml(value, Path(option)))
+        except BadInput:
             equals = ""
         if not equals:
             raise BadInput(f"{option} {item}: write KEY=VALUE, with the value as in a YAML file")

@@ -1,5 +1,6 @@
 """Commands that show what there is, and give a place to start."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -37,7 +38,9 @@ def init(
             file.write_bytes(source.read_bytes())
     except OSError as error:
         raise BadInput(f"cannot write {error.filename}: {error.strerror}") from None
-    print(f"Wrote {', '.join(map(str, sources))}.\nNext: hil run {folder / 'experiment.yaml'}")
+    print(
+        f"Wrote {', '.join(map(str, sources))}.\nNext: hil run {shlex.quote(str(folder / 'experiment.yaml'))}"
+    )
 
 
 def list_all() -> None:

@@ -12,7 +12,7 @@ from hil.engine.bench import Bench
 from hil.errors import describe
 from hil.files.bench_file import BenchFile, BenchSource, open_bench
 from hil.files.place import Place
-from hil.files.plugins import find_driver
+from hil.files.plugins import UserClass, find_driver
 
 _FREQUENCY_TOLERANCE = 0.02
 
@@ -32,8 +32,10 @@ def assemble(place: Place) -> Bench:
     resolved = file.model_dump(mode="json", exclude={"devices", "world"})
     resolved["devices"] = {}
     devices: dict[str, Any] = {}
+    code_sha256: dict[str, str] = {}
     for name in file.devices:
-        devices[name], resolved["devices"][name] = _construct(place / "devices" / name)
+        devices[name], resolved["devices"][name], driver = _construct(place / "devices" / name)
+        code_sha256 |= driver.code_sha256
     resolved["world"] = _join_world(place, devices)
     _check_bands(place, devices)
     meter = _device_that_is(Meter, "measure", file.measure, devices, place / "measure")
@@ -64,12 +66,14 @@ def assemble(place: Place) -> Bench:
     except ValueError as error:
         raise (place / "control").error(str(error)) from None
     bench = Bench(file, resolved, devices, list(controls), meter, arms)
+    bench.code_sha256 = code_sha256
     if calibration:
         calibration.mark(bench)
     return bench
 
 
-def _construct(place: Place) -> tuple[Device, dict[str, Any]]:
+def _construct(place: Place) -> tuple[Device, dict[str, Any], UserClass]:
+    """The device, its entry with every default written out, and its driver."""
     named = place / "driver"
     if not isinstance(named.value, str):
         near = nearest("driver", map(str, place.value))
@@ -89,7 +93,7 @@ def _construct(place: Place) -> tuple[Device, dict[str, Any]]:
         raise place.error(describe(error)) from error
     if not isinstance(device, Device):
         raise named.error("a driver needs the methods 'connect' and 'close'")
-    return device, {"driver": driver.name} | settings.model_dump(mode="json")
+    return device, {"driver": driver.name} | settings.model_dump(mode="json"), driver
 
 
 def _join_world(place: Place, devices: Mapping[str, Any]) -> dict[str, Any] | None:

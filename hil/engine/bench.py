@@ -60,6 +60,7 @@ class Bench:
         if self.remote:
             self.remote.measures = self.remote is devices[meter]
         self.calibration: dict[str, Any] = {"state": "uncalibrated", "file": None, "sha256": None}
+        self.code_sha256: dict[str, str] = {}  # Of the user's own drivers, by path.
         self.identities: dict[str, Mapping[str, Any]] = {}
         self.check_identities: Callable[[Mapping[str, Mapping[str, Any]]], None] | None = None
         self.health = dict.fromkeys(devices, "not connected")

@@ -20,6 +20,7 @@ class PolicySpec(BaseModel):
     label: str
     settings: dict[str, Any]
     sha256: str | None = None  # Of a user's own file.
+    code_sha256: dict[str, str] = Field({})  # Of that and the files that it imports, by path.
     cls: type[Any] | None = Field(None, exclude=True)
 
     def seed(self, seed: int, trial: int) -> int:

@@ -85,6 +85,8 @@ class Place:
         message = problem["msg"].replace("Input should", "should").split(", unable to")[0]
         if isinstance(given, str) and re.fullmatch(r"[-+]?\d+,\d+(e\d+)?", given):
             message += " with a decimal point and no comma"
+        if isinstance(given, bool) and problem["type"] == "string_type":
+            message += " (put the word in quotes)"
         shown = "empty" if given is None else reprlib.repr(str(given) if isinstance(given, str) else given)
         return place.error(f"{message}, but is {shown}")
 

@@ -5,8 +5,8 @@ import hashlib
 import importlib.metadata
 import pkgutil
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from hil.drivers import SettingError, UserPath
 from hil.drivers.settings import choose
 from hil.errors import describe
+from hil.files.local_code import hash_local_code, sha256_of
 
 # Named as text, so that a bench imports only the drivers that it uses.
 DRIVERS = {
@@ -38,7 +39,8 @@ _MODULE_PREFIX = "hil_user_"
 class UserClass:
     cls: type[Any]
     name: str  # Finds the class again from any folder.
-    sha256: str | None
+    sha256: str | None = None  # Of the file that the name holds.
+    code_sha256: dict[str, str] = field(default_factory=dict)  # Of all the user's files behind it, by path.
 
 
 def is_user_code(name: str) -> bool:
@@ -54,10 +56,10 @@ def find_driver(name: str) -> UserClass:
     if is_user_code(name):
         return load_class(name, "connect")
     if name.lower() in DRIVERS:
-        return UserClass(pkgutil.resolve_name(DRIVERS[name.lower()][0]), name.lower(), None)
+        return UserClass(pkgutil.resolve_name(DRIVERS[name.lower()][0]), name.lower())
     installed = describe_drivers()
     name = choose(name, installed, "driver")
-    return UserClass(load_class(installed[name], "connect").cls, name, None)
+    return replace(load_class(installed[name], "connect"), name=name)
 
 
 def load_class(name: str, method: str) -> UserClass:
@@ -65,13 +67,13 @@ def load_class(name: str, method: str) -> UserClass:
     source, _, class_name = (name, "", "") if name.lower().endswith(".py") else name.rpartition(":")
     if not source.lower().endswith(".py"):
         try:
-            return UserClass(pkgutil.resolve_name(name), str(name), None)
+            return UserClass(pkgutil.resolve_name(name), str(name), None, hash_local_code([source]))
         except Exception as error:
             raise SettingError(f"cannot load '{name}': {type(error).__name__}: {error}") from None
 
     file = TypeAdapter(UserPath).validate_python(name)
     file = file.with_name(Path(source).name)
-    module, sha256 = _import_file(file)
+    module, code_sha256 = _import_file(file)
     classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
     classes = {key: cls for key, cls in classes.items() if hasattr(cls, method)}
     if not class_name:
@@ -81,7 +83,7 @@ def load_class(name: str, method: str) -> UserClass:
             raise SettingError(f"{file} must hold one class with a '{method}' method; {found}")
         class_name = own[0]
     class_name = choose(class_name, classes, "class")
-    return UserClass(classes[class_name], f"{file}:{class_name}", sha256)
+    return UserClass(classes[class_name], f"{file}:{class_name}", sha256_of(file), code_sha256)
 
 
 def user_modules() -> list[ModuleType]:
@@ -89,45 +91,52 @@ def user_modules() -> list[ModuleType]:
     return [module for name, module in sys.modules.items() if name.startswith(_MODULE_PREFIX)]
 
 
-def _import_file(file: Path) -> tuple[ModuleType, str]:
+def _import_file(file: Path) -> tuple[ModuleType, dict[str, str]]:
     try:
         code = file.read_bytes()
     except OSError as error:
         raise SettingError(f"{file}: {error.strerror}") from None
-    sha256 = hashlib.sha256(code).hexdigest()
     # Its own name could shadow a real module, and an edited file must load afresh in a notebook.
     name = _MODULE_PREFIX + hashlib.sha256(bytes(file) + code).hexdigest()[:16]
-    if name not in sys.modules or vars(sys.modules[name]).get("__siblings__"):
+    # One that imports other files of the user's is loaded each time, since those may have been edited.
+    if name not in sys.modules or len(vars(sys.modules[name])["__code_sha256__"]) > 1:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(file)
         try:
             with _siblings_of(file) as siblings:
                 exec(compile(code, file, "exec"), vars(module))
-            vars(module)["__siblings__"] = siblings
-        except (Exception, SystemExit) as error:
+                vars(module)["__code_sha256__"] = hash_local_code([name, *siblings()])
+        except BaseException as error:
             del sys.modules[name]
+            if isinstance(error, KeyboardInterrupt):
+                raise
             raise SettingError(f"cannot load {file}: {describe(error)}") from None
-    return sys.modules[name], sha256
+    return sys.modules[name], vars(sys.modules[name])["__code_sha256__"]
 
 
 @contextlib.contextmanager
-def _siblings_of(file: Path) -> Iterator[list[str]]:
-    """Lets a file import those beside it, and gives their names. They never shadow an installed module.
+def _siblings_of(file: Path) -> Iterator[Callable[[], list[str]]]:
+    """Lets a file import those beside it, and gives a way to list them. They never shadow an installed module.
 
     They are then forgotten, so that another folder's namesake loads, and workers get them by value.
     """
-    known, siblings = set(sys.modules), list[str]()
+    known = set(sys.modules)
+
+    def is_sibling(name: str, module: ModuleType) -> bool:
+        top = name.partition(".")[0]
+        if top in known or not (spec := getattr(module, "__spec__", None)):
+            return False
+        paths = [spec.origin or "", *(spec.submodule_search_locations or ())]
+        own = (file.with_name(top), file.with_name(f"{top}.py"))
+        return any(Path(path).is_relative_to(place) for path in paths for place in own)
+
+    def siblings() -> list[str]:
+        return [name for name, module in list(sys.modules.items()) if is_sibling(name, module)]
+
     sys.path.append(str(file.parent))
     try:
         yield siblings
     finally:
-        for name, module in list(sys.modules.items()):
-            top = name.partition(".")[0]
-            if top not in known and (spec := getattr(module, "__spec__", None)):
-                paths = [spec.origin or "", *(spec.submodule_search_locations or ())]
-                own = (file.with_name(top), file.with_name(f"{top}.py"))
-                if any(Path(path).is_relative_to(place) for path in paths for place in own):
-                    siblings.append(name)
-        for name in siblings:
+        for name in siblings():
             del sys.modules[name]
         sys.path.remove(str(file.parent))

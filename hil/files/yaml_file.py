@@ -36,18 +36,59 @@ class Text(str):
         return self.file.parent
 
 
+class _Spelt:
+    """A number that prints as it was typed, so that `1.10` stays `1.10` where text is meant."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class _SpeltInt(_Spelt, int): ...
+
+
+class _SpeltFloat(_Spelt, float): ...
+
+
+def _number(value: float, text: str) -> float:
+    if str(value) == text:
+        return value
+    spelt = _SpeltInt(value) if isinstance(value, int) else _SpeltFloat(value)
+    spelt.text = text
+    return spelt
+
+
+def plain(value: Any) -> Any:
+    """The value with nothing left of where and how it was typed."""
+    if type(value) is dict:
+        return {plain(key): plain(item) for key, item in value.items()}
+    if type(value) is list:
+        return [plain(item) for item in value]
+    kinds: dict[type, type] = {Text: str, _SpeltInt: int, _SpeltFloat: float}
+    return kinds[type(value)](value) if type(value) in kinds else value
+
+
 def read_yaml(file: Path) -> dict[str, Any]:
     try:
         with file.open("rb") as stream:
             raw = stream.read(MAX_BYTES + 1)
         if len(raw) > MAX_BYTES:
             raise BadInput(f"{file}: larger than the limit of {MAX_BYTES // 1024} KiB")
-        root = yaml.compose(_spaced(raw.decode(json.detect_encoding(raw)), file), yaml.BaseLoader)
+        content = parse_yaml(raw.decode(json.detect_encoding(raw)), file)
     except OSError as error:
         raise BadInput(f"{file}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{file}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+    if not isinstance(content, dict):
+        raise BadInput(f"{file}: expected lines of the form 'key: value'")
+    return content
+
+
+def parse_yaml(text: str, file: Path) -> Any:
+    try:
+        root = yaml.compose(_spaced(text, file), yaml.BaseLoader)
     except RecursionError:
         raise BadInput(f"{file}: nested deeper than the limit of {MAX_DEPTH}") from None
     except yaml.MarkedYAMLError as error:
@@ -56,9 +97,7 @@ def read_yaml(file: Path) -> dict[str, Any]:
         raise BadInput(f"{file}{place}: not valid YAML: {error.problem}{since}") from None
     except yaml.YAMLError as error:
         raise BadInput(f"{file}: not valid YAML: {str(error).splitlines()[0]}") from None
-    if not isinstance(root, yaml.MappingNode):
-        raise BadInput(f"{file}: expected lines of the form 'key: value'")
-    return _Builder(file).mapping(root, 0)
+    return _Builder(file).value(root, 0) if root else None
 
 
 def _spaced(text: str, file: Path) -> str:
@@ -92,9 +131,9 @@ class _Builder:
             if node.value.lower() in _WORDS:
                 return _WORDS[node.value.lower()]
             if _INTEGER.fullmatch(node.value):
-                return int(node.value.replace("_", ""))
+                return _number(int(node.value.replace("_", "")), node.value)
             if _FLOAT.fullmatch(node.value):
-                return float(node.value)
+                return _number(float(node.value), node.value)
         return self._text(node)
 
     def mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:

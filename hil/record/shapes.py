@@ -76,6 +76,7 @@ class Manifest(Shape):
     devices: dict[str, dict[str, Any]]
     calibration: _Calibration
     policy_sha256: dict[str, str]
+    code_sha256: dict[str, str] = {}
     conditions: list[_Condition] = Field(min_length=1)
 
 

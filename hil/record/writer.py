@@ -29,13 +29,11 @@ def _cannot_write(file: Path, error: OSError) -> DeviceFailed:
 
 def _plain(value: Any) -> Any:
     """What JSON has no form for. Users' own policies and drivers may hand over anything."""
-    return (
-        value.tolist()
-        if hasattr(value, "tolist")
-        else dict(value)
-        if isinstance(value, Mapping)
-        else str(value)
-    )
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    return float(value) if isinstance(value, float) else str(value)
 
 
 def make_folder(folder: Path) -> None:

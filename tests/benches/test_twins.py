@@ -3,13 +3,16 @@
 import itertools
 import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 
 import hil
+from hil.cli.starting import init
 from hil.engine.assembly import load_bench
+from hil.twins import Twins
 from support import require_libiio
 from support.fakes import HIL, cli, started
 from support.fault_study import KITS, judge, study
@@ -150,7 +153,7 @@ def test_hil_twin_prints_a_bench_that_other_commands_take(tmp_path):
         "--out",
         "twin.yaml",
         "--set",
-        "world.azimuth_deg=-30",
+        "world.azimuth_deg=-030",
         "--latency-ms",
         "0.1",
     ]
@@ -179,3 +182,25 @@ def test_a_bench_whose_bands_do_not_meet_is_refused():
     }
     with pytest.raises(hil.BadInput, match="the bands do not meet"):
         load_bench({"devices": devices, "control": {"surface": "cells"}, "measure": "array"})
+
+
+def test_twins_that_never_serve_hold_no_descriptor():
+    before = set(Path("/dev/fd").iterdir())
+    twins = Twins("phaser-ris")
+    assert len(twins.served) == 2
+    assert set(Path("/dev/fd").iterdir()) <= before
+
+
+def test_hil_twin_keeps_text_as_typed_and_logs_each_ue_in_as_itself(tmp_path):
+    init(tmp_path, "field")
+    bench = tmp_path / "bench.yaml"
+    bench.write_text(bench.read_text().replace("id: ue1", "id: 1.10").replace("name: yard", "name: 1e3"))
+    arguments = ["bench.yaml", "--experiment", "experiment.yaml", "--out", "twin.yaml"]
+    with started("twin", *arguments, cwd=tmp_path, stdout=subprocess.DEVNULL) as twin:
+        wait_until((tmp_path / "twin.yaml").exists)
+        twin.terminate()
+    served = load_bench(tmp_path / "twin.yaml")
+    assert (served.file.name, list(served.remote.senders)) == ("1e3", ["1.10"])
+    command = (tmp_path / "twin.yaml").read_text().splitlines()[-1]
+    assert command.startswith("# hil ue --bench 1e3 --id 1.10 ")
+    assert command.endswith(f"--mqtt mqtts://1.10@127.0.0.1:8883 --ca-file {tmp_path / 'broker.pem'}")

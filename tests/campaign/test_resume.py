@@ -3,6 +3,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -123,6 +124,38 @@ def test_a_changed_policy_file_is_not_mixed_into_a_run(tmp_path):
     policy.write_text(policy.read_text().replace("0.1", "0.9"))
     with pytest.raises(hil.BadInput, match="the file of policy 'EpsilonGreedy' has changed"):
         hil.resume(tmp_path / "out")
+
+
+@pytest.mark.parametrize("edited", ["lab/__init__.py", "lab/steps.py", "lab/deep.py", "box.py"])
+@pytest.mark.parametrize("policy", ["mine.py", "mine:EpsilonGreedy"])
+def test_changed_code_behind_a_policy_or_driver_is_not_mixed_into_a_run(
+    tmp_path, monkeypatch, edited, policy
+):
+    (tmp_path / "lab").mkdir()
+    for name, code in {
+        "mine.py": (EXAMPLES / "my_policy.py").read_text() + "from lab.steps import STEP",
+        "box.py": "from support.fakes import Scripted\nclass Box(Scripted): ...",
+        "lab/__init__.py": "",
+        "lab/steps.py": "from .deep import STEP",
+        "lab/deep.py": "STEP = 1",
+        "unrelated.py": "",
+    }.items():
+        (tmp_path / name).write_text(code)
+    monkeypatch.chdir(tmp_path)
+    if ":" in policy:
+        monkeypatch.syspath_prepend(tmp_path)
+    try:
+        run(tmp_path / "out", policies=[policy], bench=scripted_bench(driver="box.py"), trials=2)
+        crash(tmp_path / "out", 500)
+        (tmp_path / "unrelated.py").write_text("# Edited.")
+        assert hil.resume(tmp_path / "out", report=False).manifest["state"] == "done"
+        crash(tmp_path / "out", 500)
+        (tmp_path / edited).write_text((tmp_path / edited).read_text() + "\nSTEP = 2")
+        with pytest.raises(hil.BadInput, match=f"{edited} has changed"):
+            hil.resume(tmp_path / "out")
+    finally:
+        for name in ("mine", "lab", "lab.steps", "lab.deep"):
+            sys.modules.pop(name, None)
 
 
 def test_a_changed_trace_is_not_mixed_into_a_run(tmp_path):

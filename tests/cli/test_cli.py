@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import os
 import pty
@@ -33,6 +34,10 @@ def test_init_gives_files_that_run_and_never_overwrites(tmp_path):
     assert "Disk:" in cli("run", "experiment.yaml", "--dry-run", cwd=tmp_path).stdout
     assert (tmp_path / "bench.yaml").read_text() == "extends: sim:ris"
     assert not (tmp_path / "runs").exists()
+
+
+def test_version_names_the_release():
+    assert cli("--version").stdout == f"hil {importlib.metadata.version('hil-testbed')}\n"
 
 
 def test_list_names_what_a_file_may_name():

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import re
 
 import pytest
@@ -12,6 +13,7 @@ from hil.campaign.plan import make_plan
 from hil.engine.assembly import load_bench
 from hil.files.bench_file import scenes
 from hil.files.yaml_file import read_yaml
+from hil.record.writer import to_json
 
 CLEAN = """\
 bench:
@@ -76,6 +78,7 @@ def test_a_file_as_people_save_it_means_the_same(tmp_path, variant):
         ("2000", "2000\nttis: 3", ":10: 'ttis' is given twice"),
         ("2000", "2000\nTTIS: 3", ":10: TTIS: 'ttis' is given twice"),
         ('"off"', "random", ":8: policies[1]: two policies are labelled 'random'"),
+        ('"off"', "TRUE", ":8: policies[1].label: true and false are switches; put the word in quotes"),
         ("virtual", "virtal", ":10: clock: unknown clock 'virtal'; did you mean 'virtual'?"),
         ("arm: 3}", "arm: 3", ":9: not valid YAML"),
         ("false", "mqtt://me:secret@127.0.0.1", ":11: mqtt: a password must not be written here"),
@@ -172,3 +175,40 @@ def test_benches_that_extend_each_other_are_refused(tmp_path):
 def test_a_resolved_bench_reads_back_as_itself(scene):
     once = load_bench(scene).resolved
     assert load_bench(once).resolved == once
+
+
+@pytest.mark.parametrize("text", ["1.10", "007", "1e3", "no", "+3", "2024_01", "5.", "-0"])
+def test_text_stays_as_typed(tmp_path, text):
+    name = text.lstrip("+")
+    (tmp_path / "e.yaml").write_text(f"""
+bench:
+  name: {name}
+  devices:
+    surface: {{driver: open-source-ris, port: /dev/null, frequency_hz: 5.50e9}}
+    {text}: {{driver: ue, id: {name}, cell: {text}}}
+  control: {{surface: cells}}
+  measure: {text}
+policies: [random, {{name: random, label: {text}}}]
+expect: {{ahead: {{policy: {text}, of: random}}}}
+vary: {{prompt: [{text}], bench.reconnect_s: [1.50]}}
+""")
+    manifest = json.loads(to_json(new_manifest("id", make_plan(tmp_path / "e.yaml"))))
+    bench, experiment = manifest["bench"], manifest["experiment"]
+    assert (bench["name"], bench["devices"][text]["id"], bench["devices"][text]["cell"]) == (
+        name,
+        [name],
+        text,
+    )
+    assert experiment["policies"][1]["label"] == experiment["expect"]["ahead"][0]["policy"] == text
+    assert manifest["conditions"][0]["values"] == {"prompt": text, "bench.reconnect_s": 1.5}
+    assert bench["devices"]["surface"]["frequency_hz"] == 5.5e9
+
+
+def test_varying_one_control_of_a_pair_keeps_the_other():
+    devices = {
+        "array": {"driver": "sim-array"},
+        "surface": {"driver": "sim-surface", "rows": 2, "columns": 2},
+    }
+    bench = {"devices": devices, "control": {"array": "steering", "surface": "cells"}, "measure": "array"}
+    plan = make_plan({"bench": bench, "policies": "random", "vary": {"bench.control.array": ["phases"]}})
+    assert list(plan.conditions[0].bench.file.control.items()) == [("array", "phases"), ("surface", "cells")]

@@ -56,3 +56,16 @@ def test_a_missing_context_is_refused_before_the_run(tmp_path):
     with pytest.raises(hil.BadInput, match=r"needs select\(self, t, context=None\)"):
         run(tmp_path / "out", policies=write_policy(tmp_path, arguments="t"))
     assert not (tmp_path / "out").exists()
+
+
+def test_a_setting_declared_as_text_stays_as_typed(tmp_path):
+    write_policy(
+        tmp_path,
+        arm="0\n\n    def __init__(self, space, seed, a: str, b: str | None, c, d):\n"
+        "        self.notes = lambda: [a, b, c, type(d[0]).__name__]",
+    )
+    (tmp_path / "e.yaml").write_text(
+        "{bench: 'sim:sphere', ttis: 1, mqtt: no, policies: {name: mine.py, a: 1.10, b: no, c: no, d: [1.10]}}"
+    )
+    (step,) = hil.run(tmp_path / "e.yaml", tmp_path / "out", report=False).iter_steps()
+    assert step["notes"] == ["1.10", "no", False, "float"]
