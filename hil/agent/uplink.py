@@ -56,8 +56,7 @@ class Uplink:
             await self.spool.remove(numbers)
 
     async def _serve(self, client: Client) -> None:
-        client.pending_calls_threshold = 100
-        await client.subscribe(self.topic("ping"))
+        await client.listen({self.topic("ping"): 0})
         self._trouble.clear()
         newest_old = self.spool.newest if self._has_failed else self._first_fresh
         await _Connection(self, client, newest_old, self._has_failed).serve()

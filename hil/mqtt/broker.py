@@ -38,6 +38,7 @@ class _Reader(StreamReaderAdapter):
         if self._greeting:
             data, self._greeting = self._greeting[:n], self._greeting[n:]
             return data
+        await asyncio.sleep(0)  # At the end of the stream, amqtt cancels the packets that have had no turn.
         return await super().read(n)
 
     async def peek_password(self) -> str:
@@ -121,6 +122,20 @@ class EmbeddedBroker(Broker):
         # amqtt greets each new client with the retained messages of everybody else's subscriptions.
         if any(member is session for member, _ in self.subscriptions.get(subscription[0], [])):
             await super()._publish_retained_messages_for_subscription(subscription, session)
+
+    async def _client_message_loop(self, client_session: Session, handler: Any) -> None:
+        # amqtt drops the messages that are still queued when their sender leaves, acknowledged or not.
+        wait_disconnect = handler.wait_disconnect
+
+        async def wait_for_its_messages_too() -> object:
+            goodbye = await wait_disconnect()
+            while True:
+                await asyncio.sleep(0)
+                if client_session.delivered_message_queue.empty():
+                    return goodbye
+
+        handler.wait_disconnect = wait_for_its_messages_too
+        await super()._client_message_loop(client_session, handler)
 
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.transport.set_write_buffer_limits(PACING_BYTES)

@@ -17,10 +17,10 @@ import orjson
 
 from hil.mqtt.client import explain
 from hil.mqtt.commands import Command, Commands
-from hil.mqtt.link import encode
 from hil.mqtt.publisher import Publisher
 from hil.mqtt.settings import MqttSettings
 from hil.mqtt.topics import Topics
+from hil.record.writer import to_json
 
 LOCK_FILE = ".mqtt.lock"
 CHECK_S = 0.1
@@ -65,7 +65,7 @@ class Supervisor:
                 return False
             if self._publisher.problem != told or time.monotonic() > next_beat:
                 told, next_beat = self._publisher.problem, time.monotonic() + HEARTBEAT_S
-                self._to_parent.write(encode({"problem": told}))
+                self._to_parent.write(to_json({"problem": told}))
                 self._publisher.backlog.save()
         publishing.result()
         return True
@@ -82,7 +82,7 @@ async def _publish(
     run: dict[str, Any], from_parent: asyncio.StreamReader, to_parent: asyncio.StreamWriter
 ) -> dict[str, Any]:
     def pass_on(command: Command) -> None:
-        to_parent.write(encode({"command": command.command, "note": command.note or ""}))
+        to_parent.write(to_json({"command": command.command, "note": command.note or ""}))
 
     settings = MqttSettings.model_validate(run["settings"])
     folder = Path(os.fsdecode(bytes.fromhex(run["folder"])))
@@ -117,7 +117,7 @@ async def _serve() -> None:
     channel = socket.socket(fileno=sys.stdin.fileno())
     from_parent, to_parent = await asyncio.open_connection(sock=channel, limit=1 << 24)
     run = orjson.loads(await from_parent.readline())["run"]
-    to_parent.write(encode({"report": await _publish(run, from_parent, to_parent)}))
+    to_parent.write(to_json({"report": await _publish(run, from_parent, to_parent)}))
     with contextlib.suppress(ConnectionError):
         await to_parent.drain()
     os._exit(0)  # an ordinary exit would wait for a thread that is stuck in a name look-up or a connect

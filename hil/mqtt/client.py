@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -13,9 +14,6 @@ import aiomqtt
 from aiomqtt.exceptions import MqttConnectError
 
 from hil.mqtt.settings import MqttSettings
-from hil.mqtt.topics import Topics
-
-__all__ = ["Client", "Topics", "explain", "keep_connected", "make_client"]
 
 Result = TypeVar("Result")
 
@@ -24,6 +22,10 @@ KEEPALIVE_S = 10
 FIRST_RETRY_S = 0.1
 LONGEST_RETRY_S = 1.0
 _CREDENTIALS_REFUSED = ("Bad user name or password", "Not authorized")
+_SUBSCRIPTION_REFUSED = 0x80
+_KEEPALIVE_UNANSWERED = 0x8D
+
+_log = logging.getLogger("hil")
 
 
 class Client(aiomqtt.Client):
@@ -33,26 +35,27 @@ class Client(aiomqtt.Client):
     handshake, and sends DISCONNECT even after an error, which makes the broker discard the last will.
     """
 
+    _has_hung_up = False
+
     async def deliver(self, topic: str, payload: bytes, *, retain: bool = False) -> None:
         """Publish at QoS 1, and return when the broker has acknowledged it."""
-        sending = asyncio.create_task(self.publish(topic, payload, qos=1, retain=retain))
-        try:
-            await asyncio.wait([sending, self._disconnected], return_when=asyncio.FIRST_COMPLETED)
-            if not sending.done():
-                raise aiomqtt.MqttError("it closed the connection")
-            sending.result()
-        finally:
-            sending.cancel()
+        await self.publish(topic, payload, qos=1, retain=retain)
 
     def send(self, topic: str, payload: bytes) -> None:
         """Publish at QoS 0, with no wait and no promise."""
         self._client.publish(topic, payload)
 
+    async def listen(self, qos_by_topic: Mapping[str, int]) -> None:
+        """Subscribe, and warn if the broker refuses, which aiomqtt takes for success."""
+        for topic, code in zip(qos_by_topic, await self.subscribe(list(qos_by_topic.items())), strict=False):
+            if code == _SUBSCRIPTION_REFUSED:
+                _log.warning("The MQTT broker does not let this user read %s.", topic)
+
     async def idle(self, duration_s: float) -> None:
         """Sleep, but raise as soon as the connection is lost."""
         await asyncio.wait([self._disconnected], timeout=duration_s)
         if self._disconnected.done():
-            raise aiomqtt.MqttError("it closed the connection")
+            raise self._loss()
 
     async def retained(self, topic: str) -> bytes | None:
         """What the broker retains on a topic. Ask before subscribing to anything else."""
@@ -66,11 +69,16 @@ class Client(aiomqtt.Client):
         self._client.on_message = lambda _, __, got: receive(got.topic, bytes(got.payload), bool(got.retain))
 
     async def __aenter__(self) -> Self:
+        for outcome in (self._connected, self._disconnected):  # Or asyncio logs it as never retrieved.
+            outcome.add_done_callback(lambda done: done.cancelled() or done.exception())
+        disconnected = self._disconnected
         try:
-            return await super().__aenter__()
+            await super().__aenter__()
         except BaseException:
             self._hang_up()
             raise
+        self._disconnected = disconnected  # aiomqtt forgets a loss that comes right after the welcome.
+        return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
@@ -82,22 +90,57 @@ class Client(aiomqtt.Client):
             self._hang_up()
 
     async def _wait_for(self, fut: Awaitable[Result], *_: Any, **__: Any) -> Result:
-        """aiomqtt's `asyncio.wait_for` drops a cancellation that comes with the answer, in Python 3.11."""
-        try:
-            async with asyncio.timeout(self.timeout):
-                return await fut
-        except TimeoutError:
-            raise aiomqtt.MqttError("Operation timed out") from None
+        """One answer that is overdue ends the connection, for every task that shares it.
 
-    def _on_disconnect(self, *details: Any, **named: Any) -> None:
+        aiomqtt's `asyncio.wait_for` also drops a cancellation that comes with the answer, in Python 3.11.
+        """
+        answer = asyncio.ensure_future(fut)
+        try:
+            either: list[asyncio.Future[Any]] = [answer, self._disconnected]
+            await asyncio.wait(either, timeout=self.timeout, return_when=asyncio.FIRST_COMPLETED)
+            if answer.done():
+                return answer.result()
+            self._fall_silent()
+            raise self._loss()
+        finally:
+            answer.cancel()
+
+    def _fall_silent(self) -> None:
+        if not self._disconnected.done():
+            self._disconnected.set_exception(TimeoutError())
+
+    def _loss(self) -> aiomqtt.MqttError:
+        cause = self._disconnected.exception()
+        error = aiomqtt.MqttError(f"the connection failed ({cause!r})")
+        error.__cause__ = cause
+        return error
+
+    def _on_disconnect(self, client: Any, userdata: Any, flags: Any, reason_code: Any, *more: Any) -> None:
         if not self._connected.done():
             reason = "it hung up before accepting us; check mqtt:// against mqtts://, and 'cert_file'"
             self._connected.set_exception(aiomqtt.MqttError(reason))
-        super()._on_disconnect(*details, **named)
+        if reason_code == _KEEPALIVE_UNANSWERED:
+            self._fall_silent()
+        super()._on_disconnect(client, userdata, flags, reason_code, *more)
+
+    def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
+        """The thread that connects cannot be cancelled, and must not log in once nobody waits for it."""
+        if self._has_hung_up:
+            sock.close()
+            raise ConnectionAbortedError
+        super()._on_socket_open(client, userdata, sock)
+
+    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
+        """aiomqtt watches the descriptor a turn later, when it may be closed or even another file's."""
+
+        def watch() -> None:
+            if client.socket() is sock:
+                self._loop.add_writer(sock.fileno(), client.loop_write)
+
+        self._loop.call_soon_threadsafe(watch)
 
     def _hang_up(self) -> None:
-        if self._disconnected.done() and not self._disconnected.cancelled():
-            self._disconnected.exception()  # or asyncio logs it as never retrieved
+        self._has_hung_up = True
         with contextlib.suppress(OSError):
             self._client._sock_close()
 
@@ -132,6 +175,7 @@ def make_client(
         address.port,
         username=address.username,
         password=os.environ.get(settings.password_env),
+        logger=logging.Logger("paho", logging.CRITICAL),  # `explain` says each failure, and only once.
         identifier=identifier,
         will=will,
         clean_session=not persistent,
@@ -178,7 +222,7 @@ def _cause(error: Exception, settings: MqttSettings) -> str:
         unset = "" if settings.password_env in os.environ else ", which is not set"
         return f"it refused the user name or the password in {settings.password_env}{unset}"
     # aiomqtt keeps only the text of a socket error, but Python keeps the error as its context.
-    match error.__context__ or error:
+    match error.__cause__ or error.__context__ or error:
         case ssl.SSLCertVerificationError() as cause:
             return (
                 f"its certificate is not trusted ({cause.verify_message}); check 'ca_file' and the host name"

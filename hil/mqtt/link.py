@@ -28,6 +28,7 @@ from hil.drivers.errors import SettingError
 from hil.mqtt.backlog import Backlog
 from hil.mqtt.settings import MqttSettings
 from hil.mqtt.topics import Topics
+from hil.record.writer import to_json
 
 IPAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 NICENESS = 5
@@ -41,11 +42,6 @@ class LinkReport:
     published: int
     unpublished: int
     error: str | None
-
-
-def encode(message: Mapping[str, Any]) -> bytes:
-    options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
-    return orjson.dumps(message, option=options)
 
 
 def listen_on_loopback(port: int | None = None) -> socket.socket:
@@ -112,7 +108,7 @@ class Link:
             "parent_pid": os.getpid(),
             "commands": obey is not None,
         }
-        self._outbox = deque([encode({"run": run})])
+        self._outbox = deque([to_json({"run": run})])
         self._status: deque[bytes] = deque(maxlen=1)
         self._arms: deque[bytes] = deque(maxlen=1)
         self._belief: deque[bytes] = deque(maxlen=1)
@@ -148,20 +144,20 @@ class Link:
 
     def set_status(self, status: Mapping[str, Any]) -> None:
         """Replace the bench's retained status. One that ends the run is published after the last step."""
-        self._status.append(encode({"status": {**status, "time": time.time()}}))
+        self._status.append(to_json({"status": {**status, "time": time.time()}}))
         self._wake.set()
 
     def set_arms(self, arms: object) -> None:
-        self._arms.append(encode({"view": arms, "topic": self._topics.arms(self._run_id)}))
+        self._arms.append(to_json({"view": arms, "topic": self._topics.arms(self._run_id)}))
         self._wake.set()
 
     def set_belief(self, belief: object) -> None:
-        self._belief.append(encode({"view": belief, "topic": self._topics.belief(self._run_id)}))
+        self._belief.append(to_json({"view": belief, "topic": self._topics.belief(self._run_id)}))
         self._wake.set()
 
     def finished(self, file_name: str) -> None:
         """This file in `steps/` will not grow again."""
-        self._outbox.append(encode({"finished": Path(file_name).name}))
+        self._outbox.append(to_json({"finished": Path(file_name).name}))
         self._wake.set()
 
     def close(self) -> LinkReport:
@@ -199,7 +195,7 @@ class Link:
                 closing = self._closing
                 boxes = self._outbox, self._arms, self._belief, self._status
                 lines = [box.popleft() for box in boxes for _ in range(len(box))]
-                self._channel.sendall(b"".join(lines) + (encode({"close": True}) if closing else b""))
+                self._channel.sendall(b"".join(lines) + (to_json({"close": True}) if closing else b""))
 
     def _receive(self) -> None:
         with contextlib.suppress(OSError), self._channel.makefile("rb") as lines:

@@ -1,5 +1,6 @@
 """Carries a run's folder to the broker, through outages, until the run has ended and all of it is sent."""
 
+import collections
 import contextlib
 import math
 import time
@@ -24,6 +25,26 @@ QUICK_ANSWER_S = 0.4
 FIRST_REJOIN_S = 1.5
 FAILURES_WHILE_ENDING = 3
 ENDED_STATES = ("done", "stopped", "failed", "lost")
+
+
+class SizeLimit:
+    """Learns what is too large for the broker or the link. MQTT 3.1.1 only hangs up, or times out."""
+
+    def __init__(self) -> None:
+        self._taken_bytes = 2 * SMALLEST_BATCH_BYTES
+        self._lost_bytes: collections.deque[int] = collections.deque(maxlen=2)  # One may be an outage.
+
+    @property
+    def most_bytes(self) -> float:
+        suspects = [size for size in self._lost_bytes if size > self._taken_bytes]
+        return max(0.9 * min(suspects), self._taken_bytes) if len(suspects) == 2 else math.inf
+
+    def taken(self, size_bytes: int) -> None:
+        self._taken_bytes = max(self._taken_bytes, size_bytes)
+
+    def lost(self, size_bytes: int) -> None:
+        if size_bytes > self._taken_bytes:
+            self._lost_bytes.append(size_bytes)
 
 
 class Publisher:
@@ -61,6 +82,7 @@ class Publisher:
         self._next_will = b""
         self._will: bytes | None = None  # of the last connection that could have carried steps
         self._batch_bytes = SMALLEST_BATCH_BYTES
+        self._limit = SizeLimit()
         self._sent_manifest: bytes | None = None
         self._sent_status: dict[str, Any] = {}
         self._status_due = 0.0
@@ -104,7 +126,7 @@ class Publisher:
         self.problem = self.last_problem = explain(error, self._settings)
         if self._absent_since is None:
             self._absent_since = time.monotonic()
-            self._fell_silent = isinstance(error.__context__, TimeoutError)
+            self._fell_silent = isinstance(error.__cause__, TimeoutError)
 
     async def _publish(self, client: Client) -> None:
         self.problem = None
@@ -177,7 +199,7 @@ class Publisher:
         # Batches suit the link, so that a slow one still acknowledges each well within the timeout.
         if time.monotonic() - began > QUICK_ANSWER_S:
             self._batch_bytes = max(self._batch_bytes // 2, SMALLEST_BATCH_BYTES)
-        elif batch.full:
+        elif batch.full and 2 * len(batch.payload) < self._limit.most_bytes:
             self._batch_bytes = min(self._batch_bytes * 2, LARGEST_BATCH_BYTES)
         return batch.full
 
@@ -202,7 +224,16 @@ class Publisher:
             self._sent_status, self._status_due = status, time.monotonic() + STATUS_INTERVAL_S
 
     async def _deliver(self, client: Client, topic: str, payload: bytes, *, retain: bool = False) -> None:
-        await client.deliver(topic, payload, retain=retain)
+        if retain and len(payload) > self._limit.most_bytes:  # Or no step would ever get past it.
+            cause = f"{topic} is left out, as {len(payload):,} bytes do not get through"
+            self.last_problem = explain(aiomqtt.MqttError(cause), self._settings)
+            return
+        try:
+            await client.deliver(topic, payload, retain=retain)
+        except aiomqtt.MqttError:
+            self._limit.lost(len(payload))
+            raise
+        self._limit.taken(len(payload))
         self._waiting_since = time.monotonic()
 
     def _read_manifest(self) -> bytes | None:

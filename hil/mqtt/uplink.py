@@ -60,7 +60,7 @@ class Uplink:
             return client
 
         async def listen(client: Client) -> None:
-            await client.subscribe([(topic, int(leaf == "report")) for topic, (_, leaf) in topics.items()])
+            await client.listen({topic: int(leaf == "report") for topic, (_, leaf) in topics.items()})
             self._note(client, None)
             tried.set()
             while True:

@@ -10,8 +10,9 @@ import aiomqtt
 import orjson
 
 from hil.errors import BadInput
-from hil.mqtt.client import Client, Topics, explain, keep_connected, make_client
+from hil.mqtt.client import Client, explain, keep_connected, make_client
 from hil.mqtt.settings import MqttSettings
+from hil.mqtt.topics import Topics
 from hil.watch.board import Board
 from hil.watch.messages import ENDED, Status
 from hil.watch.source import (
@@ -114,7 +115,7 @@ class BrokerSource(Source):
             wanted = self._filters()
             for topic in wanted:
                 if topic not in subscribed:
-                    await client.subscribe(topic)
+                    await client.listen({topic: 0})
             for topic in subscribed:
                 if topic not in wanted:
                     await client.unsubscribe(topic)

@@ -76,3 +76,19 @@ def test_a_socket_that_is_not_on_loopback_is_refused():
 
     with pytest.raises(ValueError, match="loopback only"):
         asyncio.run(main())
+
+
+@pytest.mark.parametrize("goodbye", [b"\xe0\x00", b""])
+def test_a_sender_that_leaves_at_once_loses_nothing(goodbye):
+    async def main():
+        async with embedded_broker() as broker, client_of(broker) as subscriber:
+            await subscriber.subscribe("a")
+            reader, writer = await asyncio.open_connection(*MqttSettings(url=broker.url).address[:2])
+            writer.write(b"\x10\x0d\x00\x04MQTT\x04\x02\x00\x00\x00\x01s")
+            await reader.readexactly(4)
+            writer.write(b"".join(b"\x30\x04\x00\x01a%c" % n for n in range(200)) + goodbye)
+            writer.close()
+            async with asyncio.timeout(30):
+                return [(await anext(subscriber.messages)).payload[0] for _ in range(200)]
+
+    assert asyncio.run(main()) == list(range(200))

@@ -1,7 +1,12 @@
 """Passwords, TLS and stalls, against mosquitto."""
 
 import asyncio
+import contextlib
+import gc
+import socket
+import struct
 import subprocess
+import threading
 
 import aiomqtt
 import pytest
@@ -126,3 +131,120 @@ def test_a_cancellation_that_comes_with_the_answer_still_cancels(tmp_path):
 
     with Mosquitto(tmp_path) as broker:
         assert asyncio.run(attempt(broker.url))
+
+
+@contextlib.asynccontextmanager
+async def scripted_broker(script):
+    """Accepts each client, runs `script` on its connection, and then resets that."""
+
+    async def serve(reader, writer):
+        writer.get_extra_info("socket").setsockopt(
+            socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+        )
+        with contextlib.suppress(asyncio.CancelledError):
+            await reader.read(1000)
+            writer.write(b"\x20\x02\x00\x00")
+            await script(reader, writer)
+        writer.transport.abort()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        yield MqttSettings(url=f"mqtt://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+
+
+def failure_of(work, script):
+    async def main():
+        async with scripted_broker(script) as settings:
+            with pytest.raises(aiomqtt.MqttError) as raised:
+                async with make_client(settings) as client:
+                    await work(client)
+            return explain(raised.value, settings).rpartition(": ")[2]
+
+    return asyncio.run(main())
+
+
+def test_a_broken_link_is_explained_and_nothing_else_is_printed(caplog):
+    async def chatter(client):
+        while True:
+            client.send("a", b"x")
+            await client.idle(0)
+
+    async def fail_with_a_message_unsent(client):
+        client.send("a", b"x")
+        raise aiomqtt.MqttError("late")
+
+    assert failure_of(chatter, lambda reader, _: reader.read(1)) == "it closed the connection"
+    assert failure_of(fail_with_a_message_unsent, lambda reader, _: reader.read()) == "late"
+    gc.collect()
+    assert not caplog.text
+
+
+def test_a_subscription_does_not_wait_for_a_broker_that_has_gone():
+    cause = failure_of(lambda client: client.subscribe("a"), lambda reader, _: reader.read(1))
+    assert cause == "it closed the connection"
+
+
+def test_one_overdue_answer_ends_the_connection_for_all_its_tasks():
+    async def work(client):
+        client.timeout = 0.01
+        with pytest.raises(aiomqtt.MqttError):
+            await client.subscribe("a")
+        await client.idle(0)
+
+    assert failure_of(work, lambda reader, _: reader.read()) == "it does not answer"
+
+
+def test_an_unanswered_keepalive_is_called_silence():
+    async def work(client):
+        client._client._keepalive = 1e-9
+        for _ in range(2):
+            client._client.loop_misc()
+        await client.idle(0)
+
+    assert failure_of(work, lambda reader, _: reader.read()) == "it does not answer"
+
+
+def test_a_refused_subscription_is_named(caplog):
+    async def refuse_the_second(reader, writer):
+        writer.write(b"\x90\x04" + (await reader.read(1000))[2:4] + b"\x01\x80")
+        await reader.read(1)
+
+    async def work(client):
+        await client.listen({"open": 1, "shut": 0})
+        await client.deliver("a", b"x")
+
+    failure_of(work, refuse_the_second)
+    assert caplog.messages == ["The MQTT broker does not let this user read shut."]
+
+
+def test_a_connection_that_comes_after_its_cancellation_does_not_log_in(monkeypatch):
+    connect, connecting, cancelled = socket.create_connection, threading.Event(), threading.Event()
+
+    def slowly(*address, **options):
+        connecting.set()
+        cancelled.wait(60)
+        return connect(*address, **options)
+
+    async def main(port):
+        client = make_client(MqttSettings(url=f"mqtt://127.0.0.1:{port}"))
+        entering = asyncio.create_task(client.__aenter__())
+        await asyncio.to_thread(connecting.wait, 60)
+        entering.cancel()
+        await asyncio.wait([entering])
+        cancelled.set()
+
+    monkeypatch.setattr(socket, "create_connection", slowly)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        asyncio.run(main(listener.getsockname()[1]))
+        with listener.accept()[0] as connection:
+            assert connection.recv(100) == b""
+
+
+def test_a_loss_before_the_connecting_thread_returns_is_not_forgotten(monkeypatch):
+    def connect_and_linger(client):
+        aiomqtt.Client._client_connect(client)
+        wait_until(client._disconnected.done)
+
+    monkeypatch.setattr(client_module.Client, "_client_connect", connect_and_linger)
+    assert (
+        failure_of(lambda client: client.idle(0), lambda *_: asyncio.sleep(0)) == "it closed the connection"
+    )

@@ -181,3 +181,20 @@ def test_a_killed_controller_leaves_its_steps_and_a_lost_status(run, tmp_path):
 def test_a_port_in_use_is_refused_before_the_run(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SettingError, match="already in use"):
         Link(MqttSettings(port=taken.getsockname()[1]), "lab", "r1", tmp_path)
+
+
+@pytest.mark.parametrize("arms", [[0], [0] * 100_000])
+def test_every_step_gets_through_a_broker_that_takes_only_small_messages(run, tmp_path, arms):
+    run.write(10_000)
+    with (
+        Mosquitto(tmp_path, config=["max_packet_size 40000"]) as broker,
+        Subscriber(broker.url) as subscriber,
+    ):
+        link = run.link(url=broker.url, rejoin_s=0)
+        link.set_arms(arms)
+        wait_until(lambda: subscriber.steps())
+        report = run.end()
+        assert (report.published, report.unpublished) == (10_000, 0)
+        subscriber.wait_for_state("done")
+    assert subscriber.distinct_steps() == run.steps
+    assert ("arms is left out" in report.error) == (len(arms) > 1)
