@@ -5,6 +5,7 @@ import itertools
 import math
 import statistics
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from hil.drivers.ue.messages import Pong, Report
@@ -13,7 +14,7 @@ DRIFT = 100e-6  # Between two ordinary crystals.
 _SAMPLES = 256
 _LONGEST_DOUBT_S = 30.0
 _SUSPICION_S = 60.0
-_OWN_STEP_S = 0.002
+_SLEW = 1e-3  # A clock that is being slewed runs this much fast or slow.
 
 
 class Offset(NamedTuple):
@@ -91,17 +92,48 @@ class FastClock:
         return abs(apart_s) < (early.time - early_arrived_s) / 2
 
 
-class OwnClock:
-    """Notices when this machine's clock is set, or wakes from sleep."""
+class SlowClock:
+    """Bounds how far a clock that is said to be shared runs behind, since no report arrives before it is made.
+
+    To us such a clock looks like a slow link, so the quickest report sets the bound.
+    """
 
     def __init__(self) -> None:
-        self._lead = self._lead_over_monotonic()
+        self._last: tuple[Report, float] | None = None
+        self._low_s = -math.inf  # As of the last arrival.
+        self.reports = 0
 
-    def has_jumped(self) -> bool:
-        before, self._lead = self._lead, self._lead_over_monotonic()
-        return not before.meets(self._lead)
+    def note(self, report: Report, arrived_s: float) -> None:
+        low_s = report.time - arrived_s
+        if self._last:
+            last, last_arrived_s = self._last
+            if report.agent == last.agent and (report.seq - last.seq) * (report.time - last.time) >= 0:
+                low_s = max(low_s, self.low_s(arrived_s))
+            else:  # The clock may have been set back between the two, and either may be the later.
+                low_s = min(low_s, last.time - last_arrived_s)
+        self._last, self._low_s = (report, arrived_s), low_s
+        self.reports += 1
 
-    @staticmethod
-    def _lead_over_monotonic() -> Offset:
-        before_s, now_s, after_s = time.monotonic(), time.time(), time.monotonic()
-        return Offset(now_s - after_s, now_s - before_s + _OWN_STEP_S)
+    def low_s(self, at_s: float) -> float:
+        return self._low_s - DRIFT * abs(at_s - self._last[1]) if self._last else -math.inf
+
+
+class OwnClock:
+    """Notices when this machine's `clock` is set by more than `least_s`, or wakes from sleep."""
+
+    def __init__(self, clock: Callable[[], float], least_s: float) -> None:
+        self._clock, self._least_s = clock, least_s
+        self._checked_s, self._lead = self._lead_over_monotonic()
+
+    def jump_s(self) -> float:
+        """Since the last call; 0 if there was none."""
+        before_s, before = self._checked_s, self._lead
+        self._checked_s, self._lead = self._lead_over_monotonic()
+        slack_s = self._least_s + _SLEW * (self._checked_s - before_s)
+        steady = self._lead.meets(Offset(before.low_s - slack_s, before.high_s + slack_s))
+        return 0.0 if steady else self._lead.high_s - before.high_s
+
+    def _lead_over_monotonic(self) -> tuple[float, Offset]:
+        """Between two readings of the steady clock, so that being preempted does not look like a jump."""
+        before_s, now_s, after_s = time.monotonic(), self._clock(), time.monotonic()
+        return after_s, Offset(now_s - after_s, now_s - before_s)

@@ -10,13 +10,15 @@ from hil.drivers.ue.phone import Heard, Phone
 from hil.drivers.ue.settings import UeSettings
 
 _log = logging.getLogger("hil")
-_SET_THE_CLOCKS = "set both clocks, or remove 'clock: shared' and report with 'hil ue'"
+_SET_THE_CLOCKS = "set both clocks, or remove the bench's 'clock' and report with 'hil ue'"
 _ADVICE = {
     "silent": "no report has come yet; check that it uses this broker, this id and the bench's name",
     "malformed": "a message is not a report; events.jsonl says why",
     "no-clock": "its clock is not known, as it answers no pings; use 'hil ue', or set 'clock: shared'",
     "future": f"a report is stamped in the future; {_SET_THE_CLOCKS}",
     "wrong-clock": f"its clock is not this machine's; {_SET_THE_CLOCKS}",
+    "lagging": "even its quickest reports arrive well after their stamps, so each arm is held that much longer; "
+    "set both clocks, or if you have checked them and the link is slow, set 'clock: trusted'",
     "wrong-unit": "its power is in another unit than the bench's 'unit'",
     "other-cell": "it is on another cell, whose power is no reward; see the 'cell' setting",
 }

@@ -30,6 +30,7 @@ REPORTS_AT_ONCE = 200_000  # What agents stored through a long outage.
 MALFORMED_PER_S = 10
 MALFORMED_AT_ONCE = 1000
 _SHORTEST_PING_GAP_S = 0.02
+_LEAST_JUMP_S = 0.002
 _FIRST_WAITS = 5
 _SLOT_SHARE = 0.85  # The rest is for checking that the arm is still in force.
 
@@ -44,7 +45,7 @@ class Ue:
         self.post: Post | None = None
         self._phones = {ue: Phone(settings) for ue in settings.id}
         self._judge = Judge(settings, self._phones, self._record)
-        self._repeats, self._own_clock = Repeats(), OwnClock()
+        self._repeats, self._own_clock = Repeats(), OwnClock(time.time, _LEAST_JUMP_S)
         self._reports = Allowance(REPORTS_PER_S, REPORTS_AT_ONCE)
         self._malformed = Allowance(MALFORMED_PER_S, MALFORMED_AT_ONCE)
         self._dropped = 0
@@ -125,6 +126,8 @@ class Ue:
         for ue, phone in self._phones.items():
             if phone.heard_s is None:
                 self._judge.advise(ue, "silent")
+            elif phone.lags:
+                self._judge.advise(ue, "lagging")
         return PartReading(hold.reading, self.settings.wait_s, functools.partial(hold.result, self.settings))
 
     def end_trial(self) -> None:
@@ -230,7 +233,7 @@ class Ue:
 
     def _now_s(self) -> float:
         """Unix time. Nothing timed before a jump of it can be compared with anything after."""
-        if self._own_clock.has_jumped():
+        if self._own_clock.jump_s():
             self._jumps += 1
             self._patient_until_s = None
             self._slot_end_s = None

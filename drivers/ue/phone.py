@@ -9,13 +9,15 @@ from typing import Any
 import orjson
 
 from hil.drivers.ue.cadence import Cadence
-from hil.drivers.ue.clocks import FastClock, Offset, PingedClock
+from hil.drivers.ue.clocks import FastClock, Offset, PingedClock, SlowClock
 from hil.drivers.ue.messages import Pong, Report
 from hil.drivers.ue.settings import UeSettings
 
 FRESH_S = 5.0
 _OPEN_PINGS = 128
 _MOST_WAITING = 10_000
+_NOTABLE_LAG_S = 0.25
+_REPORTS_TO_SHOW_LAG = 20
 
 
 @dataclass(slots=True)
@@ -37,8 +39,8 @@ class Phone:
         self.heard_s: float | None = None
         self.verdicts: collections.Counter[str] = collections.Counter()
         self._settings = settings
-        self._shared = settings.clock == "shared"
-        self._cadence, self._fast_clock = Cadence(), FastClock()
+        self._shared = settings.clock != "estimated"
+        self._cadence, self._fast_clock, self._slow_clock = Cadence(), FastClock(), SlowClock()
         self._pings: dict[str, float] = {}
         self._waiting: collections.deque[Heard] = collections.deque()
         self._last_offset: Offset | None = None
@@ -60,6 +62,7 @@ class Phone:
 
     def forget_times(self) -> None:
         self.clock.forget()
+        self._slow_clock = SlowClock()
         self._pings.clear()
         self._fix, self._serving, self._handover_s, self.pinged_s = None, None, -math.inf, -math.inf
 
@@ -71,6 +74,7 @@ class Phone:
         self._fast_clock.note(report, heard.arrived_s, from_the_future)
         if from_the_future:
             return
+        self._slow_clock.note(report, heard.arrived_s)
         if not report.is_position_only:
             self._cadence.note(report.time, report.window_s)
         if report.fix and not (self.position(heard.arrived_s) and self._is_older(report)):
@@ -96,7 +100,8 @@ class Phone:
         if report.time - offset.high_s > heard.arrived_s:
             return "future"
         heard.start_s = report.time - report.window_s - self._settings.smoothing_s - offset.high_s
-        heard.end_s = report.time - offset.low_s
+        latest_s = report.time - self._low_s(offset, report.time - offset.high_s)
+        heard.end_s = max(report.time - offset.low_s, min(latest_s, heard.arrived_s))
         if not self._shared:
             vouched = heard.start_s >= clock.since_s and report.agent in (None, clock.agent)
             return None if vouched else "no-clock"
@@ -134,7 +139,15 @@ class Phone:
             return None
         start_s = start_s if self._shared else max(start_s, self.clock.since_s)
         end_s = self._cadence.first_end_s(start_s + offset.high_s + self._settings.smoothing_s)
-        return None if end_s is None else end_s - offset.low_s
+        return None if end_s is None else end_s - self._low_s(offset, start_s)
+
+    @property
+    def lags(self) -> bool:
+        """Whether holds are much longer for a shared clock that may run behind."""
+        if self.heard_s is None or self._slow_clock.reports < _REPORTS_TO_SHOW_LAG:
+            return False
+        offset = self._offset(self.heard_s)
+        return offset is not None and offset.low_s - self._low_s(offset, self.heard_s) > _NOTABLE_LAG_S
 
     def position(self, now_s: float) -> dict[str, float]:
         return self._fix[0].report.fix if self._fix and now_s - self._fix[1] < FRESH_S else {}
@@ -154,6 +167,13 @@ class Phone:
     def _offset(self, at_s: float) -> Offset | None:
         error_s = self._settings.clock_error_s
         return Offset(-error_s, error_s) if self._shared else self.clock.offset(at_s)
+
+    def _low_s(self, offset: Offset, at_s: float) -> float:
+        """The least that the offset can be. A shared clock is believed as far as reports or pongs bear it out."""
+        if self._settings.clock != "shared":
+            return offset.low_s
+        pinged = self.clock.offset(at_s)
+        return min(offset.low_s, max(self._slow_clock.low_s(at_s), pinged.low_s if pinged else -math.inf))
 
     def _is_older(self, report: Report) -> bool:
         return self._fix is not None and report.time < self._fix[0].report.time

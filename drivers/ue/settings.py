@@ -20,7 +20,7 @@ _SNR_RANGE_DB = -60.0, 90.0
 
 class UeSettings(Settings):
     id: Annotated[list[TopicName], ONE_IS_A_LIST] = Field(min_length=1, max_length=MOST_UES)
-    clock: Literal["estimated", "shared"] = "estimated"
+    clock: Literal["estimated", "shared", "trusted"] = "estimated"
     clock_error_s: float = Field(0.005, ge=0, le=10)
     smoothing_s: float = Field(0.0, ge=0, le=600)
     wait_s: float = Field(2.0, gt=0, le=600)

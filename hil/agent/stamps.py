@@ -3,7 +3,6 @@
 import logging
 import math
 import secrets
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +10,10 @@ import orjson
 
 from hil.drivers.sources.base import Clock, Measurement
 from hil.drivers.sources.position import Track
+from hil.drivers.ue.clocks import OwnClock
 
 RAW_CHARACTERS = 400
 STEP_S = 0.02
-SLEW = 1e-3  # A clock that is being slewed runs this much fast or slow.
 
 logger = logging.getLogger(__name__)
 
@@ -26,18 +25,15 @@ class Stamps:
         self.clock = clock
         self._track = track
         self._agent, self._seq = secrets.token_hex(8), 0
-        self._last_check = self._read_clocks()
+        self._own_clock = OwnClock(clock, STEP_S)
         self._stepped_at = -math.inf
         self._straddles_step = False
 
     def agent(self) -> str:
-        (before_s, then, after_s), self._last_check = self._last_check, self._read_clocks()
-        early_s, now, late_s = self._last_check
-        slack_s = STEP_S + SLEW * (late_s - before_s)
-        if not early_s - after_s - slack_s <= now - then <= late_s - before_s + slack_s:
-            logger.warning("the clock jumped by %+.2f s", now - then - (early_s - before_s))
+        if jump_s := self._own_clock.jump_s():
+            logger.warning("the clock jumped by %+.2f s", jump_s)
             self._agent, self._seq = secrets.token_hex(8), 0
-            self._stepped_at, self._straddles_step = now, True
+            self._stepped_at, self._straddles_step = self.clock(), True
             self._track.forget()
         return self._agent
 
@@ -69,7 +65,3 @@ class Stamps:
             "raw": level.raw and level.raw[:RAW_CHARACTERS],
         }
         return report | {key: value for key, value in optional.items() if value is not None}
-
-    def _read_clocks(self) -> tuple[float, float, float]:
-        """Between two readings of the steady clock, so that being preempted does not look like a jump."""
-        return time.monotonic(), self.clock(), time.monotonic()

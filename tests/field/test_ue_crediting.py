@@ -46,14 +46,14 @@ def test_no_reward_is_wrong_and_each_report_is_recorded_once(
 @pytest.mark.parametrize("delay_s", [0.001, 0.4, 1.5])
 @pytest.mark.parametrize(("period_s", "window_s", "periods"), [(0.1, 0.1, 2), (1, 0.2, 1), (0.05, 0.21, 5)])
 def test_a_step_takes_the_fewest_report_periods_whatever_the_delay(delay_s, period_s, window_s, periods):
-    rig = Rig(handset=Handset(period_s, window_s, delay_s=(delay_s, delay_s))).play(40)
+    rig = Rig(handset=Handset(period_s, window_s, delay_s=(delay_s, delay_s)), clock="trusted").play(40)
     assert rig.rewarded_share() == 1
     assert rig.step_s() == pytest.approx(periods * period_s, rel=0.01)
 
 
 def test_a_long_tti_is_kept_and_a_short_one_is_stretched():
     for tti_s, step_s in ((0.5, 0.5), (0.02, 0.2)):
-        rig = Rig(handset=Handset(delay_s=(0.7, 0.7))).play(40, tti_s)
+        rig = Rig(handset=Handset(delay_s=(0.7, 0.7)), clock="trusted").play(40, tti_s)
         assert (rig.rewarded_share(), rig.step_s()) == (1, pytest.approx(step_s, rel=0.01))
 
 
@@ -140,6 +140,38 @@ def test_a_clock_that_is_wrongly_called_shared_is_found_out(offset_s, answers, c
     assert "set both clocks" in caplog.text
 
 
+@pytest.mark.parametrize("behind_s", [0.03, 0.15, 0.4, 3])
+@pytest.mark.parametrize("link", [{}, BAD_LINK, {"delay_s": (0.3, 0.3)}])
+def test_a_shared_clock_that_runs_behind_and_answers_no_pings_gives_right_rewards(behind_s, link, caplog):
+    rig = Rig(handset=Handset(**link, offset_s=lambda now_s: -behind_s - 50e-6 * now_s)).play(40)
+    assert not rig.wrong_steps()
+    assert rig.rewarded_share() >= 0.85
+    assert ("clock: trusted" in caplog.text) == (behind_s + link.get("delay_s", [0])[0] > 0.25)
+
+
+@pytest.mark.parametrize("step_s", [-0.4, -3])
+def test_nor_does_it_give_wrong_ones_once_it_is_set_back(step_s):
+    rig = Rig(handset=Handset(offset_s=lambda now_s: step_s * (now_s > 5))).play(40)
+    assert not rig.wrong_steps()
+    assert rig.rewarded_share() >= 0.9
+
+
+def test_stale_stamps_with_stray_numbers_do_not_stall_a_shared_clock():
+    def edit(report, _):
+        return [report | {"seq": 10**6, "time": report["time"] - 60, "rsrp_dbm": -1}, report]
+
+    rig = Rig(handset=Handset(edit=edit, delay_s=(0.002, 0.002))).play(20)
+    assert (rig.wrong_steps(), rig.rewarded_share()) == ([], 1)
+    assert rig.step_s() < 0.35
+
+
+@pytest.mark.parametrize("delay_s", [(0.001, 0.002), (0, 0.5)])
+def test_a_sound_shared_clock_pays_only_for_the_least_delay(delay_s):
+    rig = Rig(handset=Handset(delay_s=delay_s)).play(100)
+    assert rig.rewarded_share() >= 0.98
+    assert rig.step_s() == pytest.approx(0.2, rel=0.05)
+
+
 def test_an_estimated_clock_needs_answers(caplog):
     rig = Rig(clock="estimated").play(5)
     assert set(rig.verdicts()) == {"no-clock"}
@@ -186,7 +218,7 @@ def test_a_report_does_not_count_if_the_surface_lost_its_pattern():
             raise KeyError
 
     for delay_s in (0.001, 0.7):
-        rig = Rig(handset=Handset(delay_s=(delay_s, delay_s))).play(10, vouch=vouch)
+        rig = Rig(handset=Handset(delay_s=(delay_s, delay_s)), clock="trusted").play(10, vouch=vouch)
         assert {event["tti"] for event in rig.events if event.get("verdict") == "credited"} == {0, 2, 4, 6, 8}
         assert "interrupted" in rig.verdicts()
 
