@@ -61,7 +61,8 @@ class Piped:
                 await asyncio.sleep(POLL_S)
                 continue
             ended, latest = not data, clock()
-            parsed = (self._parse(line, empty_at, latest) for line in splitter.feed(data or b"\n"))
+            lines = splitter.feed(b"\n" if ended and splitter.unfinished else data)
+            parsed = (self._parse(line, empty_at, latest) for line in lines)
             if measurements := [measurement for measurement in parsed if measurement]:
                 await emit(measurements)
             if len(data) < select.PIPE_BUF and not splitter.unfinished:

@@ -113,7 +113,7 @@ class FolderSource(Source):
 def _broker_of(run: Run) -> MqttSettings | None:
     if not (url := run.manifest.get("broker")):
         return None
-    keys = (run.manifest["experiment"].get("mqtt") or {}) | {"url": url, "port": None}
+    keys = (run.manifest["experiment"].get("mqtt") or {}) | {"url": url, "port": None, "listen": None}
     return Place(keys, str(run.manifest_file)).read(MqttSettings)
 
 

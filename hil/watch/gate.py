@@ -12,9 +12,9 @@ from http import HTTPStatus
 from websockets.datastructures import Headers
 
 from hil.errors import BadInput
+from hil.mqtt.settings import SHORTEST_SECRET
 
 SECRET_ENV = "HIL_WATCH_SECRET"
-SHORTEST_SECRET = 12
 _HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d{1,5})?", re.ASCII)
 _DECIDING_HEADERS = ("Host", "Origin", "Authorization", "Sec-Fetch-Site", "Sec-Fetch-Mode")
 

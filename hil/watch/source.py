@@ -37,8 +37,7 @@ class Condition(NamedTuple):
 class Source(abc.ABC):
     """`board` is replaced when another run begins."""
 
-    def __init__(self) -> None:
-        self.board = Board()
+    board: Board
 
     @abc.abstractmethod
     async def follow(self) -> None:

@@ -79,9 +79,10 @@ def command(url, folder, **environment):
             process.kill()
 
 
-def test_standard_input_is_delivered_in_order_with_a_password_and_bad_lines_are_named(tmp_path):
+@pytest.mark.parametrize("ending", ["", "\r\n"])
+def test_standard_input_is_delivered_in_order_with_a_password_and_bad_lines_are_named(tmp_path, ending):
     lines = [json.dumps({"rsrp_dbm": n / 1000, "time": 1e9 + n, "window_s": 0.5}) for n in range(300)]
-    text = "\ufeff" + "\r\n".join([lines[0], "", '{"rsrp": -80}', "x" * 200_000, *lines[1:]])
+    text = "\ufeff" + "\r\n".join([lines[0], "", '{"rsrp": -80}', "x" * 200_000, *lines[1:]]) + ending
     with Mosquitto(tmp_path, users={"ue": "sesame"}) as broker:
         url = broker.url.replace("//", "//ue@")
         with Subscriber(url, password="sesame") as subscriber:
@@ -95,6 +96,7 @@ def test_standard_input_is_delivered_in_order_with_a_password_and_bad_lines_are_
     for expected in (
         "line 3 is skipped: rsrp_dbm: Field required",
         "line 4 is",
+        "skipped 2 of 303 lines",
         "300 reports; all are delivered",
     ):
         assert expected in said

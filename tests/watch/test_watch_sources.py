@@ -93,6 +93,15 @@ def test_a_live_folder_gives_its_latest_history_its_news_and_its_end(tmp_path, m
         wait_until(lambda: source.condition() == ("failed", "This run has ended (disk full)."))
 
 
+def test_a_live_folder_whose_embedded_broker_has_an_address_can_be_watched(tmp_path):
+    url = "mqtt://hil@127.0.0.1:1"
+    run = write_run(tmp_path / "run", level_trials(a=[-70]), manifest={"state": "running", "broker": url})
+    run.manifest["experiment"]["mqtt"] = {"listen": "0.0.0.0", "port": 1}
+    run.manifest_file.write_text(json.dumps(run.manifest))
+    with filelock.FileLock(run.lock_file):
+        assert open_source(str(run.folder)).refusal() == "The controller cannot be reached."
+
+
 def test_a_killed_run_is_played_back_up_to_its_damage(tmp_path):
     run = write_run(tmp_path / "run", level_trials(a=[-70]), manifest={"state": "running"})
     run.lock_file.touch()
