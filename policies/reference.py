@@ -1,9 +1,13 @@
 """Policies that learn nothing: the floor that the others are measured against."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from hil.policies.base import Context, PolicyError, checked_reward
-from hil.policies.spaces import Arm, Space
+from hil.policies.spaces import Arm, Integers, Space
+
+_DRAWN_AT_ONCE = 1_024  # coordinates: a call to the generator costs as much as that many
 
 
 class _Unteachable:
@@ -20,9 +24,16 @@ class Random(_Unteachable):
     def __init__(self, space: Space, seed: int = 0) -> None:
         self.space = space
         self._rng = np.random.default_rng(seed)
+        radices = space.radices
+        self._bounds = radices if np.ptp(radices) else radices[0]  # one bound is much the quicker
+        self._shape = max(_DRAWN_AT_ONCE // len(radices), 1), len(radices)
+        self._drawn: Iterator[Integers] = iter(())
 
     def select(self, t: int, context: Context = None) -> Arm:
-        return self.space.decode(self._rng.integers(self.space.radices))
+        if (point := next(self._drawn, None)) is None:
+            self._drawn = iter(self._rng.integers(self._bounds, size=self._shape))
+            point = next(self._drawn)
+        return self.space.decode(point)
 
 
 class Fixed(_Unteachable):

@@ -9,7 +9,7 @@ from pydantic import Field
 from hil.policies.base import Context, RewardOrigin
 from hil.policies.gp.ucb import Lengthscale
 from hil.policies.linear.features import Features, has_features, spectral_features
-from hil.policies.spaces import Arm, FiniteSpace, Floats
+from hil.policies.spaces import Arm, Codebook, FiniteSpace, Floats
 
 RateFactor = Annotated[float, Field(gt=0, le=1e3)]
 
@@ -46,16 +46,19 @@ class Exp3Linear:
         lengthscale: Lengthscale | None = None,
     ) -> None:
         self.space = space
-        key = ("design", arm_features, lengthscale)
-        if key not in space.cache:
-            columns = np.c_[np.ones(space.size), spectral_features(space, arm_features, lengthscale)]
-            vectors, sizes, _ = np.linalg.svd(columns, full_matrices=False)
-            basis = vectors[:, sizes > 1e-6 * sizes[0]]
-            space.cache[key] = basis, optimal_design(basis)
-        self._features, self._design = space.cache[key]
+        features = spectral_features(space, arm_features, lengthscale)
+        self._features: Floats | None = None  # on a codebook they are the identity, and this is plain Exp3
+        self._design = np.full(space.size, 1 / space.size)
+        if not isinstance(space, Codebook):
+            key = ("design", arm_features, lengthscale)
+            if key not in space.cache:
+                vectors, sizes, _ = np.linalg.svd(np.c_[np.ones(space.size), features], full_matrices=False)
+                basis = vectors[:, sizes > 1e-6 * sizes[0]]
+                space.cache[key] = basis, optimal_design(basis)
+            self._features, self._design = space.cache[key]
         self._rate = rate
         self._rng, self._origin = np.random.default_rng(seed), RewardOrigin()
-        self._totals = np.zeros(self._features.shape[1])
+        self._totals = np.zeros(space.size if self._features is None else self._features.shape[1])
         self._awaited: dict[int, tuple[int, Floats]] = {}
         self._count, self._mean_db, self._squares = 0, 0.0, 0.0
 
@@ -63,7 +66,8 @@ class Exp3Linear:
         """Of each arm, in the next TTI."""
         dimension = len(self._totals)
         eta = math.sqrt(math.log(max(self.space.size, 2)) / (3 * dimension * (self._count + 1)))
-        gamma, gains = min(eta * dimension, 1.0), self._features @ self._totals
+        gamma = min(eta * dimension, 1.0)
+        gains = self._totals if self._features is None else self._features @ self._totals
         weights = np.exp(np.maximum(self._rate * eta * (gains - gains.max()), -50))
         chances: Floats = gamma * self._design + (1 - gamma) / weights.sum() * weights
         return chances
@@ -71,8 +75,11 @@ class Exp3Linear:
     def select(self, t: int, context: Context = None) -> Arm:
         chances = self.chances()
         index = int(np.searchsorted(chances.cumsum()[:-1], self._rng.random()))
-        spread = (self._features.T * chances) @ self._features
-        self._awaited[t] = index, np.linalg.solve(spread, self._features[index])
+        if self._features is None:
+            direction = (np.arange(len(chances)) == index) / chances[index]
+        else:
+            direction = np.linalg.solve((self._features.T * chances) @ self._features, self._features[index])
+        self._awaited[t] = index, direction
         if len(self._awaited) > MAX_AWAITED:
             del self._awaited[next(iter(self._awaited))]
         return index

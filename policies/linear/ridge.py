@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.linalg import blas, lapack
 
 from hil.policies.base import Context, PolicyError, RewardOrigin
 from hil.policies.gp.factor import FROM_REWARDS, VARIANCE
@@ -16,14 +15,21 @@ from hil.policies.gp.learner import Fit, Shape
 from hil.policies.gp.listed import ExhaustiveSearch
 from hil.policies.gp.ucb import Lengthscale
 from hil.policies.linear.features import ContextScale, Features, has_features, spectral_features
+from hil.policies.linear.regression import JointRidge, Model, SeparateRidges
 from hil.policies.settings import Count, Discount, Exploration
-from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers
+from hil.policies.spaces import Arm, Codebook, FiniteSpace, Floats, Integers
 
 NoiseRatio = Annotated[float, Field(ge=1e-4, le=100)]
 
 CONTEXT_DISCOUNT = 0.995  # context explains change that would otherwise have to be forgotten
 MAX_REFIT_READINGS = 2_000
 _LEAST_WEIGHT = 1e-4
+_LEAST_PAIRS = (
+    4  # for each arm of a codebook: they share none, and with few an arm can be blind to the context
+)
+_MOST_JOINT_ARMS = (
+    8  # of a codebook; beyond, a regression for each arm is the quicker way to the same numbers
+)
 
 
 class _RidgeUcb(ABC):
@@ -84,35 +90,19 @@ class _RidgeUcb(ABC):
     def _refit(self) -> None:
         """Start again from the recent readings, since the features have changed."""
         indices, contexts, rewards_db = zip(*self._recent, strict=True) if self._recent else ((), (), ())
-        roots = math.sqrt(self.discount) ** np.arange(len(indices))[::-1, None]
-        rows = (
-            self._arms[np.array(indices, dtype=np.int64)][:, self._columns]
-            * self._multipliers(contexts)
-            * roots
+        separate = isinstance(self.space, Codebook) and self.space.size > _MOST_JOINT_ARMS
+        self.regression = (SeparateRidges if separate else JointRidge)(
+            Model(self._arms, self._columns, self.noise_ratio, self.discount, self.tau),
+            np.array(indices, dtype=np.int64),
+            self._multipliers(contexts),
+            np.array(rewards_db),
         )
-        self._precision = np.asfortranarray(rows.T @ rows)
-        self._sums = (roots * np.c_[rewards_db, np.ones(len(rows))]).T @ rows
-        self._correct()
-
-    def _correct(self) -> None:
-        """Restore the regulariser, which the recursion discounts along with the readings."""
-        regularised = self._precision.copy(order="F")
-        regularised.flat[:: len(regularised) + 1] += self.noise_ratio
-        root, _ = lapack.dtrtri(lapack.dpotrf(regularised, lower=1, overwrite_a=1)[0], lower=1, overwrite_c=1)
-        self._inverse: Floats = blas.dtrmm(1.0, root, root, lower=1, trans_a=1)
-        self.uncorrected = 0
 
     def _moments(self, context: Context) -> Floats:
-        """Every arm's variance and mean above the level. Folding in the context first leaves few features."""
-        arms, inverse = self._arms, self._inverse
-        weights = inverse @ (self._sums[0] - self.level_db * self._sums[1])
-        if self._scale.size:
-            fold = np.zeros((len(weights), arms.shape[1]))
-            fold[np.arange(len(fold)), self._columns] = self._multipliers([self._scale.checked(context)])[0]
-            weights, inverse = weights @ fold, fold.T @ inverse @ fold
-        moments = np.zeros((3, len(arms)))
-        moments[VARIANCE] = self.noise_ratio * np.einsum("kr,kr->k", arms @ inverse, arms)
-        moments[FROM_REWARDS] = arms @ weights
+        """Every arm's variance and mean above the level."""
+        multipliers = self._multipliers([self._scale.checked(context) if self._scale.size else None])[0]
+        moments = np.zeros((3, self.space.size))
+        moments[FROM_REWARDS], moments[VARIANCE] = self.regression.predict(multipliers, self.level_db)
         return moments
 
     def posterior(self, context: Context = None) -> tuple[Floats, Floats]:
@@ -137,17 +127,8 @@ class _RidgeUcb(ABC):
             self.discount = self._context_discount
         if values is not None and self._scale.observe(values):
             self._refit()
-            return
-        z = self._arms[index, self._columns] * self._multipliers([values])[0]
-        self._sums = self.discount * self._sums + np.outer([reward_db, 1.0], z)
-        self._precision = _scale_and_add(self._precision, self.discount, 1.0, z)
-        self.uncorrected += 1
-        if self.uncorrected == self.tau:
-            self._correct()
         else:
-            u = self._inverse @ z
-            gain = -1 / (self.discount + z @ u) / self.discount
-            self._inverse = _scale_and_add(self._inverse, 1 / self.discount, gain, u)
+            self.regression.add(index, self._multipliers([values])[0], reward_db)
 
     def _learn_scale(self, index: int, reward_db: float) -> None:
         self._readings += 1
@@ -160,12 +141,6 @@ class _RidgeUcb(ABC):
         tried, total_db, squares = self._over_arms.tolist()
         self.level_db = total_db / tried
         self.amplitude_db = math.sqrt(max(squares / tried - self.level_db**2, 1e-6))
-
-
-def _scale_and_add(matrix: Floats, scale: float, gain: float, vector: Floats) -> Floats:
-    """`scale * matrix + gain * vector vector'`, in one pass and in place."""
-    result: Floats = blas.dgemm(gain, vector[:, None], vector[None], scale, matrix, overwrite_c=1)
-    return result
 
 
 class RwGpb(_RidgeUcb):
@@ -199,7 +174,9 @@ class RwGpb(_RidgeUcb):
                 f"at this discount tau must be {longest:,} or less, or the prior is lost", "tau"
             )
         self._rng = np.random.default_rng([seed, 1])
-        self._pairs, self._context_lengthscale = context_features // 2, context_lengthscale
+        least = _LEAST_PAIRS * space.size if isinstance(space, Codebook) else 1
+        self._pairs = max(context_features // 2, least)
+        self._context_lengthscale = context_lengthscale
         arms = spectral_features(space, arm_features, lengthscale)
         super().__init__(space, seed, arms, discount, tau, exploration, noise_ratio)
 

@@ -30,9 +30,10 @@ def test_spectral_features_reproduce_the_kernel():
 @pytest.mark.parametrize(
     ("name", "own"), [("rw-gpb", {"tau": 1}), ("rw-gpb", {"tau": 40}), ("decay-linucb", {})]
 )
-def test_the_recursion_is_the_batch_weighted_gp_on_the_same_features(name, own):
-    policy, rng = make_policy(name, ARC, discount=0.95, noise_ratio=0.1, **own), np.random.default_rng(0)
-    arms, rewards_db = rng.integers(24, size=150), rng.normal(-80, 5, 150)
+@pytest.mark.parametrize("space", [ARC, Codebook(3), Codebook(24)], ids=repr)
+def test_the_recursion_is_the_batch_weighted_gp_on_the_same_features(name, own, space):
+    policy, rng = make_policy(name, space, discount=0.95, noise_ratio=0.1, **own), np.random.default_rng(0)
+    arms, rewards_db = rng.integers(space.size, size=150), rng.normal(-80, 5, 150)
     contexts = [None if t < 5 or t % 4 == 0 else rng.normal(300, 20, 2) for t in range(150)]
     for t in range(150):
         policy.update(t, arms[t], rewards_db[t], contexts[t])
@@ -41,13 +42,13 @@ def test_the_recursion_is_the_batch_weighted_gp_on_the_same_features(name, own):
     for context in (None, [310, 290]):
         asked = policy.features(context)
         # The regulariser has been discounted since the last correction, which raises the prior variance.
-        prior = 0.95**-policy.uncorrected
+        prior = 0.95**-policy.regression.uncorrected
         cross = prior * seen @ asked.T
         solved = np.linalg.solve(prior * seen @ seen.T + np.diag(0.1 / 0.95 ** np.arange(150)[::-1]), cross)
         variances = prior * np.square(asked).sum(axis=1) - (solved * cross).sum(axis=0)
         expected = [level_db + (rewards_db - level_db) @ solved, policy.amplitude_db * np.sqrt(variances)]
         assert policy.posterior(context) == pytest.approx(np.array(expected), abs=1e-6)
-    assert (policy.uncorrected > 0) == (own == {"tau": 40})
+    assert (policy.regression.uncorrected > 0) == (own == {"tau": 40})
 
 
 def test_rw_gpb_follows_a_moving_band():
@@ -58,6 +59,14 @@ def test_rw_gpb_follows_a_moving_band():
         losses_with_context(make_policy(n, Codebook(2)), contexts, tables) for n in CONTEXTUAL
     )
     assert curved[500:].mean() < 0.7 * min(0.1 * (1 - inside.mean()), straight[500:].mean())
+
+
+@pytest.mark.parametrize("name", CONTEXTUAL)
+def test_every_arm_of_a_large_codebook_learns_from_context(name):
+    policy = make_policy(name, Codebook(64))
+    for t in range(512):
+        policy.update(t, t // 2 % 64, -80 + 10 * (t % 2), [t % 2])
+    assert (policy.posterior([1])[0] - policy.posterior([0])[0]).min() > 1
 
 
 def test_decay_linucb_relearns_a_slope_that_turned_round():
@@ -100,9 +109,10 @@ def test_the_optimal_design_for_a_parabola_is_its_ends_and_middle():
     assert chances[[0, 4, 8]] == pytest.approx([1 / 3] * 3, abs=0.06)
 
 
-def test_exp3_linear_comes_to_prefer_the_best_arm_on_average():
+@pytest.mark.parametrize("space", [ARC, Codebook(24)], ids=repr)
+def test_exp3_linear_comes_to_prefer_the_best_arm_on_average(space):
     tables = walk_tables(ARC, 1, period=1) + np.random.default_rng(0).normal(0, 4, (7, 24))
-    policy = make_policy("exp3-linear", ARC)
+    policy = make_policy("exp3-linear", space)
     play(policy, tables, 2000)
     means_db = tables.mean(axis=0)
     assert means_db.max() - policy.chances() @ means_db < 0.3 * (means_db.max() - means_db.mean())
