@@ -1,28 +1,21 @@
 import asyncio
-import getpass
 import json
-import re
 import socket
-import ssl
-import subprocess
 
 import aiomqtt
 import pytest
 
 import hil
 from hil.campaign.conduct import Operator
-from hil.cli.starting import init
 from hil.errors import BadInput
 from hil.mqtt.broker import embedded_broker
 from hil.mqtt.client import explain, make_client
 from hil.mqtt.settings import MqttSettings
-from support import ROOT, reporting, require_program
+from support import reporting
 from support.fakes import run, scripted_bench
+from support.manual import SECRET, USERS, login
 from support.mosquitto import Subscriber, free_port, wait_until
 from support.reporting import Reporter, surface_class
-
-SECRET = "correct horse battery"
-USERS = "controller", "ue1", "viewer", "operator"
 
 
 def assert_no_secret(folder, *texts):
@@ -97,42 +90,6 @@ def test_a_run_behind_a_secret_publishes_and_leaks_it_nowhere(tmp_path, monkeypa
     done = run(tmp_path / "run", bench=scripted_bench(), policies=[Watching], mqtt=mqtt)
     assert heard
     assert_no_secret(done.folder, *heard, "".join(capfd.readouterr()).encode())
-
-
-@pytest.fixture(scope="module")
-def field(tmp_path_factory):
-    """The folder that `hil init --bench field` writes, set up as the manual says, with its broker running."""
-    folder, port = tmp_path_factory.mktemp("field"), free_port()
-    init(folder, "field")
-    for file in (folder / "mosquitto.conf", folder / "experiment.yaml"):
-        file.write_text(file.read_text().replace("8883", str(port)))
-    with (folder / "mosquitto.conf").open("a") as config:
-        print("user", getpass.getuser(), file=config)
-    require_program("openssl")
-    for command in re.findall(r"^(?:openssl|touch) .*", (ROOT / "docs/field.md").read_text(), re.MULTILINE):
-        subprocess.run(command, shell=True, cwd=folder, check=True, capture_output=True)
-    for user in USERS:
-        command = [require_program("mosquitto_passwd", "mosquitto"), "-b", "passwords", user, SECRET + user]
-        subprocess.run(command, cwd=folder, check=True)
-    log = folder / "log"
-    with (
-        log.open("w") as output,
-        subprocess.Popen(
-            [require_program("mosquitto"), "-c", "mosquitto.conf"], cwd=folder, stderr=output
-        ) as broker,
-    ):
-        try:
-            wait_until(lambda: " running" in log.read_text() or broker.poll() is not None)
-            assert broker.poll() is None, log.read_text()
-            yield folder, port
-        finally:
-            broker.kill()
-
-
-def login(field, user):
-    folder, port = field
-    tls = ssl.create_default_context(cafile=folder / "broker.pem")
-    return {"url": f"mqtts://{user}@127.0.0.1:{port}", "password": SECRET + user, "tls": tls}
 
 
 def test_the_field_broker_needs_tls_and_a_password(field, monkeypatch):
