@@ -72,7 +72,11 @@ class Sweep:
 
     def select(self, t: int, context: Context = None) -> Arm:
         if self._selects % self._period == 0:
-            self._began, self._queue, self._refined, self._heard_db = t, self._wide[::-1], False, {}
+            if (
+                self._heard_db
+            ):  # else rewards take longer than a period, and the last sweep's must still count
+                self._began = t
+            self._queue, self._refined, self._heard_db = self._wide[::-1], False, {}
         self._selects += 1
         if not self._queue and not self._refined:
             heard = [index for index in self._wide if index in self._heard_db]

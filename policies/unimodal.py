@@ -92,7 +92,11 @@ class Unimodal:
             self._end_phase(t)
         self._selects += 1
         self._turn += 1
-        return self._probed[(self._turn - 1) % len(self._probed)]
+        # Past its quota it plays only the silent beams: a meter that answers every fourth TTI hears just one.
+        beams = self._probed
+        if self._turn > self._quota and len(beams) > 1:
+            beams = [index for index in beams if index not in self._heard_db]
+        return beams[(self._turn - 1) % len(beams)]
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         index, reward_db = self.space.index(arm), self._origin.relative(reward_db)

@@ -154,6 +154,24 @@ def test_sweep_probes_wide_then_refines_then_holds():
     assert (arms[25:50], arms[50:58], arms[75:]) == ([21] * 25, arms[:8], [42] * 25)
 
 
+def test_sweep_learns_from_rewards_that_come_later_than_its_period():
+    policy, arms = make_policy("sweep", Codebook(6), period=24), []
+    for t in range(240):
+        arms.append(policy.select(t))
+        if t >= 30:
+            policy.update(t - 30, arms[t - 30], -abs(arms[t - 30] - 4))
+    assert arms[120:].count(4) > 60
+
+
+def test_unimodal_finds_the_peak_when_every_fourth_tti_has_a_reward():
+    policy = make_policy("unimodal", ARC)
+    for t in range(1200):
+        arm = policy.select(t)
+        if t % 4 == 0:
+            policy.update(t, arm, -abs(arm - 42))
+    assert arm == 42
+
+
 def test_sweep_can_reach_every_arm():
     space = fan(12, 7)
     for best in range(space.size):
