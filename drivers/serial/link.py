@@ -1,13 +1,14 @@
-"""A serial port that stays off the event loop, keeps its deadlines and fails in one way."""
+"""A serial port that never blocks the event loop, keeps its deadlines and fails in one way."""
 
+import asyncio
 import contextlib
 import errno
+import os
 import re
-import sys
+import termios
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import TypeVar
 
 import serial
 from pydantic import Field
@@ -17,20 +18,12 @@ from hil.drivers.locks import DeviceLock
 from hil.drivers.settings import Settings, UserPath
 from hil.drivers.worker import Worker
 
-if sys.platform == "win32":
-    _PORT_ERRORS: tuple[type[Exception], ...] = (OSError,)
-else:
-    import termios
-
-    _PORT_ERRORS = (OSError, termios.error)  # SerialException is an OSError; termios.error is not.
-
 MAX_UNREAD_BYTES = 2**17
 STABLE_NAMES = Path("/dev/serial/by-id")
-_READ_SLICE_S = 0.01  # The longest that a cancelled read keeps the port busy.
+_PORT_ERRORS = (OSError, termios.error)  # SerialException is an OSError; termios.error is not.
+_READ_BYTES = 4096  # All that a terminal holds.
 _STUCK_S = 3.0
 _LINE = re.compile(rb"\s*(\S[^\r\n]*)[\r\n]")
-
-Result = TypeVar("Result")
 
 
 class PortSettings(Settings):
@@ -41,17 +34,21 @@ class PortSettings(Settings):
 
 
 class SerialLink:
-    """8N1 with no flow control, RTS and DTR asserted. Deadlines are on `time.monotonic`."""
+    """8N1 with no flow control, RTS and DTR asserted. Deadlines are on `time.monotonic`.
+
+    Opening and closing may block, and run on a thread. An exchange does not, since each hand-over costs time.
+    """
 
     def __init__(self, settings: PortSettings) -> None:
         self.name = str(settings.port)
         self._path = settings.port
         self._baud = settings.baud
-        self._unread = bytearray()
+        self._unread = b""
         self._port: serial.Serial | None = None
         self._worker: Worker | None = None
         self._lock: tuple[Path, DeviceLock] | None = None
         self._was_open = False
+        self._end_wait: Callable[[bool], None] = lambda _: None
 
     @property
     def is_open(self) -> bool:
@@ -78,20 +75,21 @@ class SerialLink:
             self._was_open = False
 
     async def send(self, data: bytes) -> None:
-        await self._call(lambda port: port.write(data), self.wire_s(len(data)))
+        deadline_s = time.monotonic() + self.wire_s(len(data)) + _STUCK_S
+        async with self._using() as port:
+            while data:
+                with contextlib.suppress(BlockingIOError):  # pyserial's own `write` would spin on this.
+                    data = data[os.write(port.fileno(), data) :]
+                if data and not await self._ready(port, deadline_s, to_write=True):
+                    raise DeviceFault("timeout", f"{self.name} takes no more data")
 
     async def send_if_quiet(self, data: bytes, padding: bytes) -> bytes:
         """Send, unless something other than `padding` has come unasked. That is returned instead."""
-        unread = self._unread
-
-        def job(port: serial.Serial) -> bytes:
-            unasked = (bytes(unread) + port.read(port.in_waiting)).strip(padding)
-            unread.clear()
-            if not unasked:
-                port.write(data)
-            return unasked
-
-        return await self._call(job, self.wire_s(len(data)))
+        await self._receive(0.0)
+        unasked, self._unread = self._unread.strip(padding), b""
+        if not unasked:
+            await self.send(data)
+        return unasked
 
     async def read_line(self, deadline_s: float) -> bytes | None:
         """The next whole line that is not blank, without its ending. None if there is none in time."""
@@ -111,42 +109,58 @@ class SerialLink:
                 raise DeviceFault("corrupted", f"{self.name} keeps sending unasked; check the port and baud")
 
     async def _read(self, find: Callable[[bytes], re.Match[bytes] | None], deadline_s: float) -> bytes | None:
-        unread, expired = self._unread, False
-
-        def job(port: serial.Serial) -> None:
-            if not expired:
-                unread.extend(port.read(1))
-            unread.extend(port.read(port.in_waiting))
-
-        while not (found := find(bytes(unread))):
-            if len(unread) > MAX_UNREAD_BYTES:
-                unread.clear()
+        expired = False
+        while not (found := find(self._unread)):
+            if len(self._unread) > MAX_UNREAD_BYTES:
+                self._unread = b""
                 raise DeviceFault("corrupted", f"{self.name} sends without end; check the port and baud")
             if expired:
                 return None
             # One last look after the deadline, so that a busy host does not blame the board.
             expired = time.monotonic() >= deadline_s
-            await self._call(job)
-        taken = bytes(unread[: found.end()])
-        del unread[: found.end()]
+            await self._receive(deadline_s)
+        taken, self._unread = self._unread[: found.end()], self._unread[found.end() :]
         return taken
 
+    async def _receive(self, deadline_s: float) -> None:
+        """Take what has come, or wait until the deadline for some."""
+        async with self._using() as port:
+            if time.monotonic() < deadline_s:
+                await self._ready(port, deadline_s)
+            self._unread += port.read(_READ_BYTES)
+
+    async def _ready(self, port: serial.Serial, deadline_s: float, to_write: bool = False) -> bool:
+        """Whether the port can be read, or written, by the deadline."""
+        loop, descriptor = asyncio.get_running_loop(), port.fileno()
+        outcome: asyncio.Future[bool] = loop.create_future()
+
+        def end_wait(ready: bool) -> None:
+            if not outcome.done():
+                outcome.set_result(ready)
+
+        self._end_wait = end_wait
+        (loop.add_writer if to_write else loop.add_reader)(descriptor, end_wait, True)
+        timer = loop.call_later(deadline_s - time.monotonic(), end_wait, False)
+        try:
+            ready = await outcome
+        finally:
+            timer.cancel()
+            (loop.remove_writer if to_write else loop.remove_reader)(descriptor)
+        if port is not self._port:
+            raise DeviceFault("link-lost", f"{self.name} was closed")
+        return ready
+
     async def _open(self) -> None:
-        on_windows = sys.platform == "win32"
-        real = Path(self._path.name) if on_windows else self._path.resolve()
+        real = self._path.resolve()
         if self._lock is None or self._lock[0] != real:
             self._unlock()
             lock = DeviceLock(str(real))
             lock.acquire()
             self._lock = real, lock
-        port = serial.Serial(baudrate=self._baud, timeout=_READ_SLICE_S, exclusive=True)
-        port.port, port.write_timeout = str(real), _STUCK_S + self.wire_s(MAX_UNREAD_BYTES)
-        self._port, self._worker, self._unread = port, Worker(self.name), bytearray()
-        try:
-            await self._call(self._open_port)
-        except DeviceUnusable:
-            await self._drop()
-            raise
+        self._port, self._unread = serial.Serial(baudrate=self._baud, timeout=0, exclusive=True), b""
+        self._port.port, self._worker = str(real), Worker(self.name)
+        async with self._using() as port:
+            await self._worker.call(lambda: self._open_port(port), _STUCK_S)
         self._path = _stable_name(real) or self._path
 
     def _open_port(self, port: serial.Serial) -> None:
@@ -167,13 +181,14 @@ class SerialLink:
         with contextlib.suppress(AttributeError, NotImplementedError, ValueError):
             port.set_low_latency_mode(True)
 
-    async def _call(self, job: Callable[[serial.Serial], Result], wire_s: float = 0.0) -> Result:
-        port, worker = self._port, self._worker
-        if port is None or worker is None:
+    @contextlib.asynccontextmanager
+    async def _using(self) -> AsyncIterator[serial.Serial]:
+        """A port that fails is dropped."""
+        if self._port is None:
             raise DeviceFault("link-lost", f"{self.name} is not open")
         try:
-            return await worker.call(lambda: job(port), _STUCK_S + wire_s)
-        except DeviceFault:
+            yield self._port
+        except (DeviceFault, DeviceUnusable):
             await self._drop()
             raise
         except _PORT_ERRORS as error:
@@ -185,8 +200,7 @@ class SerialLink:
         port, worker, self._port, self._worker = self._port, self._worker, None, None
         if port is None or worker is None:
             return
-        with contextlib.suppress(*_PORT_ERRORS):
-            port.cancel_write()
+        self._end_wait(True)  # Or it would go on watching a descriptor that is soon another's.
         try:
             with contextlib.suppress(DeviceFault, *_PORT_ERRORS):
                 await worker.call(port.close, _STUCK_S)
