@@ -25,13 +25,21 @@ class Worker:
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
     async def call(self, job: Callable[[], Result], timeout_s: float) -> Result:
-        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Result] = loop.create_future()
+
+        def give_up() -> None:
+            _settle(
+                future, None, DeviceFault("timeout", f"{self._name} gave no answer within {timeout_s:g} s")
+            )
+
+        # Timers run last, so an answer that came while the event loop was held up still counts.
+        timer = loop.call_later(timeout_s, give_up)
         self._jobs.put((job, future))
         try:
-            async with asyncio.timeout(timeout_s):
-                return await future
-        except TimeoutError:
-            raise DeviceFault("timeout", f"{self._name} gave no answer within {timeout_s:g} s") from None
+            return await future
+        finally:
+            timer.cancel()
 
     def stop(self) -> None:
         """Let the thread end once its present call does."""
@@ -39,7 +47,7 @@ class Worker:
 
     def _serve(self) -> None:
         for job, future in iter(self._jobs.get, None):
-            if future.cancelled():  # A write that was given up must not land later.
+            if future.done():  # A write that was given up must not land later.
                 continue
             result, error = None, None
             try:
