@@ -23,7 +23,9 @@ _FATAL_ALARMS = {
     "ALARM:1": "the stage ran into a limit switch; free it, then check travel_deg and home_deg",
     "ALARM:7": "homing stopped because the safety door is open",
     "ALARM:8": "homing could not leave the switch; check its wiring and the pull-off, $27",
-    "ALARM:9": "homing found no switch; check its wiring, the direction, $23, and the travel, $130 to $132",
+    "ALARM:9": "homing found no switch; check its wiring, the direction, $23, and the travel, $130 to $132. "
+    "As it comes, GRBL homes Z, X and Y: with fewer axes, change HOMING_CYCLE in its config.h",
+    "ALARM:10": "homing found only one switch of a dual axis; check their wiring",
 }
 
 
@@ -104,18 +106,12 @@ class Grbl:
         return {"model": "GRBL", "firmware": self._grbl.version, "settings": self._controller}
 
     async def close(self) -> None:
-        self._arm, self._in_step = None, False
-        try:
-            if self._activity != "none":
-                try:
-                    if self._activity == "moving" and not self._grbl.alarmed:  # Homing ignores a hold.
-                        with contextlib.suppress(DeviceFault):
-                            await self._grbl.brake()
-                finally:
-                    with contextlib.suppress(DeviceFault):
-                        await self._grbl.reset()
-        finally:
-            await self._link.close()
+        async with contextlib.AsyncExitStack() as closing:
+            closing.push_async_callback(self._link.close)
+            closing.push_async_callback(self._halt)
+            at_rest, self._arm, self._in_step = self._in_step, None, False
+            if at_rest and not self.settings.homing:
+                await self._return_home()
 
     async def apply(self, arm: Arm) -> None:
         index = int(arm)
@@ -126,11 +122,9 @@ class Grbl:
             return
         if not self._in_step:
             await self.connect()
-        assert self._home is not None
-        self._arm, self._in_step, self._activity = None, False, "moving"
-        self._target = self._home + (self._angles_deg[index] - self._home_deg) @ self._motor_turns
+        self._arm, self._in_step = None, False
         try:
-            await self._move()
+            await self._move(self._angles_deg[index])
         except BaseException as error:
             with contextlib.suppress(DeviceFault):
                 await self._link.send(b"!")
@@ -138,7 +132,7 @@ class Grbl:
                 self._give_up_if_hopeless(index, error)
             raise
         self._misses.pop(index, None)
-        self._arm, self._in_step, self._activity = index, True, "none"
+        self._arm, self._in_step = index, True
 
     async def verify(self) -> None:
         arm, self._arm = self._arm, None
@@ -148,12 +142,34 @@ class Grbl:
         self._check_arrived(await self._grbl.status())
         self._arm, self._confirmed, self._in_step = arm, True, True
 
-    async def _move(self) -> None:
+    async def _halt(self) -> None:
+        if self._activity == "none":
+            return
+        try:
+            if self._activity == "moving" and not self._grbl.alarmed:  # Homing ignores a hold.
+                with contextlib.suppress(DeviceFault):
+                    await self._grbl.brake()
+        finally:
+            with contextlib.suppress(DeviceFault):
+                await self._grbl.reset()
+
+    async def _return_home(self) -> None:
+        """Whoever opens the port next, such as this run's next condition, takes that pose for home."""
+        try:
+            await self._move(self._home_deg)
+        except DeviceFault as fault:
+            message = f"the stage did not return to its home angles, so turn it there by hand: {fault}"
+            raise DeviceFault(fault.status, message) from None
+
+    async def _move(self, angles_deg: Floats) -> None:
+        assert self._home is not None
+        self._activity = "moving"
+        self._target = self._home + (angles_deg - self._home_deg) @ self._motor_turns
         work = self._target - self._grbl.work_offset
         await self._grbl.command("G0 " + " ".join(f"{_MOTORS[i]}{work[i]:z.3f}" for i in range(3)))
         await self._grbl.finish("G4 P0.01", self.settings.move_timeout_s, self._check_course)
         self._check_arrived(await self._grbl.status())
-        self._rest = self._target
+        self._rest, self._activity = self._target, "none"
 
     def _check_course(self, status: Status) -> None:
         nearest = np.clip(status.position, *np.sort([self._rest, self._target], axis=0))

@@ -201,6 +201,25 @@ def test_without_homing_a_slow_link_keeps_the_zero(air, kinds):
         run_connected(device, scenario)
 
 
+def test_without_homing_the_next_condition_finds_the_same_poses(air):
+    with stage_on_twin(air, homing=False) as (twin, first):
+        run_connected(first, lambda: first.apply(5))
+        second = build(Grbl, twin.bench_entry(), "orientation", timeout_s=5)
+        assert run_connected(second, lambda: turn(air, second, 1)) == pytest.approx(POSES[1], abs=1e-3)
+
+
+def test_without_homing_a_stage_that_cannot_return_says_so(air):
+    async def scenario():
+        await device.apply(5)
+        twin.faults.inject("reset")
+
+    with (
+        stage_on_twin(air, False, timeout_s=1) as (twin, device),
+        pytest.raises(DeviceFault, match="by hand"),
+    ):
+        run_connected(device, scenario)
+
+
 def test_a_stage_that_leaves_its_course_is_stopped(air):
     async def scenario():
         twin.speed_deg_s, twin.work_offset = 20, np.array([-500.0, 0, 0])  # As a corrupted digit would.
