@@ -10,6 +10,7 @@ from hil.drivers.arms import Complexes, Floats, Integers
 from hil.drivers.geometry import direction, plane_wave
 from hil.drivers.radio.board import PHASE_STEP_DEG
 from hil.drivers.radio.correction import ELEMENTS, FULL_GAIN_CODE, Correction
+from hil.drivers.radio.phaser import SWAPPED_CABLES
 
 Curves = tuple[tuple[tuple[int, float], ...], ...]
 
@@ -88,9 +89,7 @@ async def _balance(probe: Probe) -> tuple[float, float]:
     probe.procedure.stage = "balance"
     fit = await probe.measure()
     if fit.swapped:
-        raise CalibrationFailed(
-            "the two receive cables are swapped: elements 1 to 4 should reach the Pluto's RX2"
-        )
+        raise CalibrationFailed(SWAPPED_CABLES)
     first_db, second_db = (
         20 * np.log10(np.abs(fit.responses[fit.alive & (fit.receivers == receiver)])).mean()
         for receiver in (0, 1)

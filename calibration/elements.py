@@ -23,7 +23,6 @@ from hil.drivers.radio.sdr import Capture
 
 FEWEST_CAPTURES = 16
 DEAD_AMPLITUDE = 0.2  # Of the strongest element on the same receiver.
-LOWEST_RX_GAIN_DB = -3
 _BATCH = 8
 _GOOD_ERROR_DEG = 0.35
 _BACK_OFF_DB = 6
@@ -49,10 +48,13 @@ class ElementFit:
         return bool(self.receivers[0] != RECEIVER_OF_ELEMENT[0])
 
     @property
+    def strongest(self) -> Floats:
+        """For each element, the greatest amplitude on its receiver."""
+        return np.array([np.abs(self.responses[self.receivers == own]).max() for own in self.receivers])
+
+    @property
     def alive(self) -> NDArray[np.bool_]:
-        amplitudes = np.abs(self.responses)
-        strongest = np.array([amplitudes[self.receivers == receiver].max() for receiver in (0, 1)])
-        return np.asarray(amplitudes > DEAD_AMPLITUDE * strongest[self.receivers])
+        return np.asarray(np.abs(self.responses) > DEAD_AMPLITUDE * self.strongest)
 
     @property
     def error_deg(self) -> float:
@@ -127,9 +129,9 @@ class Probe:
             return await phaser.capture()
 
         while (taken := await self.procedure.take(capture)).clipped:
-            if self.rx_gain_db == LOWEST_RX_GAIN_DB:
+            if self.rx_gain_db == phaser.lowest_gain_db:
                 raise CalibrationFailed("the receivers clip even at their lowest gain: move the source away")
-            self.rx_gain_db = max(self.rx_gain_db - _BACK_OFF_DB, LOWEST_RX_GAIN_DB)
+            self.rx_gain_db = max(self.rx_gain_db - _BACK_OFF_DB, phaser.lowest_gain_db)
         restoring = 10 ** ((phaser.settings.rx_gain_db - self.rx_gain_db) / 20)
         amplitudes = restoring * self._amplitudes(taken.streams)
         if abs(self.source_hz - phaser.frequency_hz) > _MOST_STRAY * phaser.signal.sample_rate_hz:
@@ -168,8 +170,3 @@ class Probe:
         if not self.phaser.settings.transmit:
             self.source_hz = self.phaser.centre_hz + tone.frequency_hz
         return Spectrum(streams, signal.sample_rate_hz).amplitudes(tone.frequency_hz)
-
-
-async def probe_elements(phaser: Phaser, procedure: Procedure | None = None) -> ElementFit:
-    """Every element at full gain, in 16 captures: its response, its receiver and whether it is alive."""
-    return await Probe(phaser, procedure).measure()

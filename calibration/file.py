@@ -89,7 +89,7 @@ class SurfacePart(Part):
 
 class PowerPart(Part):
     dbm_offset_db: float = Field(ge=-300, le=300)  # dBm is dBFS plus this.
-    rx_gain_db: float | None = Field(default=None, ge=-3, le=71)  # At which it holds. Left out: the bench's.
+    rx_gain_db: float | None = Field(default=None, ge=-10, le=73)  # At which it holds. Left out: the bench's.
     level_dbm: float | None = None
 
 

@@ -2,45 +2,18 @@
 
 import contextlib
 import hashlib
-import ipaddress
 import os
-import socket
-import tempfile
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
 
 from hil.drivers.errors import DeviceUnusable
 
-IIOD_PORT = 30431
-# Not TMPDIR where there is a choice: it differs from user to user.
-LOCK_FOLDER = Path("/tmp" if os.name == "posix" else tempfile.gettempdir(), "hil-device-locks")
-
-
-def host_and_port(uri: str) -> tuple[str, int]:
-    """Split `ip:HOST` or `ip:HOST:PORT`. Raises ValueError on a malformed port."""
-    address = uri.removeprefix("ip:")
-    if address.count(":") > 1 and not address.startswith("["):
-        return address, IIOD_PORT  # A bare IPv6 address.
-    parts = urlsplit(f"//{address}")
-    return parts.hostname or "", IIOD_PORT if parts.port is None else parts.port
-
-
-def canonical(key: str) -> str:
-    """The one spelling of a network address or of a port's path."""
-    if not key.startswith("ip:"):
-        return os.path.realpath(key) if key.startswith("/") else key
-    host, port = host_and_port(key)
-    with contextlib.suppress(OSError, UnicodeError):  # Connecting reports a name that does not resolve.
-        host = socket.gethostbyname(host)
-    with contextlib.suppress(ValueError):
-        host = "127.0.0.1" if ipaddress.ip_address(host) == ipaddress.ip_address("::1") else host
-    return f"ip:{host}:{port}"
+LOCK_FOLDER = Path("/tmp/hil-device-locks")  # Not TMPDIR, which differs from user to user.
 
 
 class DeviceLock:
-    """`key` is a libiio URI or a port's path. Each `role` on a device has a lock of its own."""
+    """`key` is a numeric libiio URI or a port's real path. Each `role` on a device has a lock of its own."""
 
     def __init__(self, key: str, role: str = "controller") -> None:
         self._key = key
@@ -48,10 +21,10 @@ class DeviceLock:
         self._held: FileLock | None = None
 
     def acquire(self) -> None:
-        """Take the lock unless it is ours already. Looks up a host's name, so it may block on that."""
+        """Take the lock unless it is ours already."""
         if self._held:
             return
-        name = hashlib.sha256(os.fsencode(f"{self._role} {canonical(self._key)}")).hexdigest()[:32]
+        name = hashlib.sha256(os.fsencode(f"{self._role} {self._key}")).hexdigest()[:32]
         owner = LOCK_FOLDER / f"{name}.pid"
         lock = FileLock(owner.with_suffix(".lock"), mode=0o666, thread_local=False)
         try:

@@ -112,7 +112,7 @@ class Board:
             await self._use_memory(False)
         gains, phases = [], []
         for index, (step, code) in enumerate(zip(phase_steps.tolist(), gain_codes.tolist(), strict=True)):
-            gains += [(index // 4, Write(_element(index, "hardwaregain"), str(code)))]
+            gains += [(index // 4, Write(_element(index, "hardwaregain"), str(code), alias=-code / 1000))]
             gains += [(index // 4, Write(_element(index, "attenuation"), "1" if code else "0"))]
             phase = Write(_element(index, "phase"), _phase_text(step), PHASE_STEP_DEG / 2)
             phases += [(_element_lane(index), phase)]
@@ -120,7 +120,9 @@ class Board:
         if gains := [(chip, write) for chip, write in gains if not self._link.holds(write)]:
             self._latched = False
             await together(*(self._link.set([w for at, w in gains if at == chip], chip) for chip in (0, 1)))
-        await self._stage_and_latch(phases)
+        staged = await self._stage(phases)
+        self._unchecked |= staged
+        await self._latch()
 
     async def store(self, beams: Integers, gain_codes: Integers) -> None:
         """Put (K, 8) phase steps in the first K slots of the beam memory."""
@@ -138,10 +140,12 @@ class Board:
         if not self._uses_memory:
             await self._use_memory(True)
         # On the lane of each chip's first element, which is idle now.
-        await self._stage_and_latch(
+        slots = await self._stage(
             (_element_lane(4 * number), Write(Attribute(chip, SLOT), str(slot)))
             for number, chip in enumerate(CHIPS)
         )
+        # A slot too is read from the chip itself, so it cannot wait for `check`. A latch only writes.
+        await together(self._latch(), *(self._link.check(written, lane) for lane, written in slots.items()))
 
     async def check(self) -> None:
         """One wait. Reads back the last change, and a register of each chip that a restart would clear."""
@@ -176,13 +180,16 @@ class Board:
             await self._link.write(Write(switch, str(int(on))))
         self._uses_memory = on
 
-    async def _stage_and_latch(self, writes: Iterable[tuple[int, Write]]) -> None:
+    async def _stage(self, writes: Iterable[tuple[int, Write]]) -> dict[int, Attribute]:
+        """Returns those that changed, by lane."""
         link = self._link
         if changes := {lane: write for lane, write in writes if not link.holds(write)}:
             self._latched = False
-            self._unchecked.update({lane: write.attribute for lane, write in changes.items()})
             await together(*(link.write(write, lane) for lane, write in changes.items()))
+        return {lane: write.attribute for lane, write in changes.items()}
+
+    async def _latch(self) -> None:
         if not self._latched:
             latches = (Write(Attribute(chip, "rx_load_spi"), "1", None) for chip in CHIPS)
-            await together(*(link.write(latch, lane) for lane, latch in enumerate(latches)))
+            await together(*(self._link.write(latch, lane) for lane, latch in enumerate(latches)))
             self._latched = True

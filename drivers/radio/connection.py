@@ -7,28 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from hil.drivers.errors import DeviceFault, DeviceUnusable
+from hil.drivers.radio.libiio import load_libiio, quietly
 from hil.drivers.worker import Worker
 
 Result = TypeVar("Result")
 
-INSTALL_HINT = (
-    "install libiio 0.24 to 0.26 and its binding: sudo apt-get install libiio0 "
-    "(or conda install -c conda-forge 'libiio-c<1'), then pip install 'pylibiio>=0.25,<1'"
-)
 SLOW = 3  # Timeouts allowed for opening a context or a buffer, and for changing the sample rate.
 REFUSALS = {errno.EINVAL, errno.EBUSY, errno.ENOENT, errno.ENODEV, errno.ERANGE, errno.EOPNOTSUPP}
-
-
-def load_libiio() -> Any:
-    try:
-        import iio
-    except (ImportError, OSError, AttributeError, TypeError) as error:  # Each is how some pairing fails.
-        raise DeviceUnusable(
-            f"libiio is missing or does not match its binding ({error}); {INSTALL_HINT}"
-        ) from None
-    if iio.version[0] != 0:
-        raise DeviceUnusable(f"libiio 1.x reads ahead, so its samples would predate the beam; {INSTALL_HINT}")
-    return iio
 
 
 class Attribute(NamedTuple):
@@ -116,7 +101,7 @@ class Connection:
                 await self._call(self._free, "closing")
         finally:
             self.broken = True
-            self._free()
+            quietly(self._free)
             self._worker.stop()
 
     async def _call(self, job: Callable[[], Result], what: object, timeouts: int = 1) -> Result:
@@ -135,7 +120,7 @@ class Connection:
 
         self._refuse_if_broken()
         try:
-            return await self._worker.call(guarded, timeouts * self._timeout_s)
+            return await self._worker.call(lambda: quietly(guarded), timeouts * self._timeout_s)
         except BaseException:
             self.broken = True
             raise
@@ -152,6 +137,8 @@ class Connection:
         if error.errno == errno.ECONNREFUSED:
             hint = "check the port; if it is right, iiod has stopped, so power-cycle the board"
             return DeviceFault("link-lost", f"{self.uri} refused the connection: {hint}")
+        if error.errno == errno.EPIPE:  # libiio's word for any connection that has ended.
+            return DeviceFault("link-lost", f"{self.uri} closed the connection ({what})")
         status = "rejected" if error.errno in REFUSALS else "link-lost"
         if error.errno == errno.ETIMEDOUT:
             status = "timeout"

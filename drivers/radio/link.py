@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from hil.drivers.errors import DeviceFault, DeviceUnusable
-from hil.drivers.locks import IIOD_PORT, host_and_port
 from hil.drivers.radio.connection import Attribute, Catalogue, Connection
+from hil.drivers.radio.settings import IIOD_PORT, host_and_port
 from hil.drivers.worker import Worker
 
 LOOKUP_TIMEOUT_S = 10.0
@@ -23,10 +23,12 @@ class Write(NamedTuple):
     attribute: Attribute
     text: str
     tolerance: float | None = 0.0  # Of the number that is read back. None: it cannot be read back.
+    alias: float | None = None  # What some kernels read back instead.
 
     def agrees_with(self, answer: str) -> bool:
         try:
-            return abs(float(answer.split()[0]) - float(self.text)) <= (self.tolerance or 0.0)
+            number = float(answer.split()[0])
+            return number == self.alias or abs(number - float(self.text)) <= (self.tolerance or 0.0)
         except (ValueError, IndexError):
             return answer.strip() == self.text
 
@@ -72,7 +74,9 @@ class Link:
             raise DeviceFault("link-lost", f"cannot find the host of {self.uri}: {error}") from None
         finally:
             worker.stop()
-        family, *_, (number, *_) = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        family, *_, (number, _, *flow_and_scope) = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        if flow_and_scope and flow_and_scope[1]:  # A link-local address means nothing without its interface.
+            number = f"{number}%{flow_and_scope[1]}"
         bracketed = number if family == socket.AF_INET else f"[{number}]"
         self.address = f"ip:{number}" if port == IIOD_PORT else f"ip:{bracketed}:{port}"
 

@@ -21,6 +21,7 @@ from hil.drivers.radio.settings import PhaserSettings
 BAND_HZ = (9.9e9, 10.8e9)
 IF_HZ = 2.2e9
 HIGHEST_LO_HZ = 12.7e9
+SWAPPED_CABLES = "the two receive cables are swapped: elements 1 to 4 should reach the Pluto's RX2"
 
 logger = logging.getLogger(__name__)
 
@@ -89,14 +90,14 @@ class Phaser(Radio):
 
     async def listen_at(self, centre_hz: float) -> None:
         """Centre captures some tens of MHz away until the next `retune`. Only the Pluto moves, so it is quick."""
-        await self._sdr.tune(self._if_hz + self.centre_hz - centre_hz)
+        await self._sdr.tune(self._lo_hz + self.centre_hz - centre_hz)
 
     async def temperature_c(self) -> float | None:
         return await self._board.temperature_c()
 
     @property
-    def _if_hz(self) -> float:
-        """Lowered at the top of the band, where the LO would leave its range."""
+    def _lo_hz(self) -> float:
+        """The IF. It is lowered at the top of the band, where the board's LO would leave its range."""
         return min(IF_HZ, HIGHEST_LO_HZ - self.centre_hz)
 
     def _beams(self, arms: int | slice) -> Integers:
@@ -120,14 +121,14 @@ class Phaser(Radio):
         await self._board.set_elements(_steps(np.zeros(ELEMENTS)), np.full(ELEMENTS, FULL_GAIN_CODE * high))
 
     async def _tune(self) -> None:
-        await together(self._sdr.tune(self._if_hz), self._board.tune(self.centre_hz + self._if_hz))
+        await together(self._sdr.tune(self._lo_hz), self._board.tune(self.centre_hz + self._lo_hz))
 
     async def _set_up(self) -> Mapping[str, Any]:
         await together(
-            self._sdr.set_up(self._if_hz, self._rx_gains_db()),
-            self._board.set_up(self.centre_hz + self._if_hz),
+            self._sdr.set_up(self._lo_hz, self._rx_gains_db()),
+            self._board.set_up(self.centre_hz + self._lo_hz),
         )
-        await self._start(self._if_hz)
+        await self._start()
         if self._transmit:
             await self._board.feed_transmit_mixer()
         self._cables = self._cables or await self._test_cables()
@@ -145,10 +146,9 @@ class Phaser(Radio):
     async def _test_cables(self) -> str:
         cables = await find_cables(self._board, self._sdr)
         if cables == "swapped":
-            complaint = "the two receive cables are swapped: elements 1 to 4 should reach the Pluto's RX2"
             if any(self._correction.phase_deg) or any(self._correction.receiver_db):
-                raise DeviceUnusable(f"{complaint}, or the calibration does not hold")
-            logger.warning(complaint)
+                raise DeviceUnusable(f"{SWAPPED_CABLES}, or the calibration does not hold")
+            logger.warning(SWAPPED_CABLES)
         return cables
 
     async def _load_memory(self) -> bool:

@@ -23,7 +23,7 @@ class Pluto(Radio):
 
     async def _set_up(self) -> Mapping[str, Any]:
         await self._sdr.set_up(self._lo_hz, self._rx_gains_db())
-        await self._start(self._lo_hz)
+        await self._start()
         return {}
 
     async def _tune(self) -> None:

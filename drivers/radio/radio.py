@@ -10,16 +10,17 @@ import numpy as np
 from hil.drivers.capabilities import Metric, Reading
 from hil.drivers.errors import DeviceFault, DeviceUnusable, SettingError
 from hil.drivers.locks import DeviceLock
-from hil.drivers.radio.connection import load_libiio
 from hil.drivers.radio.correction import Correction
+from hil.drivers.radio.libiio import load_libiio, load_pyadi
 from hil.drivers.radio.link import Link, together
 from hil.drivers.radio.muting import make_safe, mute_sdr
-from hil.drivers.radio.sdr import PROBE_GAINS_DB, Capture, Sdr
+from hil.drivers.radio.sdr import PROBE_GAINS_DB, Capture, Sdr, gain_range_db
 from hil.drivers.radio.settings import RadioSettings
 from hil.drivers.radio.signals import Signal
 from hil.drivers.radio.watchdog import Watchdog, wait_for_other_watchdog
 
 MUTE_ATTEMPTS = 3
+USB_SAMPLES_PER_S = 5e6  # A Pluto's link carries 6 to 7 million.
 
 
 class Radio(abc.ABC):
@@ -36,13 +37,18 @@ class Radio(abc.ABC):
         self._rx_gain_db = settings.rx_gain_db
         self._correction = Correction()
         self._balance_db = np.zeros(receivers)
-        self._links = [Link(uri, settings.timeout_s) for uri in uris]
+        capture_s = self.signal.samples * (1 / self.signal.sample_rate_hz + receivers / USB_SAMPLES_PER_S)
+        self._links = [Link(uri, settings.timeout_s + round(capture_s, 1)) for uri in uris]
         self._sdr = Sdr(self._links[0], self.signal, receivers, settings.discard)
         self._locks: dict[Link, DeviceLock] = {}
         self._watchdog: Watchdog | None = None
         self._has_worked = False
         self._has_captured = False
         self._refuse_out_of_band(self.frequency_hz)
+        lowest_db, highest_db = gain_range_db(self._lo_hz)
+        if not lowest_db <= self._rx_gain_db <= highest_db:
+            message = f"in this band the gain is {lowest_db} to {highest_db} dB, not {self._rx_gain_db}"
+            raise SettingError(message, "rx_gain_db")
 
     @property
     def metric(self) -> Metric:
@@ -52,6 +58,10 @@ class Radio(abc.ABC):
     def centre_hz(self) -> float:
         """The frequency on the air that a capture has at DC."""
         return self.frequency_hz - self.signal.offset_hz
+
+    @property
+    def lowest_gain_db(self) -> int:
+        return gain_range_db(self._lo_hz)[0]
 
     @property
     def discard(self) -> int:
@@ -68,7 +78,7 @@ class Radio(abc.ABC):
         self._set_dbm_offset()
 
     async def connect(self) -> Mapping[str, Any]:
-        load_libiio()
+        load_pyadi()
         try:
             await together(*(self._claim_and_mute(link) for link in self._links))
             findings = await self._set_up()
@@ -151,6 +161,11 @@ class Radio(abc.ABC):
         self._set_dbm_offset()
         await self._sdr.set_gains(self._rx_gains_db())
 
+    @property
+    @abc.abstractmethod
+    def _lo_hz(self) -> float:
+        """The Pluto's own."""
+
     @abc.abstractmethod
     async def _set_up(self) -> Mapping[str, Any]:
         """From muted to ready. Returns what it adds to the identity."""
@@ -170,7 +185,7 @@ class Radio(abc.ABC):
         """Noise alone is signal enough to show a step in gain."""
         await self._sdr.set_gains([PROBE_GAINS_DB[high]] * len(self._balance_db))
 
-    async def _start(self, lo_hz: float) -> None:
+    async def _start(self) -> None:
         """With the receive path set up: learn how stale its captures are, then transmit if asked."""
         if self._sdr.discard is None:
             await self._set_probe_level(high=False)
@@ -187,7 +202,7 @@ class Radio(abc.ABC):
         addresses = [link.address for link in self._links]
         self._watchdog = self._watchdog or Watchdog(addresses, self._radio_settings.timeout_s)
         await self._watchdog.wait_until_ready()
-        await self._sdr.transmit(lo_hz, self._transmit.gain_db)
+        await self._sdr.transmit(self._lo_hz, self._transmit.gain_db)
 
     def _rx_gains_db(self) -> list[int]:
         return [self._rx_gain_db + math.floor(balance_db) for balance_db in self._balance_db]

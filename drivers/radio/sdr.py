@@ -10,6 +10,7 @@ import numpy as np
 from hil.drivers.arms import Complexes
 from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.radio.connection import Attribute
+from hil.drivers.radio.libiio import load_pyadi
 from hil.drivers.radio.link import Link, Write
 from hil.drivers.radio.muting import DAC, PHY, TX_LO_OFF, dds, tx_gain
 from hil.drivers.radio.settings import MOST_STALE_BLOCKS
@@ -51,6 +52,11 @@ class Capture(NamedTuple):
     @property
     def clipped(self) -> bool:
         return self.peak >= (FULL_SCALE - 1) / FULL_SCALE
+
+
+def gain_range_db(lo_hz: float) -> tuple[int, int]:
+    """The chip has a gain table for each of three bands."""
+    return (-1, 73) if lo_hz <= 1.3e9 else (-3, 71) if lo_hz <= 4e9 else (-10, 62)
 
 
 def _receiver(index: int, name: str) -> Attribute:
@@ -183,6 +189,4 @@ class Sdr:
 
 def _set_rate(context: Any, rate_hz: int) -> None:
     """pyadi-iio loads the filter that each rate needs."""
-    import adi
-
-    adi.ad9364(uri_ctx=context).sample_rate = rate_hz
+    load_pyadi().ad9364(uri_ctx=context).sample_rate = rate_hz

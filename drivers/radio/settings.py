@@ -2,16 +2,26 @@
 
 import re
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
 from hil.drivers.array import ArrayArms
 from hil.drivers.geometry import Span
-from hil.drivers.locks import host_and_port
 from hil.drivers.settings import FrequencyHz, Settings
 
 MAX_SAMPLES = 1 << 20
 MOST_STALE_BLOCKS = 64
+IIOD_PORT = 30431
+
+
+def host_and_port(uri: str) -> tuple[str, int]:
+    """Split `ip:HOST` or `ip:HOST:PORT`. Raises ValueError on a malformed port."""
+    address = uri.removeprefix("ip:")
+    if address.count(":") > 1 and not address.startswith("["):
+        return address, IIOD_PORT  # A bare IPv6 address.
+    parts = urlsplit(f"//{address}")
+    return parts.hostname or "", IIOD_PORT if parts.port is None else parts.port
 
 
 def _network_uri(given: str) -> str:
@@ -48,7 +58,7 @@ class RadioSettings(Settings):
     uri: Uri
     frequency_hz: FrequencyHz
     metric: Literal["tone_power", "tone_snr", "rsrp", "sinr", "rate"] | None = None
-    rx_gain_db: int = Field(20, ge=-3, le=71)
+    rx_gain_db: int = 20  # Its range depends on the band.
     transmit: Transmit | None = None
     discard: int | None = Field(None, ge=0, le=MOST_STALE_BLOCKS)  # Stale captures. Left out: measured.
     timeout_s: float = Field(1.0, ge=0.01, le=60)
@@ -64,7 +74,7 @@ class PlutoSettings(RadioSettings):
 
 class PhaserSettings(RadioSettings, ArrayArms):
     sdr_uri: Uri
-    rx_gain_db: int = Field(6, ge=-3, le=71)
+    rx_gain_db: int = 6
     spacing_mm: float = Field(14.0, gt=0, le=100)
     mirror: bool = False
     beam_memory: bool = False

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.locks import DeviceLock
-from hil.drivers.radio.connection import load_libiio
+from hil.drivers.radio.libiio import load_libiio
 from hil.drivers.radio.link import Link
 from hil.drivers.radio.muting import make_safe
 from hil.drivers.worker import Worker

@@ -12,7 +12,7 @@ from hil.calibration.procedure import CalibrationFailed
 from hil.doctor.findings import Check
 from hil.doctor.receiver import Receiver
 from hil.doctor.ward import CannotCheck
-from hil.drivers.arms import Arm, Floats
+from hil.drivers.arms import Arm
 from hil.drivers.radio.correction import FULL_GAIN_CODE, Correction
 from hil.drivers.radio.phaser import Phaser
 from hil.drivers.serial.ris import SerialRis
@@ -64,7 +64,7 @@ class Array:
 
     async def check_elements(self, check: Check) -> None:
         fit = self._fitted()
-        levels_db = np.round(20 * np.log10(np.maximum(np.abs(fit.responses) / _strongest(fit), 1e-3)), 1)
+        levels_db = np.round(20 * np.log10(np.maximum(np.abs(fit.responses) / fit.strongest, 1e-3)), 1)
         figures = {"levels_db": levels_db.tolist(), "receivers": (fit.receivers + 1).tolist()}
         dead, alive = _surely_dead(fit), fit.alive
         # A surface's wave and the direct one can cancel at an element, but not under every pattern.
@@ -145,13 +145,8 @@ class Array:
         return fit
 
 
-def _strongest(fit: ElementFit) -> Floats:
-    """For each element, the greatest amplitude on its receiver."""
-    return np.array([np.abs(fit.responses[fit.receivers == receiver]).max() for receiver in fit.receivers])
-
-
 def _surely_dead(fit: ElementFit) -> NDArray[np.bool_]:
-    return np.asarray(np.abs(fit.responses) + 2 * fit.errors < DEAD_AMPLITUDE * _strongest(fit))
+    return np.asarray(np.abs(fit.responses) + 2 * fit.errors < DEAD_AMPLITUDE * fit.strongest)
 
 
 def _name_dead(dead: NDArray[np.bool_]) -> str:

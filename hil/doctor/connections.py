@@ -1,7 +1,6 @@
 """Libraries, connections, firmware and the broker."""
 
 import contextlib
-import importlib
 import re
 import time
 from collections.abc import Mapping
@@ -10,7 +9,8 @@ from typing import Any
 from hil.doctor.findings import Check
 from hil.doctor.ward import CannotCheck, Ward, in_words
 from hil.drivers import DeviceFault, DeviceUnusable, SettingError
-from hil.drivers.radio.connection import INSTALL_HINT, Catalogue, load_libiio
+from hil.drivers.radio.connection import Catalogue
+from hil.drivers.radio.libiio import INSTALL_HINT, load_libiio, load_pyadi
 from hil.drivers.radio.link import Link
 from hil.drivers.radio.muting import PHY
 from hil.drivers.radio.phaser import Phaser
@@ -34,11 +34,9 @@ def check_libraries(ward: Ward) -> None:
         return check.ok("every driver loads")
     try:
         version = "{}.{}".format(*load_libiio().version)
-        adi = importlib.import_module("adi")
+        adi = load_pyadi()
     except DeviceUnusable as error:
         check.fail(str(error).removesuffix(f"; {INSTALL_HINT}"), INSTALL_HINT)
-    except Exception as error:
-        check.fail(f"pyadi-iio does not load: {error}", "pip install pyadi-iio 'pylibiio>=0.25,<1'")
     else:
         return check.ok(f"libiio {version}, pyadi-iio {adi.__version__}")
     for name in radios:

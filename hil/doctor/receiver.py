@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from hil.calibration.elements import LOWEST_RX_GAIN_DB
 from hil.calibration.power import power_db
 from hil.calibration.source import NoSource, find_source
 from hil.doctor.findings import Check
@@ -60,10 +59,10 @@ class Receiver:
             self.surveys = await survey_controls(self.ward)
             readings = [await self.ward.read(), *(r for s in self.surveys.values() for r in s.readings)]
             clipped = any(reading.status == "clipped" for reading in readings)
-            if not clipped or self.gain_db == LOWEST_RX_GAIN_DB:
+            if not clipped or self.gain_db == self.radio.lowest_gain_db:
                 self.saturated = clipped
                 return
-            self.gain_db = max(self.gain_db - BACK_OFF_DB, LOWEST_RX_GAIN_DB)
+            self.gain_db = max(self.gain_db - BACK_OFF_DB, self.radio.lowest_gain_db)
             await self.restore()
 
     async def restore(self) -> None:
@@ -80,8 +79,8 @@ class Receiver:
         headroom_db = round(-20 * math.log10(max(peak, 1e-6)) - (stated_db - self.gain_db), 1)
         better_db = stated_db + math.floor(headroom_db - GOOD_HEADROOM_DB)
         remedy = f"set rx_gain_db to {better_db}"
-        if self.saturated or better_db < LOWEST_RX_GAIN_DB:
-            remedy = f"weaken the source or move it away, and set rx_gain_db to {LOWEST_RX_GAIN_DB}"
+        if self.saturated or better_db < self.radio.lowest_gain_db:
+            remedy = f"weaken the source or move it away, and set rx_gain_db to {self.radio.lowest_gain_db}"
         if self.saturated:
             check.fail("clipping, even at the lowest gain", remedy)
         elif self.gain_db < stated_db:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from hil.calibrating import calibrate, load_uncalibrated, read_calibration
-from hil.calibration.elements import probe_elements
+from hil.calibration.elements import Probe
 from hil.calibration.source import find_source
 from hil.engine.assembly import load_bench
 from hil.errors import BadInput, DeviceFailed
@@ -141,7 +141,7 @@ def test_a_bench_with_its_own_source(out, signal_sent):
 
 def test_a_source_under_the_dc_offset_and_a_stronger_spur():
     async def look(phaser):
-        return await find_source(phaser), await probe_elements(phaser)
+        return await find_source(phaser), await Probe(phaser).measure()
 
     first_pass_centre_hz = 10.0e9 + 16.2e6 * 20.25
     with faulty_phaser(8, source_hz=first_pass_centre_hz, drift_hz_per_s=0.0, spur_db=30.0) as twins:

@@ -1,5 +1,6 @@
 """The three IIO devices of an AD936x, with its habits: queued blocks, automatic gain, 12 bits."""
 
+import bisect
 import collections
 import errno
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from hil.sims.twins.radio.sysfs import Buffer, Device, Scan, attributes, number,
 
 MUTED_DB = -89.75
 GAIN_MODES = ("manual", "slow_attack", "fast_attack", "hybrid")
+GAIN_TABLE_EDGES_HZ, GAIN_TABLES_DB = (1.3e9, 4e9), ((-1, 73), (-3, 71), (-10, 62))
 RX_LO, TX_LO = "OUTPUT altvoltage0", "OUTPUT altvoltage1"
 
 
@@ -54,7 +56,8 @@ class Phy(Device):
             case ["DEBUG", "initialize"]:
                 self.restart()
             case ["INPUT", channel, "hardwaregain"]:
-                gain_db = round(number(text, -3, 71))
+                band = bisect.bisect_left(GAIN_TABLE_EDGES_HZ, self.value(f"{RX_LO} frequency"))
+                gain_db = round(number(text, *GAIN_TABLES_DB[band]))
                 if self.values[f"INPUT {channel} gain_control_mode"] == "manual":
                     self.values[key] = f"{gain_db:.6f} dB"
             case ["OUTPUT", _, "hardwaregain"]:

@@ -51,6 +51,7 @@ class Adar1000(Device):
                 INPUTS, phase="0.000000", hardwaregain=0, attenuation=0, powerdown=1, beam_pos_save=""
             ),
             **dict.fromkeys(CHIP_SWITCHES.split(), "0"),
+            **dict.fromkeys(("beam_mem_enable", "bias_mem_enable", "common_mem_enable"), "1"),
             "DEBUG direct_reg_access": "0x0",
         }
         super().__init__("adar1000", defaults, label)

@@ -100,9 +100,9 @@ class RadioTwin(abc.ABC):
     def _weights(self) -> Complexes:
         """(chains, elements): how much of each element reaches each receiver."""
 
+    @abc.abstractmethod
     def _at_receiver(self, emission: Emission) -> Emission | None:
         """What the front end makes of a signal's frequency."""
-        return emission
 
     def _front_end_phase(self, channels: Complexes) -> Complexes:
         """What the front end makes of (chains, F) channels."""

@@ -8,7 +8,9 @@ from pydantic import ValidationError
 
 from hil.drivers import Controllable, Device, DeviceUnusable, Meter, SettingError, Tuned, Verifiable, Worker
 from hil.drivers.radio import Correction
+from hil.drivers.radio.connection import Connection
 from hil.drivers.radio.phaser import Phaser
+from hil.sims.twins.radio.beamformer import Adar1000
 from hil.sims.twins.radio.sysfs import Device as IioDevice
 from hil.sims.twins.radio.sysfs import describe
 from support.radios import drive, driver_for, phaser_twin, play, steering_deg
@@ -180,6 +182,41 @@ def test_beam_memory_is_used_only_when_its_self_test_passes(quirks, used, caplog
     with phaser_twin(**quirks) as twin:
         drive(driver_for(twin, beam_memory=True), steps)
     assert ("self-test" in caplog.text) is not used
+
+
+@pytest.mark.parametrize("beam_memory", [False, True])
+def test_no_chip_has_two_registers_read_at_once(monkeypatch, beam_memory):
+    """The kernel switches the chip's SPI mode around each read, with no lock. Phases are its own copy."""
+    real_read, reading = Connection.read, []
+
+    async def read(connection, attribute):
+        chip = attribute.device if attribute.device.startswith("BEAM") and attribute.name != "phase" else None
+        assert not chip or chip not in reading
+        reading.append(chip)
+        try:
+            return await real_read(connection, attribute)
+        finally:
+            reading.remove(chip)
+
+    monkeypatch.setattr(Connection, "read", read)
+    with phaser_twin() as twin:
+        assert (
+            drive(driver_for(twin, beam_memory=beam_memory), lambda phaser, _: play(phaser, 20)).status
+            == "ok"
+        )
+
+
+def test_a_kernel_that_reads_gain_codes_back_as_negative_thousandths(monkeypatch):
+    real_read = Adar1000.read
+
+    def read(chip, key):
+        text = real_read(chip, key)
+        return f"{-int(text) / 1000:.6f}" if key.endswith("hardwaregain") else text
+
+    monkeypatch.setattr(Adar1000, "read", read)
+    with phaser_twin() as twin:
+        drive(driver_for(twin), lambda phaser, _: play(phaser, 20))
+        assert twin.air.captures[-1].states["array"]["gain_code"] == [127] * 8
 
 
 def test_phases_holds_the_first_group_as_the_reference():

@@ -1,3 +1,5 @@
+import asyncio
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,7 @@ from hil.drivers import Controllable, DeviceUnusable, Meter, SettingError
 from hil.drivers.radio import Correction
 from hil.drivers.radio.pluto import Pluto
 from hil.sims.twins.radio import PhaserTwin, PlutoTwin
-from support.radios import drive, driver_for, line_of_sight, play, pluto_twin
+from support.radios import drive, driver_for, line_of_sight, play, pluto_twin, reconnect
 
 TONE_DBFS = 20 - 78 + 20  # The world's SNR, the twin's noise and the default gain.
 
@@ -131,3 +133,30 @@ def test_a_phaser_reads_the_reference_signal_through_its_mirroring_mixer(own):
         reading = drive(driver_for(sender, metric="sinr", transmit=None if own else {"gain_db": -20}), listen)
     assert reading.details["detected"]
     assert reading.reward_db > 20
+
+
+@pytest.mark.parametrize(
+    ("frequency_hz", "lowest", "highest"), [(9e8, -1, 73), (2.4e9, -3, 71), (5.5e9, -10, 62)]
+)
+def test_the_gain_has_the_range_of_its_band(frequency_hz, lowest, highest):
+    with pluto_twin(frequency_hz=frequency_hz) as twin:
+        for within, beyond in ((lowest, lowest - 1), (highest, highest + 1)):
+            drive(driver_for(twin, rx_gain_db=within, discard=0), measure)
+            assert twin.air.captures[-1].states["sdr"]["rx_gain_db"] == [within]
+            with pytest.raises(SettingError, match=f"{lowest} to {highest} dB"):
+                driver_for(twin, rx_gain_db=beyond)
+
+
+def test_a_long_capture_gets_its_own_time_beyond_the_timeout():
+    async def steps():
+        try:
+            await reconnect(pluto)
+            twin.faults.latency_s = 0.1
+            return await pluto.measure()
+        finally:
+            twin.faults.latency_s = 0
+            await pluto.close()
+
+    with pluto_twin() as twin:  # A second of samples.
+        pluto = driver_for(twin, samples=2**20, sample_rate_hz=1e6, timeout_s=0.1, discard=0)
+        assert asyncio.run(steps()).details["detected"]

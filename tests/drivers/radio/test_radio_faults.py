@@ -1,11 +1,14 @@
 import asyncio
 import collections
+import ctypes
+import os
 import random
 import socket
 
 import pytest
 
 from hil.drivers import DeviceFault
+from hil.drivers.radio.libiio import quietly
 from hil.sims.twins.faults import FAULT_KINDS
 from support.radios import drive, driver_for, phaser_twin, play, pluto_twin, reconnect, steering_deg
 
@@ -155,3 +158,25 @@ def test_a_device_that_is_away_is_a_fault_and_closing_does_not_raise():
             deaf.bind(("127.0.0.1", 0))
             with pytest.raises(DeviceFault, match=r"refused the connection.*power-cycle"):
                 drive(driver_for(twin, uri=f"ip:127.0.0.1:{deaf.getsockname()[1]}"), None)
+
+
+def test_a_cut_connection_is_told_in_our_words_alone(capfd):
+    async def steps(pluto, _):
+        twin.sdr.cut(60)
+        with pytest.raises(DeviceFault, match="closed the connection"):
+            await pluto.measure()
+
+    with pluto_twin() as twin:
+        drive(driver_for(twin), steps)
+    assert capfd.readouterr().err == ""
+
+
+def test_python_is_heard_during_a_call_and_c_after_it(capfd):
+    libc = ctypes.CDLL(None)
+
+    def say(words):
+        libc.fputs(words, ctypes.c_void_p.in_dll(libc, "stderr"))
+
+    quietly(lambda: (quietly(list), say(b"hushed "), os.write(2, b"python ")))
+    say(b"c")
+    assert capfd.readouterr().err == "python c"

@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import types
@@ -9,8 +10,9 @@ import types
 import pytest
 
 from hil.drivers import DeviceFault, DeviceUnusable, SettingError
-from hil.drivers.locks import DeviceLock, canonical
+from hil.drivers.locks import DeviceLock
 from hil.drivers.radio import watchdog
+from hil.drivers.radio.link import Link
 from support.radios import drive, driver_for, phaser_twin, pluto_twin, wait_until
 
 CONTROLLER = """
@@ -159,12 +161,24 @@ def test_a_missing_or_mismatched_libiio_gets_the_install_command(binding, monkey
         drive(driver_for(twin), None)
 
 
-def test_spellings_of_one_device_are_one_lock(tmp_path):
-    assert canonical("ip:localhost") == canonical("ip:127.0.0.1:30431") == canonical("ip:[::1]:30431")
-    (tmp_path / "by-id").symlink_to(tmp_path / "tty")
-    lock, alias = DeviceLock(str(tmp_path / "tty")), DeviceLock(str(tmp_path / "by-id"))
-    lock.acquire()
-    lock.acquire()
-    assert not is_free(alias)
-    lock.release()
-    assert is_free(alias)
+def test_spellings_of_one_address_are_one_lock():
+    async def steps(*_):
+        alias = driver_for(twin, uri=twin.sdr.uri.replace("127.0.0.1", "localhost"))
+        with pytest.raises(DeviceUnusable, match="held by another controller"):
+            await alias.make_safe()
+
+    with pluto_twin() as twin:
+        drive(driver_for(twin), steps)
+
+
+@pytest.mark.parametrize(
+    ("uri", "address"),
+    [
+        ("ip:127.0.0.1:30431", "ip:127.0.0.1"),
+        ("ip:[::1]:50901", "ip:[::1]:50901"),
+        ("ip:fe80::1%lo", f"ip:fe80::1%{socket.if_nametoindex('lo')}"),
+    ],
+)
+def test_an_address_is_spelt_for_libiio_without_contacting_it(uri, address):
+    asyncio.run((link := Link(uri, 1)).look_up())
+    assert link.address == address
