@@ -25,11 +25,13 @@ _TYPES = {
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 
 
-def _callees_digest(function: Callable[..., Any]) -> str:
-    """For the cache's file name: numba watches a function's own file, but not those of the functions it calls."""
-    files = {inspect.getfile(other.py_func) for other in function.__globals__.values() if is_jitted(other)}
-    files.discard(inspect.getfile(function))
-    return "".join(f"_{zlib.crc32(Path(file).read_bytes()):08x}" for file in sorted(files))
+def _imports_digest(function: Callable[..., Any]) -> str:
+    """For the cache's file name: numba watches a function's file, not the callees and numbers it imports."""
+    names = function.__globals__
+    files = sorted({inspect.getfile(other.py_func) for other in names.values() if is_jitted(other)})
+    numbers = {name: value for name, value in names.items() if isinstance(value, int | float)}
+    callees = b"".join(Path(file).read_bytes() for file in files if file != inspect.getfile(function))
+    return f"_{zlib.crc32(callees + repr(numbers).encode()):08x}"
 
 
 def compiled(arguments: str) -> Callable[[Function], Function]:
@@ -37,7 +39,7 @@ def compiled(arguments: str) -> Callable[[Function], Function]:
     signature = tuple(_TYPES[word] for word in arguments.split())
 
     def compile_now(function: Function) -> Function:
-        function.__qualname__ += _callees_digest(function)
+        function.__qualname__ += _imports_digest(function)
         try:
             return cast(Function, numba.njit(signature, cache=True, **_OPTIONS)(function))
         except (RuntimeError, OSError):  # neither the package nor the user's cache folder can be written
