@@ -1,6 +1,7 @@
 """What the commands do, for Python callers."""
 
 import contextlib
+import importlib
 import os
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,12 @@ from typing import Any
 from hil.campaign.conduct import Operator, conduct
 from hil.campaign.manifest import new_run_id, plan_of
 from hil.campaign.plan import make_plan
-from hil.campaign.session import Session, owning, refuse_to_overwrite
-from hil.engine.stop import Stop
+from hil.campaign.session import Session
 from hil.errors import ExpectationFailed, HilError
 from hil.files.experiment import ExperimentSource
+from hil.record.folder import owning, refuse_to_overwrite
 from hil.record.layout import Layout
-from hil.record.run import Run, reading
+from hil.record.run import Run
 
 _UNATTENDED = Operator()
 
@@ -36,10 +37,9 @@ def run(
     """
     run_id = new_run_id()
     folder = Path("runs", run_id) if out is None else Path(out).expanduser()
-    with reading(folder):
-        refuse_to_overwrite(folder)
+    refuse_to_overwrite(folder)
     session = Session(make_plan(experiment), Layout(folder), run_id)
-    return _conclude(_carry_out(session, workers, scheduler, operator), operator, report, junit)
+    return _conclude(_carry_out(session, workers, scheduler, operator, report), operator, report, junit)
 
 
 def resume(
@@ -56,7 +56,7 @@ def resume(
         recorded = Run(folder)
         if recorded.manifest["state"] != "done":
             session = Session(plan_of(recorded), recorded, recorded.manifest["run_id"], recorded)
-            recorded = _carry_out(session, workers, scheduler, operator)
+            recorded = _carry_out(session, workers, scheduler, operator, report)
     return _conclude(recorded, operator, report, junit)
 
 
@@ -65,11 +65,13 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
     return Run(folder)
 
 
-def _carry_out(session: Session, workers: int | None, scheduler: str | None, operator: Operator) -> Run:
-    stop = Stop()
+def _carry_out(
+    session: Session, workers: int | None, scheduler: str | None, operator: Operator, report: bool
+) -> Run:
+    needed_next = "hil.report.page" if report else "hil.analysis.summary"
     try:
-        conduct(session, stop, operator, workers, scheduler)
-        stop.raise_if_signalled()
+        conduct(session, operator, workers, scheduler, meanwhile=lambda: importlib.import_module(needed_next))
+        session.stop.raise_if_signalled()
     except BaseException:
         if session.is_open:
             with contextlib.suppress(HilError):  # The disk may be what failed.

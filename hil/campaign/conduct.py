@@ -1,7 +1,9 @@
 """Carries out a plan's unfinished trials, and ends in a known state whatever happens."""
 
+import asyncio
 import contextlib
 import functools
+import gc
 import itertools
 import logging
 import shlex
@@ -11,12 +13,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hil.campaign.executors import Cluster, Executor, LocalPool, dask_client, one_blas_thread, spread
+from hil.campaign.executors import Cluster, Executor, LocalPool, dask_client, spread
 from hil.campaign.plan import Plan, Trial
 from hil.campaign.session import Session
-from hil.campaign.trial import run_trial
+from hil.campaign.trial import one_blas_thread, run_trial
 from hil.doctor.pace import PaceCheck
-from hil.engine.stop import Stop, run_to_end
+from hil.engine.stop import run_to_end
 from hil.errors import BadInput, HilError, describe
 from hil.record.run import Run
 
@@ -40,20 +42,25 @@ class Operator:
 
 
 def conduct(
-    session: Session, stop: Stop, operator: Operator, workers: int | None, scheduler: str | None
+    session: Session,
+    operator: Operator,
+    workers: int | None,
+    scheduler: str | None,
+    meanwhile: Callable[[], object],
 ) -> None:
-    trials = session.unfinished_trials()
-    state, reason = "failed", None
-    session.stop = stop
+    """`meanwhile` is called in a thread if workers play the trials, which leaves this process idle."""
+    stop, state, reason = session.stop, "failed", None
     with stop.on_signals():
         try:
+            trials = session.unfinished_trials()
             with _executor(session, trials, workers, scheduler) as start, _reporting(session, operator):
+                run_to_end(stop.guard(_identify_simulated(session, trials)))
                 if start:
-                    run_to_end(stop.guard(_run_spread(session, trials, start)))
+                    run_to_end(stop.guard(_run_spread(session, trials, start, meanwhile)))
                 else:
                     with one_blas_thread():
-                        _run_here(session, trials, stop, operator)
-            state = "stopped" if stop.requested and session.progress.steps < session.plan.steps else "done"
+                        _run_here(session, trials, operator)
+            state = "done" if session.is_open and session.all_finished else "stopped"
         except (KeyboardInterrupt, SystemExit) as error:
             if not stop.signal and isinstance(error, SystemExit):  # Or status 0 would pass an unfinished run.
                 reason = f"a policy or driver ended the program: {describe(error)}"
@@ -83,7 +90,9 @@ def conduct(
                 )
 
 
-def _run_here(session: Session, trials: list[Trial], stop: Stop, operator: Operator) -> None:
+def _run_here(session: Session, trials: list[Trial], operator: Operator) -> None:
+    stop = session.stop
+
     async def play(condition: int, trials: list[Trial]) -> None:
         bench = session.plan.conditions[condition].bench
         async with bench.connected():
@@ -92,11 +101,12 @@ def _run_here(session: Session, trials: list[Trial], stop: Stop, operator: Opera
             if not (bench.simulated or reported) and (tti_ms := session.plan.tti_ms(bench)):
                 await check_pace(bench, tti_ms, condition)
             async with session.hearing(bench):
-                for trial in trials:
-                    await run_trial(
-                        session.plan, trial, session.layout, stop, session.progress, session.audience
-                    )
-                    session.finished(trial)
+                with _start_up_objects_frozen():
+                    for trial in trials:
+                        await run_trial(
+                            session.plan, trial, session.layout, stop, session.progress, session.audience
+                        )
+                        session.finished(trial)
 
     if not trials:  # Killed after its last step: only the closing is left.
         session.open()
@@ -113,11 +123,33 @@ def _run_here(session: Session, trials: list[Trial], stop: Stop, operator: Opera
         run_to_end(stop.guard(play(condition, list(group))))
 
 
-async def _run_spread(session: Session, trials: list[Trial], start: Callable[[], Executor]) -> None:
+async def _identify_simulated(session: Session, trials: list[Trial]) -> None:
+    """All at once, so that a changed trace is refused before any step and the manifest is written once."""
     for condition in dict.fromkeys(trial.condition for trial in trials):
-        async with session.plan.conditions[condition].bench.connected():
-            session.connected(condition)
+        if (bench := session.plan.conditions[condition].bench).simulated:
+            async with bench.connected():
+                session.identify(condition)
+
+
+async def _run_spread(
+    session: Session, trials: list[Trial], start: Callable[[], Executor], meanwhile: Callable[[], object]
+) -> None:
+    session.connected(trials[0].condition)
+    asyncio.get_running_loop().run_in_executor(None, meanwhile)
     await spread(start, trials, session.plan, session.layout, session.progress, session.finished)
+
+
+@contextlib.contextmanager
+def _start_up_objects_frozen() -> Iterator[None]:
+    """A full garbage collection would walk every imported library, and stall a TTI for tens of milliseconds.
+
+    Not for each trial: what the last one left would then never be collected.
+    """
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @contextlib.contextmanager

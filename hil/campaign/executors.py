@@ -5,39 +5,31 @@ import concurrent.futures
 import contextlib
 import itertools
 import logging
+import multiprocessing.resource_tracker
 import os
-import pickle
 import signal
-import tempfile
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any, Protocol
 
-import threadpoolctl
+import orjson
 
+from hil.campaign import worker
 from hil.campaign.plan import Plan, Trial
-from hil.campaign.trial import run_trial
+from hil.campaign.trial import cannot_go_on, earlier_events
 from hil.engine.ledger import Progress
-from hil.engine.stop import Stop
-from hil.errors import BadInput, DeviceFailed, HilError, describe
+from hil.engine.stop import STOP_SIGNALS
+from hil.errors import BadInput, DeviceFailed, HilError
 from hil.files.plugins import user_modules
 from hil.record.layout import Layout
-from hil.record.run import LineCounter
+from hil.record.run import LineCounter, reading
 from hil.record.writer import Lines, drop_torn_line, replace_file
 
-_ORPHAN_POLL_S = 0.05
 _SCHEDULER_TIMEOUT_S = 10
 _PROGRESS_POLL_S = 0.5
-# Each worker thread keeps its own copy of the plan: devices hold state, and spaces cache their kernels.
-_worker = threading.local()
-
-
-def one_blas_thread() -> contextlib.AbstractContextManager[object]:
-    """Threads would fight the other workers for cores, and round sums differently from one machine to the next."""
-    limit: contextlib.AbstractContextManager[object] = threadpoolctl.threadpool_limits(1, user_api="blas")
-    return limit
+_WORKER_ENVIRONMENT = {
+    "PYTHONSAFEPATH": "1",  # loky runs `python -m`, so a `random.py` in the working folder would be imported.
+    "OPENBLAS_NUM_THREADS": "1",  # Or each worker would start a thread for every core, and never use them.
+}
 
 
 class Executor(Protocol):
@@ -71,8 +63,12 @@ async def spread(
         progress.steps += steps - counted[trial]
         counted[trial] = steps
 
-    with contextlib.closing(start()) as executor:
-        try:
+    def count_running() -> None:
+        for trial, counter in counters.items():
+            count(trial, counter.count())
+
+    try:
+        with _as_device_failure(), contextlib.closing(start()) as executor:
             while True:
                 # A trial in hand for each worker, so that none idles, and no more, so that memory is bounded.
                 for trial in itertools.islice(waiting, max(0, 2 * executor.width - len(running))):
@@ -84,25 +80,40 @@ async def spread(
                 done, _ = await asyncio.wait(running, timeout=_PROGRESS_POLL_S, return_when="FIRST_COMPLETED")
                 for future in done:
                     trial = running.pop(future)
-                    executor.collect(trial, _result(future, trial))
+                    if future.cancelled():
+                        raise DeviceFailed("the Dask scheduler was lost or restarted, or cancelled a trial")
+                    executor.collect(trial, future.result())
                     count(trial, plan.steps_per_trial)
                     del counters[trial], counted[trial]
                     finished(trial)
-                for trial in () if done else counters:
-                    count(trial, counters[trial].count())
-        finally:
-            for future in running:
-                if not future.cancel():
-                    future.exception()  # One failure is reported; asyncio would log the rest.
+                if not done:
+                    count_running()
+    finally:
+        for future in running:
+            if not (future.cancel() or future.cancelled()):
+                future.exception()  # One failure is reported; asyncio would log the rest.
+        count_running()
 
 
-def _result(future: asyncio.Future[Any], trial: Trial) -> Any:
+@contextlib.contextmanager
+def _as_device_failure() -> Iterator[None]:
+    """Both libraries report a lost process from any call, and under many types."""
     try:
-        return future.result()
+        yield
     except HilError:
         raise
-    except (Exception, asyncio.CancelledError) as error:
-        raise DeviceFailed(f"the worker of trial {trial.number} was lost: {describe(error)}") from None
+    except Exception as error:
+        raise DeviceFailed(f"the workers failed: {type(error).__name__}: {error}") from error
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """Processes started inside inherit the mask. Ctrl-C reaches the whole group, and the controller decides."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 class LocalPool:
@@ -113,12 +124,18 @@ class LocalPool:
 
         self.width = workers
         self._folder = layout.folder.absolute()
-        self._pool = loky.ProcessPoolExecutor(
-            workers, initializer=_start_local, initargs=(os.getpid(), _pack(plan))
-        )
+        arguments = os.getpid(), _pack(plan)
+        with _signals_held():
+            self._pool = loky.ProcessPoolExecutor(
+                workers, initializer=worker.start_local, initargs=arguments, env=_WORKER_ENVIRONMENT
+            )
+            multiprocessing.resource_tracker.ensure_running()  # Its start lifts the mask, so not in `submit`.
 
     def submit(self, trial: Trial) -> concurrent.futures.Future[Any]:
-        future: concurrent.futures.Future[Any] = self._pool.submit(_play, trial, self._folder)
+        with _signals_held():
+            future: concurrent.futures.Future[Any] = self._pool.submit(
+                worker.play_local, trial.index, self._folder
+            )
         return future
 
     def collect(self, trial: Trial, result: Any) -> None:
@@ -135,6 +152,7 @@ class Cluster:
         self._client, self._plan, self._layout = client, plan, layout
         # A task rather than scattered data, so that it too outlives the worker that holds it.
         self._packed = client.submit(bytes, _pack(plan))
+        self._release = worker.release()
         self._executor = client.get_executor(pure=False)
 
     @property
@@ -142,26 +160,36 @@ class Cluster:
         return max(1, sum(self._client.nthreads().values()))
 
     def submit(self, trial: Trial) -> concurrent.futures.Future[Any]:
-        future: concurrent.futures.Future[Any] = self._executor.submit(_play_remotely, self._packed, trial)
+        future: concurrent.futures.Future[Any] = self._executor.submit(
+            worker.play_remote, self._packed, self._release, trial.index
+        )
         return future
 
     def collect(self, trial: Trial, result: tuple[bytes, bytes]) -> None:
+        """A worker plays each trial from its start, so after a resume some of this is on record already."""
         content, events = result
-        with Lines(self._layout.events_file) as lines:
-            lines.write_raw(events)
-        steps_file = self._layout.steps_file(trial.index, self._plan.design.keep)
-        if self._plan.design.keep == "curves":
-            replace_file(self._layout.curves_file(trial.index), content)
+        layout, keep = self._layout, self._plan.design.keep
+        steps_file, recorded = layout.steps_file(trial.index, keep), b""
+        if keep == "steps" and steps_file.exists():
+            drop_torn_line(steps_file)
+            with reading(steps_file):
+                recorded = steps_file.read_bytes()
+        if not content.startswith(recorded):
+            raise cannot_go_on(steps_file, "on the cluster a policy does not repeat the recorded steps")
+        known = [event | {"time": None} for event in earlier_events(self._plan, trial, layout)]
+        with Lines(layout.events_file) as lines:
+            for event in map(orjson.loads, events.splitlines()):
+                if event | {"time": None} not in known:
+                    lines.write(event)
+        if keep == "curves":
+            replace_file(layout.curves_file(trial.index), content)
             steps_file.unlink(missing_ok=True)
-            return
-        drop_torn_line(steps_file)
-        with Lines(
-            steps_file
-        ) as lines:  # Steps from before a resume are the same ones, and are never rewritten.
-            lines.write_raw(content.split(b"\n", LineCounter(steps_file).count())[-1])
+        else:
+            with Lines(steps_file) as lines:
+                lines.write_raw(content[len(recorded) :])
 
     def close(self) -> None:
-        self._executor.shutdown(wait=False)
+        _disconnect(self._client)  # The scheduler then drops its tasks.
 
 
 @contextlib.contextmanager
@@ -174,14 +202,28 @@ def dask_client(address: str) -> Iterator[Any]:
         ) from None
     try:
         client = distributed.Client(address, timeout=_SCHEDULER_TIMEOUT_S, set_as_default=False)
-    except ValueError as error:
-        raise BadInput(f"--scheduler {address}: {error}") from None
     except OSError as error:
         raise DeviceFailed(f"no Dask scheduler answers at {address}: {error}") from None
-    with contextlib.closing(client):
-        if not client.nthreads():
+    except Exception as error:  # A bad address, TLS with no certificates, or a release that Dask refuses.
+        raise BadInput(f"--scheduler {address}: {error}") from None
+    try:
+        with _as_device_failure():
+            idle = not client.nthreads()
+        if idle:
             logging.getLogger("hil").warning("the Dask cluster has no workers yet, so the run waits for one")
         yield client
+    finally:
+        _disconnect(client)
+
+
+def _disconnect(client: Any) -> None:
+    """Quietly: a client that is closed while it looks for a lost scheduler logs a traceback."""
+    log = logging.getLogger("distributed.client")
+    before, log.disabled = log.disabled, True
+    try:
+        client.close()
+    finally:
+        log.disabled = before
 
 
 def _pack(plan: Plan) -> bytes:
@@ -194,36 +236,3 @@ def _pack(plan: Plan) -> bytes:
         return bytes(cloudpickle.dumps(plan))
     except Exception as error:
         raise BadInput(f"this experiment cannot be sent to workers ({error}); use --workers 1") from None
-
-
-def _start_local(controller_pid: int, packed: bytes) -> None:
-    def die_with_controller() -> None:
-        while os.getppid() == controller_pid:
-            time.sleep(_ORPHAN_POLL_S)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the controller decides.
-    threading.Thread(target=die_with_controller, daemon=True).start()
-    _worker.plan = pickle.loads(packed)
-
-
-def _play(trial: Trial, folder: Path) -> None:
-    async def play(plan: Plan) -> None:
-        async with plan.conditions[trial.condition].bench.connected():
-            await run_trial(plan, trial, Layout(folder), Stop(), Progress())
-
-    with one_blas_thread():
-        asyncio.run(play(_worker.plan))
-
-
-def _play_remotely(packed: bytes, trial: Trial) -> tuple[bytes, bytes]:
-    if getattr(_worker, "packed", None) != packed:
-        _worker.packed, _worker.plan = packed, pickle.loads(packed)
-    keep = _worker.plan.design.keep
-    with tempfile.TemporaryDirectory() as folder:
-        layout = Layout(Path(folder))
-        (layout.folder / keep).mkdir()
-        layout.events_file.touch()
-        _play(trial, layout.folder)
-        kept = layout.curves_file(trial.index) if keep == "curves" else layout.steps_file(trial.index)
-        return kept.read_bytes(), layout.events_file.read_bytes()

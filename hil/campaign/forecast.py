@@ -1,6 +1,5 @@
 """What a plan will take, told before anything runs."""
 
-import asyncio
 import dataclasses
 import datetime
 import tempfile
@@ -9,13 +8,11 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from hil.campaign.plan import Plan, Trial
-from hil.campaign.trial import run_trial
+from hil.campaign.plan import Plan
+from hil.campaign.trial import run_alone
 from hil.drivers import Cells
 from hil.engine.bench import Bench
-from hil.engine.ledger import Progress
 from hil.engine.schedule import clock_ttis
-from hil.engine.stop import Stop
 from hil.record.layout import Layout
 
 _SAMPLE_TTIS = 300
@@ -73,16 +70,12 @@ def _sample(plan: Plan) -> tuple[float, float]:
     changes = {"ttis": min(plan.design.ttis, _SAMPLE_TTIS), "keep": "steps", "reference": None}
     short = dataclasses.replace(plan, design=plan.design.model_copy(update=changes))
 
-    async def play(layout: Layout) -> float:
-        async with plan.conditions[0].bench.connected():
-            began_s = time.perf_counter()
-            await run_trial(short, Trial(0, 0, 0), layout, Stop(), Progress())
-            return time.perf_counter() - began_s
-
     with tempfile.TemporaryDirectory() as folder:
         layout = Layout(Path(folder))
         layout.steps_file(0).parent.mkdir()
-        elapsed_s = asyncio.run(play(layout))
+        began_s = time.perf_counter()
+        run_alone(short, short.trial(0), layout)
+        elapsed_s = time.perf_counter() - began_s
         return elapsed_s / short.steps_per_trial, layout.steps_file(0).stat().st_size / short.steps_per_trial
 
 

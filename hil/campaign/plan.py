@@ -58,9 +58,11 @@ class Plan:
     def steps(self) -> int:
         return self.steps_per_trial * self.design.trials * len(self.conditions)
 
+    def trial(self, index: int) -> Trial:
+        return Trial(index, *divmod(index, self.design.trials))
+
     def trials(self) -> Iterator[Trial]:
-        for index in range(len(self.conditions) * self.design.trials):
-            yield Trial(index, *divmod(index, self.design.trials))
+        return map(self.trial, range(len(self.conditions) * self.design.trials))
 
     def keys(self, trial: Trial) -> dict[str, int]:
         """The fields that tie a step or an event to its trial."""

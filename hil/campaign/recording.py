@@ -8,7 +8,6 @@ import numpy as np
 import yaml
 
 from hil.campaign.manifest import utc_now, versions
-from hil.campaign.session import refuse_to_overwrite
 from hil.drivers import Directions
 from hil.engine.assembly import load_bench
 from hil.engine.bench import Bench
@@ -18,6 +17,7 @@ from hil.engine.loop import Loop
 from hil.engine.stop import Stop, run_to_end
 from hil.errors import BadInput
 from hil.files.bench_file import BenchSource
+from hil.record.folder import refuse_to_overwrite
 from hil.record.layout import Layout
 from hil.record.writer import Lines, TrialLog, make_folder, replace_file
 
@@ -84,6 +84,6 @@ def _replay_bench(bench: Bench, arms: int, sweep_s: float) -> str:
         "control": {"trace": "steering" if "azimuth_deg" in trace else "codebook"},
         "measure": "trace",
     }
-    origin = "simulated" if bench.simulated else "measured"
+    origin = "simulated" if bench.simulated or bench.file.twin else "measured"
     header = f"# Sweeps of {bench.meter.metric.name} in {bench.meter.metric.unit}, {origin} at {utc_now()}\n"
     return header + yaml.safe_dump(replay, sort_keys=False, default_flow_style=None, allow_unicode=True)

@@ -3,12 +3,11 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import filelock
 import orjson
 
 from hil.campaign.manifest import changed, new_manifest, utc_now, versions
@@ -17,40 +16,28 @@ from hil.engine.audience import Audience
 from hil.engine.bench import Bench
 from hil.engine.ledger import Progress
 from hil.engine.stop import Stop, run_to_end
-from hil.errors import BadInput, DeviceFailed
+from hil.errors import DeviceFailed
 from hil.files.place import Place
 from hil.mqtt.link import Link, LinkReport
 from hil.mqtt.topics import Topics
+from hil.record.folder import owning, refuse_to_overwrite
 from hil.record.layout import Layout
 from hil.record.run import LineCounter, Run
-from hil.record.writer import drop_torn_line, make_folder, to_json, write_event, write_json, writing
+from hil.record.writer import (
+    drop_torn_line,
+    make_folder,
+    replace_file,
+    reserve,
+    to_json,
+    write_event,
+    write_json,
+    writing,
+)
 
 if TYPE_CHECKING:
     from hil.mqtt.uplink import Uplink
 
-
-def refuse_to_overwrite(folder: Path) -> None:
-    if Layout(folder).manifest_file.exists():
-        raise BadInput(f"{folder} holds a run already; choose another --out, or 'hil resume' it")
-    if folder.exists() and (
-        not folder.is_dir() or any(p != Layout(folder).lock_file for p in folder.iterdir())
-    ):
-        raise BadInput(f"{folder} is not an empty folder; choose another --out")
-
-
-@contextlib.contextmanager
-def owning(layout: Layout) -> Iterator[None]:
-    lock = filelock.FileLock(layout.lock_file, blocking=False, thread_local=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise BadInput(f"{layout.folder}: another process is writing this run") from None
-    except OSError as error:
-        raise BadInput(f"cannot write in {layout.folder}: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        lock.release()
+_CLOSING_BYTES = 4096  # Room for the reason that a run ends with.
 
 
 def _link(plan: Plan, run_id: str, folder: Path, obey: Callable[[str, str], None]) -> Link | None:
@@ -94,14 +81,15 @@ class Session:
         self.progress = Progress()
         self.link = _link(plan, run_id, layout.folder, self._obey)
         self.audience = Audience(self.publish_status, self.link.set_belief if self.link else None)
-        self.stop = Stop()  # Whoever conducts the run puts its own here.
+        self.stop = Stop()
         self.manifest["broker"] = self.link and self.link.url
         self.is_open = False
         self._uplink = _uplink(plan, self.link, run_id, layout)
         self._resumed = resumed
         self._bench = plan.conditions[0].bench
         self._held = contextlib.ExitStack()
-        self._finished: list[Trial] = []
+        self._finished_before: list[Trial] = []
+        self._finished_count = 0
         self._publishing = threading.Lock()  # Or one thread's older status could replace another's.
 
     def unfinished_trials(self) -> list[Trial]:
@@ -111,27 +99,35 @@ class Session:
             steps = self._recorded_steps(trial) if self._resumed else 0
             self.progress.steps += steps
             reduced = self.plan.design.keep == "steps" or self.layout.curves_file(trial.index).exists()
-            (self._finished if steps >= self.plan.steps_per_trial and reduced else unfinished).append(trial)
+            (self._finished_before if steps >= self.plan.steps_per_trial and reduced else unfinished).append(
+                trial
+            )
         return unfinished
 
-    def connected(self, condition: int) -> None:
-        """Note which devices answered for a condition."""
-        self._bench = self.plan.conditions[condition].bench
-        stored, identities = (
-            self.manifest["conditions"][condition],
-            orjson.loads(to_json(self._bench.identities)),
-        )
+    @property
+    def all_finished(self) -> bool:
+        return self._finished_count == self.plan.design.trials * len(self.plan.conditions)
+
+    def identify(self, condition: int) -> None:
+        """Note which devices answered for a condition, or check that a simulation is still the same."""
+        bench, stored = self.plan.conditions[condition].bench, self.manifest["conditions"][condition]
+        identities = orjson.loads(to_json(bench.identities))
         if stored.get("devices") is None:
             stored["devices"] = identities
-        elif self._resumed and self._bench.simulated and stored["devices"] != identities:
+        elif self._resumed and bench.simulated and stored["devices"] != identities:
             raise changed(self._resumed, "the trace or the simulated bench")
+
+    def connected(self, condition: int) -> None:
+        """Turn to a condition whose bench has connected. The first opens the run's folder."""
+        self._bench = bench = self.plan.conditions[condition].bench
         if self.link:
-            self.link.set_arms(self._bench.arms.describe())
+            self.link.set_arms(bench.arms.describe())
         if not self.is_open:
             self.open()
-        write_json(self.layout.manifest_file, self.manifest)
-        if not self._bench.simulated:
-            write_event(self.layout.events_file, "connected", condition=condition, devices=identities)
+        if not bench.simulated:
+            self.identify(condition)
+            self._write_manifest()
+            write_event(self.layout.events_file, "connected", condition=condition, devices=bench.identities)
 
     def hearing(self, bench: Bench) -> contextlib.AbstractAsyncContextManager[None]:
         """Inside, the reports of the bench's UEs arrive and are recorded."""
@@ -140,6 +136,7 @@ class Session:
         )
 
     def finished(self, trial: Trial) -> None:
+        self._finished_count += 1
         if self.link:
             self.link.finished(self.layout.steps_file(trial.index).name)
 
@@ -161,7 +158,8 @@ class Session:
                 return None
             self.manifest |= {"state": state, "ended": utc_now(), "reason": reason}
             try:
-                write_json(self.layout.manifest_file, self.manifest)
+                content = to_json(self.manifest, indent=True)
+                replace_file(self.layout.manifest_file, content, draft=self.layout.spare_file)
                 if state != "done":
                     write_event(self.layout.events_file, state, reason=reason, steps=self.progress.steps)
             except DeviceFailed:
@@ -179,11 +177,10 @@ class Session:
             self._mark_gap()
         else:
             self._create()
-        write_json(self.layout.manifest_file, self.manifest)
         self.is_open = True
         if self.link:
             self.link.start()
-        for trial in self._finished:
+        for trial in self._finished_before:
             self.finished(trial)
         self.publish_status()
 
@@ -201,8 +198,13 @@ class Session:
         make_folder(layout.folder)
         self._held.enter_context(owning(layout))
         refuse_to_overwrite(layout.folder)
-        write_json(layout.manifest_file, self.manifest)
+        self._write_manifest()
         self._lay_out()
+
+    def _write_manifest(self) -> None:
+        content = to_json(self.manifest, indent=True)
+        reserve(self.layout.spare_file, len(content) + _CLOSING_BYTES)
+        replace_file(self.layout.manifest_file, content)
 
     def _lay_out(self) -> None:
         layout, before = self.layout, None
@@ -225,6 +227,7 @@ class Session:
         }
         write_event(self.layout.events_file, "resume", **gap, versions=versions())
         self.manifest |= {"state": "running", "ended": None, "reason": None}
+        self._write_manifest()
 
     def _recorded_steps(self, trial: Trial) -> int:
         if self.layout.curves_file(trial.index).exists():

@@ -1,13 +1,14 @@
 """Runs one trial on a connected bench, from its start or from where its record ends."""
 
+import asyncio
 import contextlib
 import functools
-import gc
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import threadpoolctl
 
 from hil.campaign.plan import Plan, Trial
 from hil.engine.audience import Audience
@@ -26,6 +27,36 @@ from hil.record.writer import Lines, TrialLog, drop_torn_line
 _SWEEP_STREAM = 0x5EEB
 
 
+def one_blas_thread() -> contextlib.AbstractContextManager[object]:
+    """Threads would fight the other workers for cores, and round sums differently from one machine to the next."""
+    limit: contextlib.AbstractContextManager[object] = threadpoolctl.threadpool_limits(1, user_api="blas")
+    return limit
+
+
+def earlier_events(plan: Plan, trial: Trial, layout: Layout) -> list[dict[str, Any]]:
+    """The trial's events from before a resume."""
+    if not layout.steps_file(trial.index, plan.design.keep).exists():
+        return []
+    return [event for event in read_events(layout.events_file) if plan.keys(trial).items() <= event.items()]
+
+
+def cannot_go_on(where: object, cause: str) -> BadInput:
+    return BadInput(
+        f"{where}: {cause}, so the trial cannot go on as it would have. Its code has changed, or it does "
+        "not draw from its seed. Delete this file to play the trial again."
+    )
+
+
+def run_alone(plan: Plan, trial: Trial, layout: Layout) -> None:
+    """Connect and run a simulated trial that nobody watches or stops."""
+
+    async def play() -> None:
+        async with plan.conditions[trial.condition].bench.connected():
+            await run_trial(plan, trial, layout, Stop(), Progress())
+
+    asyncio.run(play())
+
+
 async def run_trial(
     plan: Plan, trial: Trial, layout: Layout, stop: Stop, progress: Progress, audience: Audience | None = None
 ) -> None:
@@ -38,9 +69,7 @@ async def run_trial(
         bench.simulated.begin_trial(design.seed, trial.number, tti_s)
 
     file = layout.steps_file(trial.index, design.keep)
-    earlier = (
-        [e for e in read_events(layout.events_file) if keys.items() <= e.items()] if file.exists() else []
-    )
+    earlier = earlier_events(plan, trial, layout)
     drop_torn_line(file)
     items = functools.partial(
         schedule, design, list(players), trial.number, bench.arms.count or 0, not bench.simulated
@@ -48,7 +77,7 @@ async def run_trial(
     recorded = _replay(file, items(), earlier, players, stop, must_match=bool(bench.simulated))
     swept = {(event["tti"], event["policy"]) for event in earlier if event["kind"] == "reference"}
 
-    with Lines(file) as lines, _start_up_objects_frozen():
+    with Lines(file) as lines:
         log = TrialLog(lines, layout.events_file, keys)
         pace = Pace(tti_s) if design.clock == "wall" else None
         loop, last_tti = Loop(bench, log, tti_s, pace, stop, progress, audience), 0
@@ -107,10 +136,8 @@ def _replay(
             raise BadInput(f"{file}:{number}: damaged: not a step of this run ({error})") from None
         # On real devices rewards may have come late, so the choices need not repeat.
         if not _same(player.select(tti, context), arm) and must_match:
-            raise BadInput(
-                f"{file}:{number}: policy '{player.label}' no longer chooses the recorded arm, so the trial "
-                "cannot go on as it would have. Its code has changed, or it does not draw from its seed. "
-                "Delete this file to play the trial again."
+            raise cannot_go_on(
+                f"{file}:{number}", f"policy '{player.label}' no longer chooses the recorded arm"
             )
         player.last_arm = arm
         if reward_db is not None:
@@ -145,13 +172,3 @@ async def _reference(
         score_db=float(np.mean(scores_db)) if scores_db else None,
         rewards_db=[rewards_db[arm] for arm in range(len(order))],
     )
-
-
-@contextlib.contextmanager
-def _start_up_objects_frozen() -> Iterator[None]:
-    """A full garbage collection would walk every imported library, and stall a TTI for tens of milliseconds."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()

@@ -31,8 +31,8 @@ def cdl(
     import yaml
 
     from hil.campaign.recording import TRACE_FILE
-    from hil.campaign.session import refuse_to_overwrite
     from hil.files.place import Place
+    from hil.record.folder import refuse_to_overwrite
     from hil.record.writer import make_folder, replace_file
     from hil.sims import sionna_cdl
 

@@ -9,6 +9,7 @@ from typing import Any
 from hil.drivers import PendingReading, Reading
 from hil.drivers.remote import PartReading
 from hil.engine.player import Player
+from hil.errors import DeviceFailed, describe
 from hil.record.writer import TrialLog
 
 Step = dict[str, Any]
@@ -40,6 +41,7 @@ class Ledger:
         self._closed = False
 
     def credit(self, step: Step, player: Player, reading: Reading) -> None:
+        """Close the step with its reading, and teach the policy."""
         reading = usable(reading)
         step["reward_db"] = reading.reward_db
         step["status"] = reading.status
@@ -62,6 +64,8 @@ class Ledger:
         self._write_closed()
 
     def expect(self, step: Step, player: Player, pending: PendingReading) -> None:
+        """Credit the step when its reading comes, or close it with no reward when its wait ends."""
+
         def give_up() -> None:
             if "status" not in step:
                 lack = pending.so_far() if isinstance(pending, PartReading) else Reading(None, "no-report")
@@ -71,6 +75,8 @@ class Ledger:
             timer.cancel()
             if future.cancelled():
                 give_up()
+            elif error := future.exception():
+                self._fail(DeviceFailed(f"the reading of TTI {step['tti']} failed: {describe(error)}"))
             else:
                 self._from_callback(step, player, future.result())
 
@@ -108,9 +114,13 @@ class Ledger:
                 late: Step = {key: step[key] for key in ("policy", "tti", "arm", "context") if key in step}
                 self.credit(late, player, reading)
                 self._log.event("late_report", **late)
-        except Exception as error:  # The event loop would only log it.
-            self._callback_error = error
-            self._all_written.set()
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        """Hand the error to the loop. Raised in a callback, it would only be logged."""
+        self._callback_error = error
+        self._all_written.set()
 
     def _write_closed(self) -> None:
         waiting = self._waiting

@@ -39,6 +39,7 @@ class Loop:
         self._audience = audience or Audience()
 
     async def play(self, player: Player, turn: Turn) -> None:
+        """A policy's turn: its guard TTIs, then its steps."""
         guard = range(turn.first_tti - turn.guard_ttis, turn.first_tti)
         await self._read(guard.start, [player.last_arm] * len(guard))
         for tti in range(turn.first_tti, turn.first_tti + turn.ttis):
@@ -46,27 +47,11 @@ class Loop:
             if self._audience.wants_belief:
                 self._audience.show_belief(self._log.keys, tti)
 
-    async def probe(self, first_tti: int, arms: Iterable[Any]) -> list[float | None]:
-        """Read one arm a TTI, outside any policy's sight. An arm of None leaves its TTI idle."""
-        return [usable(await _reported(reading)).reward_db for reading in await self._read(first_tti, arms)]
-
-    async def _read(self, first_tti: int, arms: Iterable[Any]) -> list[Reading | PendingReading]:
-        readings: list[Reading | PendingReading] = []
-        for tti, arm in enumerate(arms, first_tti):
-            await self._begin(tti)
-            reading: Reading | PendingReading = Reading(None, "idle")
-            try:
-                if arm is not None:
-                    await self._bench.apply(arm)
-                    reading = await self._bench.measure()
-            except BenchFault as fault:
-                await self._recover(tti, fault)
-            readings.append(reading)
-        return readings
-
     async def _step(self, player: Player, tti: int) -> None:
+        """One TTI of one policy."""
         bench, fault = self._bench, None
         now = await self._begin(tti, player.label)
+
         began_ns = time.perf_counter_ns()
         context = bench.context_source and bench.context_source.context()
         arm = player.select(tti, context)
@@ -90,13 +75,7 @@ class Loop:
         else:
             self.ledger.expect(step, player, reading)
         if self._pace:
-            step["select_us"] = (selected_ns - began_ns) // 1000
-            step["apply_us"] = (applied_ns - selected_ns) // 1000
-            step["measure_us"] = (measured_ns - applied_ns) // 1000
-            step["update_us"] = (time.perf_counter_ns() - measured_ns) // 1000
-            if overrun_s := self._pace.overrun_s():
-                step["overrun_us"] = round(overrun_s * 1e6)
-                self._progress.overruns += 1
+            step |= self._timings(self._pace, began_ns, selected_ns, applied_ns, measured_ns)
         self.ledger.enter(step)
         if fault:
             await self._recover(tti, fault)
@@ -116,6 +95,41 @@ class Loop:
             remote.begin_tti({**self._log.keys, **whose, "tti": tti}, self._pace.left_s())
         return time.time()
 
+    def _timings(
+        self, pace: Pace, began_ns: int, selected_ns: int, applied_ns: int, measured_ns: int
+    ) -> Step:
+        timings = {
+            "select_us": (selected_ns - began_ns) // 1000,
+            "apply_us": (applied_ns - selected_ns) // 1000,
+            "measure_us": (measured_ns - applied_ns) // 1000,
+            "update_us": (time.perf_counter_ns() - measured_ns) // 1000,
+        }
+        if overrun_s := pace.overrun_s():
+            timings["overrun_us"] = round(overrun_s * 1e6)
+            self._progress.overruns += 1
+        return timings
+
+    async def probe(self, first_tti: int, arms: Iterable[Any]) -> list[float | None]:
+        """Read one arm a TTI, outside any policy's sight. An arm of None leaves its TTI idle."""
+        readings = await self._read(first_tti, arms)
+        if pending := [reading for reading in readings if isinstance(reading, PendingReading)]:
+            await asyncio.wait([each.reading for each in pending], timeout=pending[-1].wait_s)
+        return [_reward_db(reading) for reading in readings]
+
+    async def _read(self, first_tti: int, arms: Iterable[Any]) -> list[Reading | PendingReading]:
+        readings: list[Reading | PendingReading] = []
+        for tti, arm in enumerate(arms, first_tti):
+            await self._begin(tti)
+            reading: Reading | PendingReading = Reading(None, "idle")
+            try:
+                if arm is not None:
+                    await self._bench.apply(arm)
+                    reading = await self._bench.measure()
+            except BenchFault as fault:
+                await self._recover(tti, fault)
+            readings.append(reading)
+        return readings
+
     async def _pause(self, tti: int) -> None:
         began_s = time.monotonic()
         self._log.event("paused", tti=tti)
@@ -132,9 +146,8 @@ class Loop:
         self._log.event("recovered", tti=tti, devices=list(fault.faults))
 
 
-async def _reported(reading: Reading | PendingReading) -> Reading:
+def _reward_db(reading: Reading | PendingReading) -> float | None:
     if isinstance(reading, Reading):
-        return reading
-    await asyncio.wait([reading.reading], timeout=reading.wait_s)
+        return usable(reading).reward_db
     arrived = reading.reading.done() and not reading.reading.cancelled()
-    return reading.reading.result() if arrived else Reading(None, "no-report")
+    return usable(reading.reading.result()).reward_db if arrived else None

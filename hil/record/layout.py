@@ -24,6 +24,11 @@ class Layout:
     def lock_file(self) -> Path:
         return self.folder / ".lock"
 
+    @property
+    def spare_file(self) -> Path:
+        """Holds room for the closing manifest, so that a run can say why it ended on a full disk."""
+        return self.folder / ".manifest.spare"
+
     def steps_file(self, index: int, keep: str = "steps") -> Path:
         """Trial `index`, counted over all conditions. With `keep: curves` it goes when the trial ends."""
         return self.folder / keep / f"{index:06d}.jsonl"

@@ -43,14 +43,21 @@ def make_folder(folder: Path) -> None:
         raise BadInput(f"cannot create {folder}: {error.strerror}") from None
 
 
-def replace_file(file: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, never a part."""
-    draft = file.with_name(f".{file.name}.{os.getpid()}.part")
+def reserve(file: Path, size: int) -> None:
+    """Take up room on the disk, with bytes that no file system can compress."""
+    with writing(file):
+        file.write_bytes(os.urandom(size))
+
+
+def replace_file(file: Path, content: bytes, draft: Path | None = None) -> None:
+    """Readers see the old file or the new one, never a part. A `draft` that was reserved needs no more room."""
+    draft = draft or file.with_name(f".{file.name}.{os.getpid()}.part")
     with writing(file):
         try:
-            with draft.open("wb") as stream:
+            with draft.open("r+b" if draft.exists() else "wb") as stream:
                 stream.write(content)
                 stream.flush()
+                stream.truncate()
                 os.fsync(stream.fileno())
             draft.replace(file)
         finally:

@@ -1,14 +1,18 @@
+import errno
 import json
+import os
 import resource
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
 import hil
+from hil.campaign.session import Session
 from hil.cli.starting import EXAMPLES
 from support import ROOT
 from support.fakes import HIL, cli, run, scripted_bench, step_bytes
@@ -94,7 +98,9 @@ def test_a_simulation_stopped_at_full_speed_resumes_exactly(tmp_path, number, wo
         errors = process.communicate()[1]  # Returns only once the workers, which share the pipe, have died.
     assert process.returncode == (-9 if number == signal.SIGKILL else 128 + number)
     assert "Traceback" not in errors
-    assert len(list(hil.load_run(tmp_path / "out").iter_steps())) < 30_000
+    recorded = len(list(hil.load_run(tmp_path / "out").iter_steps()))
+    assert recorded < 30_000
+    assert number == signal.SIGKILL or f"{recorded:,} of 30,000 steps" in errors
 
     hil.resume(tmp_path / "out", workers=1, report=False)
     run(tmp_path / "unbroken", workers=1, **experiment)
@@ -115,6 +121,24 @@ def test_a_disk_that_fills_stops_the_run_and_it_can_go_on(tmp_path):
     hil.resume(tmp_path / "out", report=False)
     run(tmp_path / "unbroken", policies=["thompson"], ttis=900)
     assert step_bytes(tmp_path / "out") == step_bytes(tmp_path / "unbroken")
+
+
+def test_a_run_says_why_it_failed_on_a_disk_with_no_room_for_another_file(tmp_path, monkeypatch):
+    plain_open = Path.open
+
+    def open_on_a_full_disk(file, mode="r", *arguments, **options):
+        if mode[0] in "wa":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return plain_open(file, mode, *arguments, **options)
+
+    with monkeypatch.context() as full:
+        full.setattr(Session, "finished", lambda *_: full.setattr(Path, "open", open_on_a_full_disk))
+        with pytest.raises(hil.DeviceFailed, match="No space left"):
+            run(tmp_path, trials=2)
+    assert "No space left" in hil.load_run(tmp_path).manifest["reason"]
+    resumed = hil.resume(tmp_path, report=False)
+    assert [e["after"] for e in resumed.events if e["kind"] == "resume"] == ["failed"]
+    assert not resumed.spare_file.exists()
 
 
 def test_a_changed_policy_file_is_not_mixed_into_a_run(tmp_path):

@@ -4,8 +4,9 @@ import itertools
 import pytest
 
 import hil
+from hil.drivers import PendingReading
 from hil.engine import clock
-from support.fakes import run, scripted_bench, spy
+from support.fakes import Scripted, run, scripted_bench, spy
 
 
 def test_failed_measurements_are_recorded_and_teach_nothing(tmp_path):
@@ -59,6 +60,31 @@ def test_late_rewards_go_to_their_own_step_and_lines_stay_in_order(tmp_path):
     assert sorted(updates) == [(t, t, -t) for t in range(5)]
     late = [(e["tti"], e["reward_db"]) for e in recorded.events if e["kind"] == "late_report"]
     assert late == [(1, -1)]
+
+
+async def unheard(device):
+    """A reading that never comes, or with `refusals` one that fails."""
+    future = asyncio.get_running_loop().create_future()
+    if device.settings.refusals:
+        future.set_exception(KeyError("oops"))
+    return PendingReading(future, 0.01)
+
+
+def test_a_pending_reading_that_fails_ends_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(Scripted, "measure", unheard)
+    with pytest.raises(hil.DeviceFailed, match=r"reading of TTI \d+ failed: KeyError"):
+        run(tmp_path, bench=scripted_bench(refusals=1))
+
+
+def test_a_sweep_that_nobody_answers_waits_once_and_not_for_each_arm(tmp_path, monkeypatch):
+    waits, wait = [], asyncio.wait
+    monkeypatch.setattr(Scripted, "measure", unheard)
+    monkeypatch.setattr(
+        asyncio, "wait", lambda *futures, timeout: waits.append(timeout) or wait(*futures, timeout=timeout)
+    )
+    recorded = run(tmp_path, bench=scripted_bench(), ttis=1, reference={"every_ttis": 9})
+    assert [e["rewards_db"] for e in recorded.events if e["kind"] == "reference"] == [[None] * 8]
+    assert waits == [0.01]
 
 
 def test_an_overrun_is_recorded(tmp_path):

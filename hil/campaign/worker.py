@@ -1,0 +1,86 @@
+"""What a worker process does, on this machine or on a cluster.
+
+Imports wait until the first trial: loky starts the next worker only once this module has loaded in the last.
+"""
+
+import gc
+import os
+import pickle
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hil.errors import BadInput, describe
+
+if TYPE_CHECKING:
+    from hil.campaign.plan import Plan
+
+_ORPHAN_POLL_S = 0.05
+# Each thread keeps its own copy of the plan: devices hold state, and spaces cache their kernels.
+_held = threading.local()
+
+
+def release() -> str:
+    """What must be alike for a pickled plan to mean the same on two machines."""
+    from importlib.metadata import version
+
+    return f"hil {version('hil-testbed')} on Python {sys.version_info.major}.{sys.version_info.minor}"
+
+
+def start_local(controller_pid: int, packed: bytes) -> None:
+    def die_with_controller() -> None:
+        while os.getppid() == controller_pid:
+            time.sleep(_ORPHAN_POLL_S)
+        os._exit(1)
+
+    threading.Thread(target=die_with_controller, daemon=True).start()
+    _held.packed, _held.plan = packed, None
+
+
+def play_local(index: int, folder: Path) -> None:
+    if _held.plan is None:
+        _held.plan = _unpack(_held.packed)
+        gc.freeze()  # Without psutil, loky makes a full collection every second.
+    _play(_held.plan, index, folder)
+
+
+def play_remote(packed: bytes, controller_release: str, index: int) -> tuple[bytes, bytes]:
+    """Returns the trial's steps or curves, and its events."""
+    from hil.record.layout import Layout
+
+    if getattr(_held, "packed", None) != packed:
+        if release() != controller_release:
+            raise BadInput(f"a Dask worker has {release()}, and this machine has {controller_release}")
+        _held.packed, _held.plan = packed, _unpack(packed)
+    keep = _held.plan.design.keep
+    with tempfile.TemporaryDirectory() as folder:
+        layout = Layout(Path(folder))
+        (layout.folder / keep).mkdir()
+        layout.events_file.touch()
+        _play(_held.plan, index, layout.folder)
+        kept = layout.curves_file(index) if keep == "curves" else layout.steps_file(index)
+        return kept.read_bytes(), layout.events_file.read_bytes()
+
+
+def _unpack(packed: bytes) -> "Plan":
+    from hil.campaign.trial import one_blas_thread
+    from hil.engine.player import Player
+
+    plan: Plan = pickle.loads(packed)
+    for spec in plan.policies:  # Loads their libraries, since the limit reaches only those that are loaded.
+        Player(spec, plan.conditions[0].bench.arms, seed=0, trial=0)
+    one_blas_thread()  # For good: a trial that lifted it would do so for its neighbours' threads too.
+    return plan
+
+
+def _play(plan: "Plan", index: int, folder: Path) -> None:
+    from hil.campaign.trial import run_alone
+    from hil.record.layout import Layout
+
+    try:
+        run_alone(plan, plan.trial(index), Layout(folder))
+    except SystemExit as error:  # Dask would shut the worker down, and then try the trial on the next.
+        raise BadInput(f"a policy or driver ended the program: {describe(error)}") from None
