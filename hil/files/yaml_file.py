@@ -153,7 +153,9 @@ class _Builder:
     def _text(self, node: yaml.Node) -> Text:
         if not isinstance(node, yaml.ScalarNode):
             raise self._error(node, "a key must be a single word")
-        return Text.at(node.value, self._file, node.start_mark.line + 1)
+        # JSON escapes an emoji as two halves, which PyYAML leaves apart.
+        text = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return Text.at(text, self._file, node.start_mark.line + 1)
 
     def _error(self, node: yaml.Node, message: str) -> BadInput:
         return BadInput(f"{self._file}:{node.start_mark.line + 1}: {message}")
