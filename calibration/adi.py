@@ -20,43 +20,11 @@ PHASE_FILE, GAIN_FILE = "phase_cal_val.pkl", "gain_cal_val.pkl"
 CHANNEL_FILE, SOURCE_FILE = "channel_cal_val.pkl", "hb100_freq_val.pkl"
 
 # All that protocols 3 to 5 need for a list of numbers. Others could make the unpickler allocate without bound.
-_OPCODES = {
-    *(
-        "PROTO",
-        "FRAME",
-        "STOP",
-        "MARK",
-        "MEMOIZE",
-        "BINPUT",
-        "BINGET",
-        "GLOBAL",
-        "STACK_GLOBAL",
-        "REDUCE",
-        "BUILD",
-    ),
-    *(
-        "EMPTY_LIST",
-        "APPEND",
-        "APPENDS",
-        "TUPLE",
-        "TUPLE1",
-        "TUPLE2",
-        "TUPLE3",
-        "NONE",
-        "NEWTRUE",
-        "NEWFALSE",
-    ),
-    *(
-        "BINFLOAT",
-        "BININT",
-        "BININT1",
-        "BININT2",
-        "LONG1",
-        "BINUNICODE",
-        "SHORT_BINUNICODE",
-        "SHORT_BINBYTES",
-    ),
-}
+_OPCODES = (
+    "PROTO FRAME STOP MARK MEMOIZE BINPUT BINGET GLOBAL STACK_GLOBAL REDUCE BUILD "
+    "EMPTY_LIST APPEND APPENDS TUPLE TUPLE1 TUPLE2 TUPLE3 NONE NEWTRUE NEWFALSE "
+    "BINFLOAT BININT BININT1 BININT2 LONG1 BINUNICODE SHORT_BINUNICODE SHORT_BINBYTES"
+)
 
 
 class _NumberType:
@@ -128,6 +96,6 @@ def _unpickle(file: Path) -> Any:
     if len(content) > MAX_BYTES:
         raise SettingError(f"larger than the limit of {MAX_BYTES:,} bytes")
     for opcode, argument, _ in pickletools.genops(content):
-        if opcode.name not in _OPCODES or (opcode.name == "FRAME" and (argument or 0) > MAX_BYTES):
+        if opcode.name not in _OPCODES.split() or (opcode.name == "FRAME" and (argument or 0) > MAX_BYTES):
             raise pickle.UnpicklingError
     return _NumbersOnly(io.BytesIO(content)).load()

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from hil.drivers import FrequencyHz, SettingError, Settings
 from hil.drivers.arms import Complexes, Floats
@@ -30,6 +30,8 @@ Curve: TypeAlias = Annotated[tuple[CurvePoint, ...], Field(min_length=2, max_len
 
 class Identity(Settings):
     """The device that a part was made for. What is left out is not checked."""
+
+    model_config = ConfigDict(str_strip_whitespace=True)
 
     name: str | None = None
     driver: str | None = None

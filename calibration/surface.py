@@ -15,7 +15,6 @@ from hil.drivers.serial.ris import SerialRis
 from hil.drivers.surface import CellState, SurfaceArms, SurfaceControl
 
 MOST_TILES = 64
-MOST_LEVELS = 64
 READINGS_PER_UNKNOWN = 10
 CHECKS = 64
 DEAD_RESPONSE = 0.4  # Of the typical tile's.
@@ -39,8 +38,6 @@ class Tiling:
         self.count = rows * columns // (self.tile[0] * self.tile[1])
         if self.count > MOST_TILES:
             raise SettingError(f"this makes {self.count:,} tiles, and at most {MOST_TILES} can be probed")
-        if len(surface.states) > MOST_LEVELS:
-            raise SettingError(f"a surface of over {MOST_LEVELS} levels cannot be calibrated")
 
 
 def _usual_tile(surface: SerialRis) -> tuple[int, int]:

@@ -1,12 +1,13 @@
 """Reads a calibration file, and hands each part to the device that it was made for."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hil.calibration.file import FORMAT_VERSION, Calibration, Identity
+from hil.calibration.file import FORMAT_VERSION, ArrayPart, Calibration, Identity
 from hil.drivers import SettingError
 from hil.drivers.radio.correction import Correction
 from hil.drivers.radio.phaser import Phaser
@@ -41,12 +42,38 @@ def read_calibration(path: Path) -> CalibrationFile:
     try:
         place = Place(read_yaml(path), str(path))  # JSON is YAML, and this reader knows each key's line.
     except BadInput as error:
-        raise BadInput(str(error).replace("not valid YAML", "not valid JSON")) from None
+        raise _in_json_terms(path, error) from None
     version = place / "format_version"
     if isinstance(version.value, int) and version.value != FORMAT_VERSION:
         raise version.error(f"this version of hil reads format {FORMAT_VERSION} only")
     content = place.read(Calibration)
     return CalibrationFile(path, hashlib.sha256(path.read_bytes()).hexdigest(), content, place)
+
+
+def _in_json_terms(path: Path, error: BadInput) -> BadInput:
+    """The YAML reader meets a slip in JSON, such as a comment, lines later and in words that mislead."""
+    if "not valid YAML" in str(error) or "'key: value'" in str(error):
+        try:
+            json.loads(path.read_bytes())
+        except json.JSONDecodeError as slip:
+            rest = slip.doc[slip.pos :].partition("\n")[0].strip()
+            cause = f"{slip.msg.lower().removesuffix(' at')} at {repr(rest[:40]) if rest else 'the end'}"
+            return BadInput(
+                f"{path}:{slip.lineno}: not valid JSON: {cause if slip.doc.strip() else 'it is empty'}"
+            )
+        except (ValueError, RecursionError):
+            return error
+        return BadInput(f'{path}: expected one JSON object, such as {{"format_version": 1, ...}}')
+    return error
+
+
+def transmitters(entries: Mapping[str, Any]) -> list[str]:
+    return [name for name, entry in entries.items() if entry.get("transmit")]
+
+
+def has_own_source(radio: Radio, entries: Mapping[str, Any]) -> bool:
+    """If so, the signal is at the frequency that the bench states, and is not searched for."""
+    return bool(radio.signal.reference or transmitters(entries))
 
 
 def takers(kind: str, devices: Mapping[str, Any], meter: str) -> list[str]:
@@ -74,8 +101,10 @@ class Applied:
         if name := self._names.get("array"):
             corrections[name] = content.array_correction()
             # A frequency that the user has changed since is where the source is now.
-            if content.array and content.array.device.frequency_hz in (None, entries[name]["frequency_hz"]):
-                corrections[name] = replace(corrections[name], source_hz=content.array.source_hz)
+            array = content.array or ArrayPart()
+            unmoved = array.device.frequency_hz in (None, entries[name]["frequency_hz"])
+            if unmoved and not has_own_source(devices[name], entries):
+                corrections[name] = replace(corrections[name], source_hz=array.source_hz)
         if content.power:
             corrections[meter] = replace(
                 corrections.get(meter, Correction()),
@@ -84,6 +113,8 @@ class Applied:
             )
         for name, correction in corrections.items():
             self._hand_over(devices[name], correction, file.place / "array" / "source_hz")
+        if name := self._names.get("array"):  # Where it will really listen.
+            self._check_band(name, devices[name].frequency_hz, content.frequency_hz)
         if content.surface and content.surface.states is not None:
             surface = devices[self._names["surface"]]
             self._hand_over(surface, content.surface.reflections(), file.place / "surface" / "states")
@@ -114,13 +145,16 @@ class Applied:
             raise (place / "device" / "driver").error(
                 f"it was made for another device, a {made_for.driver}, and '{name}' is a {driver}; {_AGAIN}"
             )
-        known_hz = [hz for hz in (self.file.content.frequency_hz, made_for.frequency_hz) if hz]
+        self._check_band(name, frequency_hz, self.file.content.frequency_hz, made_for.frequency_hz)
+        return name
+
+    def _check_band(self, name: str, frequency_hz: float, *fitting_hz: float | None) -> None:
+        known_hz = [hz for hz in fitting_hz if hz]
         if known_hz and all(abs(frequency_hz / hz - 1) > BAND_TOLERANCE for hz in known_hz):
             raise (self.file.place / "frequency_hz").error(
                 f"it was made for another band, at {known_hz[0] / 1e9:g} GHz, "
                 f"and '{name}' works at {frequency_hz / 1e9:g} GHz; {_AGAIN}"
             )
-        return name
 
     @staticmethod
     def _hand_over(device: Any, correction: object, place: Place) -> None:

@@ -50,6 +50,8 @@ def calibrate(
     out, asked = Path(out).expanduser(), Place(options, "").read(Options)
     if out.is_dir() or out.suffix.lower() in _NOT_OURS:
         raise BadInput(f"{out}: --out names the JSON file to write, such as cal.json")
+    if isinstance(bench, str | os.PathLike) and Path(bench).expanduser().resolve() == out.resolve():
+        raise BadInput(f"{out} is the bench file; --out names the file to write, such as cal.json")
     rig = load_uncalibrated(bench)
     measuring = Measuring(rig, asked, show)
     content = _starting_point(measuring, out)

@@ -3,11 +3,11 @@
 import datetime
 import functools
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, PositiveInt
 
-from hil.calibrating.applying import TAKERS, serial_of, takers
+from hil.calibrating.applying import TAKERS, has_own_source, serial_of, takers, transmitters
 from hil.calibration.array import calibrate_array, steering_deg
 from hil.calibration.elements import Probe
 from hil.calibration.file import Calibration, Identity, Part
@@ -17,6 +17,8 @@ from hil.calibration.source import find_source
 from hil.calibration.surface import Tiling, calibrate_surface
 from hil.drivers import DeviceUnusable, SettingError, Settings, UserPath
 from hil.drivers.radio.phaser import Phaser
+from hil.drivers.remote import Remote
+from hil.drivers.settings import ONE_IS_A_LIST
 from hil.engine.bench import Bench
 from hil.errors import BadInput, DeviceFailed
 
@@ -26,7 +28,7 @@ SomePart = TypeVar("SomePart", bound=Part)
 class Options(Settings):
     source_azimuth_deg: float = Field(0.0, ge=-75, le=75)
     level_dbm: float | None = Field(None, ge=-200, le=60)
-    only: tuple[Literal["array", "surface", "power"], ...] = ()
+    only: Annotated[tuple[Literal["array", "surface", "power"], ...], ONE_IS_A_LIST] = ()
     tile: tuple[PositiveInt, PositiveInt] | None = None
     direct_path: bool = True
     import_adi: UserPath | None = None
@@ -40,9 +42,13 @@ class Measuring:
         self.meter_name = next(name for name, device in bench.devices.items() if device is bench.meter)
         self.array_measures = isinstance(bench.meter, Phaser)
         self.kinds = self._choose()
-        self._transmitters = [
-            name for name, entry in bench.resolved["devices"].items() if entry.get("transmit")
-        ]
+        if self.kinds and isinstance(bench.meter, Remote):
+            raise BadInput(
+                f"'{self.meter_name}' is a UE, which reports only during a run. Calibrate on a copy of this bench "
+                "that has a Pluto or a Phaser in its place; a surface's calibration then serves this bench too"
+            )
+        self._entries = bench.resolved["devices"]
+        self._transmitters = transmitters(self._entries)
         self._probe: Probe | None = None
         if "surface" in self.kinds:
             try:
@@ -63,7 +69,7 @@ class Measuring:
         return (used or names)[0]
 
     def stamped(self, part: SomePart, name: str, captures: Mapping[str, int]) -> SomePart:
-        entry = self.bench.resolved["devices"][name]
+        entry = self._entries[name]
         serial = serial_of(self.bench.identities.get(name, {}))
         device = Identity(
             name=name, driver=entry["driver"], serial=serial, frequency_hz=entry["frequency_hz"]
@@ -118,20 +124,16 @@ class Measuring:
         return {kind: self.one_of(names, kind) for kind, names in able.items() if kind in wanted}
 
     async def _tuned_probe(self, phaser: Phaser, procedure: Procedure) -> Probe:
-        """Where the bench brings its own source, that is at the stated frequency."""
-        if not self._has_own_source(phaser):
+        if not has_own_source(phaser, self._entries):
             await find_source(phaser, procedure)
         return Probe(phaser, procedure)
-
-    def _has_own_source(self, phaser: Phaser) -> bool:
-        return bool(phaser.signal.reference or self._transmitters)
 
     async def _array(self, phaser: Phaser, procedure: Procedure, content: dict[str, Any]) -> Part:
         probe = await self._tuned_probe(phaser, procedure)
         found = await calibrate_array(probe, self.options.source_azimuth_deg)
         if phaser is self.bench.meter:
             self._probe = probe
-        source_hz = None if self._has_own_source(phaser) else round(probe.source_hz, -3)
+        source_hz = None if has_own_source(phaser, self._entries) else round(probe.source_hz, -3)
         content |= {"frequency_hz": source_hz, "phase_deg": found.phase_deg, "gain": found.gain}
         return found.parts()["array"].model_copy(update={"source_hz": source_hz})
 

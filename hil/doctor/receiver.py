@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hil.calibrating.applying import has_own_source, transmitters
 from hil.calibration.power import power_db
 from hil.calibration.source import NoSource, find_source
 from hil.doctor.findings import Check
@@ -105,9 +106,9 @@ class Receiver:
         if reading := await self._heard():
             self._describe(check, reading)
             return True
-        senders = [name for name, entry in ward.bench.resolved["devices"].items() if entry.get("transmit")]
-        ward.need(*senders)
-        if senders or radio.signal.reference:
+        entries = ward.bench.resolved["devices"]
+        ward.need(*transmitters(entries))
+        if has_own_source(radio, entries):
             ward.need(*ward.controls)
             remedy = "check the source's antenna, its level and that both ends have the same signal settings"
             check.fail(f"no source: no signal is heard at {expected_hz / 1e9:g} GHz", remedy)

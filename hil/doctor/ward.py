@@ -91,8 +91,8 @@ class Ward:
         self.extra_settle_s = 0.0
         self.stale_readings = 0
         self._tti = 0
-        for name, patient in self.patients.items():
-            if bench.resolved["devices"][name]["driver"] == "ue":
+        for patient in self.patients.values():
+            if patient.device is bench.remote:
                 patient.failure = CannotCheck("a UE reports to a run only: try it with the policy 'sweep'")
 
     def check(self, name: str, device: str | None = None) -> Check:

@@ -14,6 +14,7 @@ from hil.calibration.elements import Probe
 from hil.calibration.source import find_source
 from hil.engine.assembly import load_bench
 from hil.errors import BadInput, DeviceFailed
+from hil.files.bench_file import templates
 from hil.twins import Twins
 from support import require_libiio
 from support.calibrating import CLEAR, faulty_phaser, phaser_bench, shortfall, surface_bench, true_responses
@@ -195,13 +196,14 @@ def test_a_surface_with_bent_levels_and_a_stuck_tile(out):
     ("bench", "options", "message"),
     [
         ("sim:phaser-walk", {}, "simulated and replayed devices need none"),
-        (phaser_bench(), {"only": ["surface"]}, "needs a serial surface"),
+        (phaser_bench(), {"only": "surface"}, "needs a serial surface"),
         (phaser_bench(), {"only": ["power"]}, "--level-dbm"),
         (phaser_bench(), {"tile": (2, 2)}, "are for a surface"),
         (phaser_bench(), {"source_azimuth_deg": 100}, "source_azimuth_deg: should be less than"),
         (surface_bench(), {"tile": (3, 3)}, "--tile: 3 x 3 tiles do not fill"),
         (surface_bench(rows=16), {"tile": (1, 1)}, "at most 64"),
         (surface_bench(), {"import_adi": "."}, "the bench has no Phaser"),
+        ({"extends": templates()["field"]}, {}, "'phone' is a UE.*a Pluto or a Phaser in its place"),
     ],
 )
 def test_bad_requests_touch_no_device(out, bench, options, message):
@@ -212,3 +214,6 @@ def test_bad_requests_touch_no_device(out, bench, options, message):
 def test_the_bench_file_is_no_place_for_the_result(tmp_path):
     with pytest.raises(BadInput, match="names the JSON file"):
         calibrate(phaser_bench(), tmp_path / "bench.yaml")
+    (bench := tmp_path / "bench.json").write_text(json.dumps(phaser_bench()))
+    with pytest.raises(BadInput, match="is the bench file"):
+        calibrate(bench, bench)

@@ -53,6 +53,12 @@ def test_a_hand_written_file_reaches_the_chips_and_the_manifest(saved, tmp_path)
         json.dumps(PLAIN, separators=(",", ":")),
         TEXT.replace("{", '{"format_version": 1,'),
         TEXT.replace("0.25", "2.5E-1"),
+        TEXT.replace("\n", "\r"),
+        TEXT.replace("\n}", ",\n}"),
+        json.dumps(
+            {"format_version": "1", "phase_deg": list(map(str, PHASES)), "gain": list(map(str, GAINS))}
+        ),
+        json.dumps(PLAIN | {"format_version": 1.0, "note": "\N{SATELLITE ANTENNA}"}),
     ],
 )
 def test_files_as_people_save_them(saved, content):
@@ -76,7 +82,11 @@ def test_files_as_people_save_them(saved, content):
         (PLAIN | {"Gain": GAINS}, "'gain' is given twice"),
         (PLAIN | {"array": {"gain_curves": [[[0, 1], [127, 0.5]]] * 8}}, "element 1 does not rise"),
         (TEXT.replace("{", '{"gain": [1],'), "'gain' is given twice, with different values"),
-        (TEXT[:-20], "not valid JSON"),
+        (TEXT[:-20], "not valid JSON: .* at the end"),
+        (TEXT.replace("{", "{\n  // By hand"), ":2: not valid JSON: .* at '// By hand'"),
+        (f"```json\n{TEXT}\n```", ":1: not valid JSON: .* at '```json'"),
+        ("", "it is empty"),
+        (json.dumps(PHASES), "expected one JSON object"),
         (TEXT + " " * 300_000, "larger than the limit"),
         ('{"gain": ' + "[" * 40 + "]" * 40 + "}", "nested deeper"),
     ],
@@ -125,6 +135,24 @@ def test_runs_listen_at_the_source_until_the_bench_names_a_new_frequency(saved, 
     array = {"source_hz": 10.512e9, "device": {"frequency_hz": 10.25e9}}
     file = saved(PLAIN | {"frequency_hz": 10.512e9, "array": array})
     assert load_bench(phaser_bench(stated_hz) | {"calibration": str(file)}).meter.frequency_hz == tuned_hz
+
+
+@pytest.mark.parametrize("settings", [{"metric": "rsrp"}, {"transmit": {"gain_db": -20}}])
+def test_a_bench_that_has_gained_a_source_of_its_own_listens_to_that(saved, settings):
+    def tuned_hz(found_hz):
+        array = {"source_hz": found_hz, "device": {"frequency_hz": 10.25e9}}
+        file = saved(PLAIN | {"frequency_hz": found_hz, "array": array})
+        return load_bench(phaser_bench(**settings) | {"calibration": str(file)}).meter.frequency_hz
+
+    assert tuned_hz(10.26e9) == 10.25e9
+    with pytest.raises(BadInput, match=r"another band, at 10\.5 GHz, and 'array' works at 10\.25"):
+        tuned_hz(10.5e9)
+
+
+def test_spaces_round_a_device_s_names_do_not_make_it_another(saved):
+    file = saved(PLAIN | {"array": {"device": {"driver": " Phaser ", "serial": "1044 "}}})
+    load_bench(phaser_bench() | {"calibration": str(file)}).check_identities({"array": {"serial": "1044"}})
+    assert read_calibration(file).content.array.device.serial == "1044"
 
 
 def test_the_receivers_take_their_share_of_the_gain(saved):
