@@ -17,6 +17,7 @@ from hil.sims.twins.radio.radio import RadioTwin
 SPACING_M = 0.014
 # For elements 1 to 8: the chip, and the input on it. Each chip feeds the receiver of its own number.
 WIRING = ((1, 2), (1, 3), (1, 0), (1, 1), (0, 2), (0, 3), (0, 0), (0, 1))
+LOCKED_STEP_HZ = 1e3  # The PLL follows a step this small without losing its lock.
 LEAST_VGA_AMPLITUDE = 10 ** (-16 / 20)
 ATTENUATOR_AMPLITUDE = 10 ** (-15 / 20)
 
@@ -61,8 +62,9 @@ class PhaserTwin(RadioTwin):
         steady = pll_values["OUTPUT altvoltage0 ramp_mode"] == "disabled"
         running = steady and self._pin("VCTRL_1") and not self._pll.value("OUTPUT altvoltage0 powerdown")
         lo_hz = 4 * self._pll.value("OUTPUT altvoltage0 frequency") if running else None
-        if lo_hz != self._lo_hz:
-            self._lo_hz, self._lo_changed_s = lo_hz, time.monotonic()
+        if abs((lo_hz or 0) - (self._lo_hz or 0)) > LOCKED_STEP_HZ:
+            self._lo_changed_s = time.monotonic()
+        self._lo_hz = lo_hz
         super()._publish()
 
     def _state(self) -> dict[str, Any]:

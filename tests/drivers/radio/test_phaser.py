@@ -219,6 +219,18 @@ def test_a_kernel_that_reads_gain_codes_back_as_negative_thousandths(monkeypatch
         assert twin.air.captures[-1].states["array"]["gain_code"] == [127] * 8
 
 
+def test_a_retuning_of_a_few_hertz_keeps_the_signal():
+    """The driver does not wait for the LO then, and a search for the source often ends with one."""
+
+    async def steps(phaser, _):
+        await asyncio.sleep(twin.quirks.lo_settle_s)
+        await phaser.retune(10.25e9 + 16)
+        return await play(phaser, 40)
+
+    with phaser_twin(lo_settle_s=0.3) as twin:
+        assert drive(driver_for(twin), steps).details["detected"]
+
+
 def test_phases_holds_the_first_group_as_the_reference():
     async def latched(phaser, _):
         await play(phaser, 1 * 16 + 2 * 4 + 3)
