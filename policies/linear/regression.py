@@ -1,6 +1,5 @@
 """Discounted ridge regressions. Each feature is one of an arm's own times a multiplier from the context."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ class Model(NamedTuple):
 
 def _weighted(discount: float, rewards_db: Floats) -> tuple[Floats, Floats]:
     """For readings from the oldest on: the roots of their weights, and those times each reward and 1."""
-    roots = math.sqrt(discount) ** np.arange(len(rewards_db))[::-1, None]
+    roots: Floats = np.sqrt(discount) ** np.arange(len(rewards_db))[::-1, None]
     return roots, roots * np.c_[rewards_db, np.ones(len(rewards_db))]
 
 
