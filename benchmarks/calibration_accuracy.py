@@ -67,9 +67,9 @@ def main() -> int:
         seeds = range(FIRST_SEED, FIRST_SEED + arguments.seeds)
         rows = np.array([one_bench(seed, arguments.snr_db, Path(folder, "cal.json")) for seed in seeds])
     met = True
-    print(f"{len(rows)} benches{'':<28}  median   worst  target")
+    print(f"{len(rows)} benches{'':<28}    median     worst  target")
     for (name, target), column in zip(TARGETS.items(), rows.T, strict=True):
-        print(f"{name:<38}{np.median(column):8.3g}{column.max():8.3g}{target or '':>8}")
+        print(f"{name:<38}{np.median(column):10.3g}{column.max():10.3g}{target or '':>8}")
         met &= target is None or column.max() <= target
 
     with faulty_phaser(FIRST_SEED) as twins:

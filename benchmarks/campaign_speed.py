@@ -34,9 +34,10 @@ def main():
     for name, policies in MIXES.items():
         run(policies, 1, cores)  # Compiles.
         (one_s, one_steps), (all_s, all_steps) = run(policies, 300, cores[:1]), run(policies, 300, cores)
-        steps = "identical steps" if one_steps == all_steps else "THE STEPS DIFFER"
+        if one_steps != all_steps:
+            sys.exit(f"{name}: the steps depend on the number of cores")
         print(
-            f"{name}: 1 core {one_s:.1f} s; {len(cores)} cores {all_s:.1f} s; {one_s / all_s:.2f}x; {steps}"
+            f"{name}: 1 core {one_s:.1f} s; {len(cores)} cores {all_s:.1f} s; {one_s / all_s:.2f}x; same steps"
         )
 
 

@@ -1,9 +1,9 @@
 """`hil run` on each DeepSense 6G drive, ten TTIs to a row, through mosquitto.
 
-Usage: python benchmarks/measured_drives.py FOLDER, where FOLDER holds scenario*_pwr_60ghz_*.npy.
+Exits with status 1 if a subscriber's steps are not those on disk.
 """
 
-import json
+import argparse
 import subprocess
 import sys
 import tempfile
@@ -17,6 +17,7 @@ import hil
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.mosquitto import Mosquitto, Subscriber
 
+DRIVES = "scenario*_pwr_60ghz_*.npy"
 TTIS_PER_ROW = 10
 TRIALS = 3
 POLICIES = [
@@ -45,19 +46,26 @@ def drive(file, folder, url):
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
         subscriber.wait_for_state("done")
         received = sorted(subscriber.steps(), key=lambda step: step["trial"])
-    same = received == list(hil.load_run(folder / "run").iter_steps())
-    summary = json.loads((folder / "run" / "summary.json").read_text())
+    run = hil.load_run(folder / "run")
+    same, summary = received == list(run.iter_steps()), run.summary
     return {label: row["mean_loss_db"] for label, row in summary["policies"].items()}, len(received), same
 
 
 def main():
-    files = sorted(Path(sys.argv[1]).resolve().glob("scenario*_pwr_60ghz_*.npy"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help=f"holds {DRIVES}")
+    files = sorted(parser.parse_args().folder.resolve().glob(DRIVES))
+    if not files:
+        parser.error(f"that folder holds no {DRIVES}")
+    all_same = True
     with tempfile.TemporaryDirectory() as scratch, Mosquitto(Path(scratch)) as broker:
         for file in files:
             name = file.name.split("_")[0]
             losses_db, steps, same = drive(file, Path(scratch, name), broker.url)
             print(name, *(f"{label}: {loss_db:.2f} dB" for label, loss_db in losses_db.items()), sep="  ")
             print(f"  the subscriber received {steps:,} steps: {'exactly' if same else 'NOT'} those on disk")
+            all_same &= same
+    sys.exit(not all_same)
 
 
 if __name__ == "__main__":

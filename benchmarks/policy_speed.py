@@ -12,16 +12,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from policy_table import NOISE_DB, beams
 from rich.console import Console
 from rich.table import Table
 from scipy.linalg import cholesky, solve_triangular
 from threadpoolctl import threadpool_limits
 
-from hil.policies import Arm, DiscreteTorus, Sphere, make_policy
+from hil.policies import Arm, DiscreteTorus, make_policy
 from hil.policies.spaces import Floats
 
 WINDOW = 200
-NOISE_DB = 0.5
 PEER_LENGTHSCALE, PEER_AMPLITUDE_DB, PEER_EXPLORATION = 0.2, 8.0, 2.5
 
 
@@ -107,13 +107,8 @@ def beam_pattern_db(points: Floats, side: int) -> Floats:
 
 
 def sphere_runners() -> list[Runner]:
-    azimuth, elevation = (
-        grid.ravel() for grid in np.meshgrid(np.linspace(-1, 1, 32), np.linspace(-0.6, 0.6, 32))
-    )
-    points = np.c_[
-        np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)
-    ]
-    space = Sphere(points)
+    space = beams(32, 32)
+    points = space.points
     narrow_db, wide_db = beam_pattern_db(points, 8), beam_pattern_db(points, 4)
     shuffled = np.random.default_rng(0).permutation(space.size).tolist()
 

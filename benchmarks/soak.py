@@ -1,5 +1,6 @@
-"""Long runs through `hil run`. Usage: python benchmarks/soak.py in-process|twins|kills"""
+"""Long runs through `hil run`. A failed check ends in an AssertionError."""
 
+import argparse
 import functools
 import itertools
 import json
@@ -136,7 +137,10 @@ def kills(folder):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
+    soaks = {"in-process": in_process, "twins": twins, "kills": kills}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=soaks)
+    for name in parser.parse_args().names:
         print(name)
         with tempfile.TemporaryDirectory() as scratch:
-            {"in-process": in_process, "twins": twins, "kills": kills}[name](Path(scratch))
+            soaks[name](Path(scratch))

@@ -1,5 +1,6 @@
 """Claim 6: channels that we did not write."""
 
+import sys
 from importlib.util import find_spec
 
 import design
@@ -52,7 +53,8 @@ def cdl(runner):
         if (runner.out / folder / "bench.yaml").exists():
             continue
         if not find_spec("sionna"):
-            raise Skipped("it needs Sionna. In the project's folder, run: pip install '.[sionna]'")
+            install = f"{sys.executable} -m pip install -e '.[sionna]'"
+            raise Skipped(f"it needs Sionna. In the project's folder, run: {install}")
         runner.command(
             folder, "cdl", model, "--drops", _DROPS, "--rows", "1", "--seed", str(seed), "--out", folder
         )
