@@ -9,6 +9,7 @@ from hil.drivers.arms import Floats
 
 WINDOW_STEPS = 10
 AGREEING_STEPS = 8  # Fewer than all, so that a probe or a noisy reading changes nothing.
+_WINDOW = np.ones(WINDOW_STEPS, np.float32)
 # A spell out of alignment: its length in steps, and whether it ended in a recovery or with the trial.
 Spell = tuple[int, bool]
 
@@ -19,12 +20,13 @@ def alignment(shortfall_db: Floats, aligned_db: float) -> tuple[dict[str, float]
     if len(measured) < WINDOW_STEPS:
         return {}, collections.Counter()
     close = shortfall_db[measured] <= aligned_db
-    agreeing = np.convolve(close.view(np.int8), np.ones(WINDOW_STEPS, np.int8), "valid")
+    agreeing = np.correlate(close.astype(np.float32), _WINDOW)
     close = close[: len(agreeing)]
     found = close & (agreeing >= AGREEING_STEPS)
     lost = ~close & (agreeing <= WINDOW_STEPS - AGREEING_STEPS)
     decided = np.flatnonzero(found | lost)
-    changes = measured[decided[np.diff(found[decided], prepend=False)]]  # Found, lost, found, ...
+    states = np.concatenate(([False], found[decided]))
+    changes = measured[decided[states[1:] != states[:-1]]]  # Found, lost, found, ...
     if not len(changes):
         return {"aligned": 0.0}, collections.Counter()
     losses, recoveries = changes[1::2], changes[2::2]

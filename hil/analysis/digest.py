@@ -121,10 +121,11 @@ def _digest(
         series["gap_db"], figures["sweep_age_ttis"] = score_db - reward_db, _mean(age_ttis)
     means = {name: _mean(values) for name, values in series.items()}
     series = {name: values for name, values in series.items() if not math.isnan(means[name])}
-    curves = {name: _binned(values, ends) for name, values in series.items()}
+    widths = np.minimum(ends, steps.count)
+    widths[1:] -= widths[:-1]
+    curves = {name: _binned(values, widths) for name, values in series.items()}
     if "loss_db" in curves:
         # A step of unknown loss counts as an average one. Left out, it would count as a perfect one.
-        widths = np.diff(np.minimum(ends, steps.count), prepend=0)
         filled_db = np.where(np.isnan(curves["loss_db"]), means["loss_db"], curves["loss_db"])
         curves["regret_db"] = np.where(widths > 0, np.cumsum(filled_db * widths), np.nan)
 
@@ -153,12 +154,15 @@ def _mean(values: Floats) -> float:
     return total / len(values) if len(values) else math.nan
 
 
-def _binned(values: Floats, ends: Floats) -> Floats:
-    starts, known = np.arange(0, len(values), int(ends[0])), ~np.isnan(values)
-    means = np.full(len(ends), np.nan)
-    sums = np.add.reduceat(np.where(known, values, 0.0), starts)
-    means[: len(starts)] = ratio(sums, np.add.reduceat(known, starts, dtype=float))
-    return means
+def _binned(values: Floats, widths: Floats) -> Floats:
+    """The mean of the known values in bins of these widths, of which the last may be empty."""
+    starts, missing = np.arange(0, len(values), int(widths[0])), np.isnan(values)
+    sums, counts = np.zeros(len(widths)), widths
+    if missing.any():
+        values, counts = np.where(missing, 0.0, values), widths.copy()
+        counts[: len(starts)] -= np.add.reduceat(missing, starts, dtype=float)
+    sums[: len(starts)] = np.add.reduceat(values, starts)
+    return ratio(sums, counts)
 
 
 def _outage(reward_db: Floats, shortfall_db: Floats | None, analysis: Analysis) -> dict[str, float]:

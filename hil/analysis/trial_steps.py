@@ -40,21 +40,25 @@ def read_trial(
     blocks: Iterable[Block], labels: Sequence[str], timed: bool, with_arms: bool
 ) -> list[PolicySteps]:
     numbers = _NUMBERS | _WALL_CLOCK if timed else _NUMBERS
-    schema = {"policy": pl.Enum(labels), "status": pl.String, **numbers}
+    schema = {"policy": pl.String, "status": pl.String, **numbers}
     policies = [PolicySteps() for _ in labels]
     for block in blocks:
-        frame = block.parse(schema).cast({pl.Boolean: pl.Float32})
-        codes = frame["policy"].to_physical().to_numpy()
+        frame = block.parse(schema)
         columns = {
-            name: frame[name].to_numpy() for name in numbers if frame[name].null_count() < frame.height
+            name: (column.cast(pl.Float32) if name == "detected" else column).to_numpy()
+            for name in numbers
+            if (column := frame[name]).null_count() < frame.height
         }
-        for code, steps in enumerate(policies):
-            rows = np.flatnonzero(codes == code)
+        owners = [np.flatnonzero((frame["policy"] == label).to_numpy()) for label in labels]
+        if sum(map(len, owners)) < frame.height:
+            stray = int(frame["policy"].is_in(labels).arg_min() or 0)
+            raise block.damaged(stray, "this step is of a policy that the run does not have")
+        for steps, rows in zip(policies, owners, strict=True):
             if not len(rows):
                 continue
             ttis = columns["tti"][rows]
-            if len(repeated := np.flatnonzero(np.diff(ttis, prepend=steps.last_tti) <= 0)):
-                raise block.damaged(int(rows[repeated[0]]), "this step is repeated, or out of order")
+            if (repeated := ttis <= np.concatenate(([steps.last_tti], ttis[:-1]))).any():
+                raise block.damaged(int(rows[repeated.argmax()]), "this step is repeated, or out of order")
             for name in numbers:
                 piece = columns[name][rows] if name in columns else np.broadcast_to(np.nan, len(rows))
                 steps.pieces[name].append(piece)

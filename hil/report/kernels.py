@@ -15,6 +15,7 @@ from hil.drivers.arms import Floats
 from hil.errors import BadInput
 from hil.policies import Codebook, DiscreteTorus, Product, Rotations, Space, Sphere, Torus
 from hil.record.run import Run, read_lines
+from hil.record.writer import to_json
 from hil.report.tables import table
 
 STILL_READINGS = 400
@@ -86,5 +87,5 @@ def _widest_search(file: Path) -> tuple[list[Any], list[float]]:
     for step in itertools.islice(read_lines(file), _MOST_STEPS):
         if step["reward_db"] is not None:
             heard[step["policy"]].append(step)
-    steps = max(heard.values(), key=lambda steps: len({str(step["arm"]) for step in steps}), default=[])
+    steps = max(heard.values(), key=lambda steps: len({to_json(step["arm"]) for step in steps}), default=[])
     return [step["arm"] for step in steps], [step["reward_db"] for step in steps]

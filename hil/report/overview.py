@@ -12,7 +12,7 @@ from hil.record.run import Run
 from hil.record.writer import replace_file
 from hil.report.chart import QUANTITIES, View
 from hil.report.curves import Lines, draw_by_condition, draw_over_time
-from hil.report.style import MUTED, add_legend, short, styled
+from hil.report.style import MUTED, add_legend, lay_out, short, styled
 
 _WIDTH_IN, _HEIGHT_IN, _DPI = 7.2, 2.95, 220
 _HEADING_IN = 0.5
@@ -22,14 +22,16 @@ def write_overview(run: Run) -> Path:
     study = study_of(run)
     picture, file = io.BytesIO(), run.folder / "overview.png"
     with styled():
-        _draw(View(study, summarise(study))).savefig(picture, format="png", dpi=_DPI)
+        figure = _draw(View(study, summarise(study)))
+        lay_out(figure)
+        figure.savefig(picture, format="png", pil_kwargs={"compress_level": 3})
     replace_file(file, picture.getvalue())
     return file
 
 
 def _draw(view: View) -> Figure:
     study, several = view.study, "conditions" in view.summary
-    figure = Figure((_WIDTH_IN, _HEIGHT_IN), layout="constrained")
+    figure = Figure((_WIDTH_IN, _HEIGHT_IN), _DPI, layout="constrained")
     second = "regret_db" if view.shortfall == "loss_db" and not several else view.shortfall
     quantities = ["reward_db", second] if second else ["reward_db"]
     facts = [study.manifest["bench"]["name"], f"{view.summary['origin']} data"]

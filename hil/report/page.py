@@ -21,7 +21,7 @@ from hil.report.arms import arm_charts
 from hil.report.chart import Chart, View
 from hil.report.pooling import pool, run_name
 from hil.report.route import route_map
-from hil.report.style import styled
+from hil.report.style import lay_out, styled
 
 _MOST_DRAWN_CONDITIONS = 24
 _DPI = 300
@@ -76,10 +76,7 @@ class _Gallery:
 
     def _figure(self, chart: Chart, name: str) -> str:
         figure, svg, pdf = chart.figure, io.BytesIO(), io.BytesIO()
-        # Left to savefig, the layout would cost a whole further drawing each time.
-        if layout := figure.get_layout_engine():
-            layout.execute(figure)
-        figure.set_layout_engine(None)
+        lay_out(figure)
         figure.savefig(
             svg, format="svg", dpi=_DPI, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
         )

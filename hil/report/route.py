@@ -25,7 +25,9 @@ _SCHEMA = {"policy": pl.String, "ue": pl.String, "tti": pl.Int64} | dict.fromkey
 
 def route_map(view: View) -> Chart | None:
     """Of the condition's first trial that has positions; of a simulated run's first trial only."""
-    run = view.study.runs[0]
+    run, devices = view.study.runs[0], view.study.conditions[view.condition]["bench"]["devices"]
+    if all(device["driver"].startswith("sim-") for device in devices.values()):
+        return None  # The simulator has no map, and looking for one would read a long record again.
     trials = run.manifest["experiment"]["trials"]
     files = [
         (index % trials, file)

@@ -78,6 +78,13 @@ def new_axes(height_in: float = 2.2) -> tuple[Figure, Axes]:
     return figure, figure.add_subplot()
 
 
+def lay_out(figure: Figure) -> None:
+    """Once and for all. Left to savefig, the layout would cost a whole further drawing for each format."""
+    if layout := figure.get_layout_engine():
+        layout.execute(figure)
+    figure.set_layout_engine(None)
+
+
 def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str], below: bool = False) -> None:
     """Outside the axes, where it hides no data. The figure grows to hold it."""
     names = [short(name) for name in names]

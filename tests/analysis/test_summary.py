@@ -8,6 +8,7 @@ from scipy import stats
 import hil
 from hil.analysis import blocks
 from hil.analysis.summary import write_summary
+from hil.record.writer import to_json
 from support.records import level_trials, step, trial_of, write_run
 
 A = [-60.0, -63.1, -58.2, -65.3, -61.0, -62.5]
@@ -175,3 +176,14 @@ def test_a_real_run_matches_its_steps_whether_it_keeps_steps_or_curves(tmp_path,
     assert scores["outage_share"] == pytest.approx((steps["loss_db"] > 10).mean())
     assert "duty cycle" in words(summary)
     assert "simulated" in words(summary)
+
+
+@pytest.mark.parametrize("lost", [b"\0" * 40, b""])
+def test_a_join_of_two_patterns_is_damage(tmp_path, lost):
+    """Zeros from one pattern to the next, or a torn pattern with the next line after it."""
+    run = write_run(tmp_path, [[]], labels=["a"], ttis=3)
+    first, second, third = (to_json(step("a", tti, tti, arm=[1, 2, 3])) for tti in range(3))
+    rest = second[second.index(b"3]") :] if lost else second
+    run.steps_file(0).write_bytes(first[: first.index(b"2,3")] + lost + rest + third)
+    with pytest.raises(hil.BadInput, match=r"000000\.jsonl:1: damaged"):
+        write_summary(run)
