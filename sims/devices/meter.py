@@ -57,6 +57,9 @@ class SimReceiver:
     def begin_trial(self, seed: int, trial: int, tti_s: float) -> None:
         self._world.begin_trial(seed, trial)
         self._rewind(tti_s)
+        # The first block traces every ray to every element, which no TTI on a wall clock has time for.
+        self._truth.block_at(0, tti_s)
+        self._draw_noise()
 
     def seek(self, tti: int) -> None:
         self._tti = tti

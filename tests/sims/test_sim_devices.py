@@ -159,6 +159,13 @@ def test_kept_blocks_are_dropped_with_a_new_pace_or_a_planted_fault():
     assert bench.play([(100, [arm]) for arm in range(61)])[1].max() < 1e-9
 
 
+@pytest.mark.parametrize("name", SCENE_ARMS)
+def test_the_first_tti_traces_no_ray(name, monkeypatch):
+    bench = SimBench.scene(name).begin(5)
+    monkeypatch.delattr(type(bench.world), "direct_channels")
+    assert np.isfinite(bench.play([(0, bench.random_arms(np.random.default_rng(0)))])).all()
+
+
 def test_memory_stops_growing(monkeypatch):
     monkeypatch.setattr(truth, "_KEPT_BYTES", 2**20)
     bench = SimBench.scene("phaser-walk", clusters=0)
