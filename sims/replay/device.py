@@ -154,11 +154,12 @@ def _arrange(tables: list[Table], settings: ReplaySettings) -> Trace:
 
 
 def _azimuths_deg(trace: Trace, settings: ReplaySettings) -> Floats | None:
-    given, arms = settings.azimuth_deg, trace.values.shape[1]
+    given, (moments, arms) = settings.azimuth_deg, trace.values.shape
     if given is None:
         return angles_deg(trace.arm_names, trace.arm_heading) if trace.arm_names else None
     if len(given) not in (2, arms):
-        raise SettingError(f"give [first, last] or all {arms} angles, not {len(given)}", "azimuth_deg")
+        cause = f"give [first, last] or all {arms} angles, not {len(given)}"
+        raise SettingError(cause + trace.if_transposed(len(given) == moments), "azimuth_deg")
     if len(set(given)) < len(given):
         raise SettingError("two beams have the same angle", "azimuth_deg")
     return np.linspace(given[0], given[1], arms) if len(given) == 2 else np.array(given)

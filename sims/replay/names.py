@@ -7,7 +7,10 @@ import numpy as np
 from hil.drivers.arms import Floats
 
 ANGLE = {"angle", "angles", "azimuth", "az", "theta", "phi", "θ", "φ", "deg", "degrees", "rad", "°"}
-ARM = {"arm", "beam", "sector", "codeword", "codebook", "precoder", "config", "configuration", "pattern"}
+ARM = {
+    *("arm", "beam", "sector", "codeword", "codebook", "precoder", "config", "configuration", "pattern"),
+    *("arms", "beams", "sectors", "codewords"),
+}
 LATITUDE = {"lat", "latitude"}
 LONGITUDE = {"lon", "lng", "long", "longitude"}
 USUALLY_DB = {"snr", "sinr", "rssi", "rsrp"}
@@ -15,9 +18,12 @@ DB = {"db", "dbm", "dbfs"}
 POWER = {"power", "pwr", "rss", "level", "gain", "value", "reward", *USUALLY_DB, *DB}
 MEAN = {"mean", "avg", "average"}
 SUMMARY = {"total", "sum", "max", "min", *MEAN}
+TIME = {"t", "time", "timestamp", "date", "datetime", "seconds", "ms", "tti"}
+NEUTRAL = {"index", "idx", "id", "row"}  # They may count moments or arms.
 MOMENT = {
-    *("t", "time", "timestamp", "date", "datetime", "seconds", "ms", "tti", "index", "idx", "id", "row"),
     *("sample", "seq", "step", "frame", "moment", "scene", "sweep", "pass", "position", "distance", "pan"),
+    *TIME,
+    *NEUTRAL,
     *LATITUDE,
     *LONGITUDE,
 }
@@ -26,6 +32,8 @@ _NUMBER = r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]\d+)?"
 # A degree sign from a file in another encoding arrives as the replacement character.
 _DEGREES = r"(?:°|º|\ufffd|deg)"
 _WITH_UNIT = re.compile(rf"({_NUMBER})[\s_(\[]*({_DEGREES}|rad)", re.IGNORECASE)
+_A_TIME = re.compile(r"\d:\d\d|\d{4}-\d\d-\d\d|\d[\s_(\[]*([mµμun]?s|sec|min)\b")
+_BESIDE_A_TIME = {"s", "us", "µs", "μs", "ns", "sec", "min", "z", "utc", "am", "pm", "at", *TIME, *POWER}
 
 
 def words_in(name: str) -> set[str]:
@@ -38,6 +46,15 @@ def says(name: str, words: set[str]) -> bool:
 
 def is_numbered(name: str) -> bool:
     return any(map(str.isdigit, name))
+
+
+def are_times(names: list[str]) -> bool:
+    """Such as `0.5 s`, `10:00:01` or `t3`."""
+    return all(
+        words_in(name) <= _BESIDE_A_TIME
+        and (_A_TIME.search(name) or (says(name, TIME) and is_numbered(name)))
+        for name in names
+    )
 
 
 def form(name: str) -> str:

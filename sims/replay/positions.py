@@ -15,9 +15,8 @@ from hil.sims.replay.trace import Trace, position_columns
 
 def locate(trace: Trace, settings: ReplaySettings) -> tuple[Floats, Floats] | None:
     """(moments, 2) latitude and longitude, and metres east and north of the array; NaN with no fix."""
-    moments = len(trace.values)
     if settings.positions:
-        degrees = _read(settings.positions, settings.positions_variable, settings, "positions", {moments})
+        degrees = _read(settings.positions, settings.positions_variable, settings, "positions", trace)
     elif trace.positions is not None:
         degrees = _checked(trace.positions, settings.file[0], "file")
     elif settings.array_position:
@@ -25,13 +24,13 @@ def locate(trace: Trace, settings: ReplaySettings) -> tuple[Floats, Floats] | No
     else:
         return None
     if isinstance(settings.array_position, Path):
-        origin = _read(settings.array_position, None, settings, "array_position", {1, moments})
+        origin = _read(settings.array_position, None, settings, "array_position", trace)
     else:
         origin = np.array([settings.array_position or degrees[np.isfinite(degrees[:, 0]).argmax()]])
     return degrees, east_north_m(degrees, origin)
 
 
-def _read(path: Path, variable: str | None, settings: ReplaySettings, key: str, lengths: set[int]) -> Floats:
+def _read(path: Path, variable: str | None, settings: ReplaySettings, key: str, trace: Trace) -> Floats:
     try:
         table = read_table(path, variable, settings.encoding, "positions_variable")
         degrees = table.values(position_columns(table) or list(table.columns))
@@ -43,8 +42,10 @@ def _read(path: Path, variable: str | None, settings: ReplaySettings, key: str, 
         raise TraceError(
             path, "it needs two columns, latitude then longitude, or columns named lat and lon", key
         )
-    if len(degrees) not in lengths:
-        raise TraceError(path, f"it has {len(degrees):,} rows, and the trace has {max(lengths):,}", key)
+    moments, arms = trace.values.shape
+    if len(degrees) != moments and (key, len(degrees)) != ("array_position", 1):
+        cause = f"it has {len(degrees):,} rows, and the trace has {moments:,}"
+        raise TraceError(path, cause + trace.if_transposed(len(degrees) == arms), key)
     return _checked(degrees, path, key)
 
 

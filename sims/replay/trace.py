@@ -20,6 +20,13 @@ class Trace:
     arm_heading: str = ""
     positions: Floats | None = None  # (moments, 2) latitude and longitude.
 
+    def if_transposed(self, fits: bool) -> str:
+        """What to add to a complaint about a count that `fits` the table read the other way round."""
+        other = {"row-per-moment": "row-per-arm", "row-per-arm": "row-per-moment"}.get(self.layout)
+        return (
+            f"; that fits the trace only transposed, so it may need layout: {other}" if fits and other else ""
+        )
+
 
 def position_columns(table: Table) -> list[int]:
     """The columns named as latitude and longitude, or none."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from hil.sims.replay import names
 from hil.sims.replay.labels import label_columns
+from hil.sims.replay.orientation import layout_of
 from hil.sims.replay.settings import ReplaySettings
 from hil.sims.replay.table import Table, TraceError
 from hil.sims.replay.trace import Trace, positions_in
@@ -16,7 +17,7 @@ def wide_trace(table: Table, settings: ReplaySettings) -> Trace:
             raise TraceError(table.place(-1), f"'{last}' sums up the other rows; remove it")
     columns = sorted(set(table.columns) - set(labels))
     headings = [table.name(column) for column in columns]
-    layout = settings.layout or _layout(table, labels, headings)
+    layout = settings.layout or layout_of(table, labels, headings, settings)
     if layout == "row-per-arm":
         arm_names, heading = None, ""
         for column in labels:  # Of a number and an angle, the angle says more.
@@ -46,20 +47,3 @@ def wide_trace(table: Table, settings: ReplaySettings) -> Trace:
         headings if table.names else None,
         positions=positions_in(table),
     )
-
-
-def _layout(table: Table, labels: list[int], headings: list[str]) -> str:
-    """A row for each moment, unless the names say otherwise."""
-    if not labels or not headings or names.says(headings[0], names.ARM):
-        return "row-per-moment"
-    corner = table.name(labels[0])
-    first_label = table.spell(labels[0], table.numbers[0, labels[0]])
-    if labels[0] != 0 or names.says(corner, names.MOMENT - {"id", "index", "idx"}):
-        return "row-per-moment"
-    if names.says(f"{corner} {first_label}", names.ARM) or names.says(headings[0], names.MOMENT):
-        return "row-per-arm"
-    spelled = [table.spell(0, number) for number in table.numbers[:1000, 0]]
-    if names.says(corner, names.ANGLE) or names.angles_deg(spelled) is not None:
-        cause = f"{table.describe(0)} holds angles, which may be the beams' or a turntable's"
-        raise TraceError(table.path, f"{cause}; set layout: row-per-arm or row-per-moment", "layout")
-    return "row-per-moment"

@@ -92,6 +92,11 @@ def test_positions_become_metres_east_and_north(saved):
         assert refusal.value.key == "positions"
 
 
+def test_positions_for_each_column_point_to_the_layout(saved):
+    with pytest.raises(SettingError, match=r"3 rows, and the trace has 2; .* layout: row-per-arm"):
+        load(saved(LEVELS_DB[:2]), positions=saved([[45, 9]] * 3, "gps.npy"))
+
+
 def test_matlab_files(tmp_path):
     path = tmp_path / "trace.mat"
     scipy.io.savemat(path, {"rss": LEVELS_DB.T, "angles": [1, 2, 3], "note": "text"}, do_compression=True)

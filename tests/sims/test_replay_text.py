@@ -38,6 +38,21 @@ TABLES = {
     "units row": ([["time", *BEAMS], ["s", *["dBm"] * 4], *labelled(np.arange(10) ** 2)], False),
     "row per beam": ([["Beam", *range(10)], *labelled(range(4), BY_ARM)], False),
     "row per angle": ([["angle (°)", *(f"scene {at}" for at in range(10))], *labelled(ANGLES, BY_ARM)], True),
+    "row per beam, under times": ([["time", *np.arange(10) / 2], *labelled(BEAMS, BY_ARM)], False),
+    "seconds": ([["no", *(f"{at / 2} s" for at in range(10))], *labelled(range(4), BY_ARM)], False),
+    "clock times": ([["", *(f"10:00:0{at}" for at in range(10))], *labelled(ANGLES, BY_ARM)], True),
+    "times alone": ([[f"t{at}" for at in range(10)], *BY_ARM], False),
+    "id and beam": (
+        [
+            ["id", "beam", *(f"m{at}" for at in range(10))],
+            *labelled(range(4), labelled([7, 9, 8, 3], BY_ARM)),
+        ],
+        False,
+    ),
+    "best beam": ([["best beam", "p0", "p1", "p2", "p3"], *labelled(POWER.argmax(axis=1))], False),
+    "numbered ids": ([["", "id0", "id1", "id2", "id3"], *labelled(range(10))], False),
+    "averaging times": ([[f"{angle}° (5 s)" for angle in ANGLES], *ROWS], True),
+    "turntable": ([["pan", *ANGLES], *labelled(range(-25, 25, 5))], True),
     "long": (LONG, False),
     "long, named": ([["x", "y", "sector", "rssi"], *sorted(LONG, key=lambda line: line[2])], False),
     "long angles": (
@@ -155,6 +170,49 @@ def test_what_is_unclear_is_asked_for(saved, rows, key, settings):
         load(saved(rows))
     assert refusal.value.key == key
     np.testing.assert_array_equal(everything(load(saved(rows), **settings)), POWER)
+
+
+MANY = np.random.default_rng(2).uniform(-80, -50, (100, 8)).round(2)
+COUNTED = [f"m{at}" for at in range(10)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "cause"),
+    [
+        ([["", *np.arange(10) / 10], *labelled(range(4), BY_ARM)], {}, "runs from 0 to 0.9, as times would"),
+        ([["time", *range(0, 1000, 100)], *labelled(range(4), BY_ARM)], {}, "as times would"),
+        ([["time", *range(10)], *labelled(ANGLES, BY_ARM)], {}, "holds angles"),
+        ([["beam/time", *range(10)], *labelled(range(4), BY_ARM)], {}, "which arm each row is"),
+        ([[f"scene {at}" for at in range(10)], *BY_ARM], {}, "may name a moment"),
+        (
+            [["id", "az", *COUNTED], *labelled(range(4), labelled(ANGLES, BY_ARM))],
+            {},
+            "column 2 .* holds angles",
+        ),
+        (labelled([0, 30, 60, 90], BY_ARM), {"azimuth_deg": [0, 90]}, "angles of azimuth_deg"),
+        (labelled(range(4), BY_ARM), {"azimuth_deg": ANGLES}, "fits the trace only transposed"),
+        (labelled(range(8), MANY.T), {}, "may count 8 arms, over 100 moments"),
+        (labelled([f"b{at}" for at in range(8)], MANY.T), {}, "may count 8 arms"),
+    ],
+)
+def test_a_table_that_hints_at_a_row_for_each_arm_is_not_played_transposed(saved, rows, settings, cause):
+    with pytest.raises(SettingError, match=f"{cause}.*layout: row-per-arm"):
+        load(saved(rows), **settings)
+    played = everything(load(saved(rows), layout="row-per-arm", **settings))
+    np.testing.assert_array_equal(played, MANY if len(played) == len(MANY) else POWER)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        MANY.T,
+        [["time", *range(100)], *labelled(range(8), MANY.T)],
+        [["", *range(-50, 50)], *labelled(range(8), MANY.T)],
+        labelled([f"10:00:0{at}" for at in range(8)], MANY.T),
+    ],
+)
+def test_more_arms_than_moments_is_no_reason_to_doubt(saved, rows):
+    np.testing.assert_array_equal(everything(load(saved(rows), azimuth_deg=[-50, 49])), MANY.T)
 
 
 @pytest.mark.parametrize(
