@@ -1,7 +1,6 @@
 """The `hil` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import contextlib
-import gc
 import logging
 import sys
 from typing import Annotated
@@ -64,5 +63,3 @@ def main() -> None:
         with contextlib.suppress(OSError):
             print(f"hil: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
-    finally:
-        gc.freeze()  # Or Python's exit would walk every imported library several times.

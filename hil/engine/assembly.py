@@ -13,6 +13,7 @@ from hil.errors import describe
 from hil.files.bench_file import BenchFile, BenchSource, open_bench
 from hil.files.place import Place
 from hil.files.plugins import UserClass, find_driver
+from hil.record.run import reading
 
 _FREQUENCY_TOLERANCE = 0.02
 
@@ -43,7 +44,9 @@ def assemble(place: Place) -> Bench:
     if file.calibration:
         from hil.calibrating.applying import Applied, read_calibration
 
-        if not file.calibration.is_file():
+        with reading(file.calibration):
+            found = file.calibration.is_file()
+        if not found:
             raise (place / "calibration").error(f"there is no file {file.calibration}; run 'hil calibrate'")
         calibration = Applied(read_calibration(file.calibration), devices, resolved["devices"], meter)
 

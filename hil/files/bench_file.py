@@ -12,6 +12,7 @@ from hil.drivers import Settings, UserPath
 from hil.drivers.settings import TopicName, choose
 from hil.files.place import Place, key_of
 from hil.files.yaml_file import read_yaml
+from hil.record.run import reading
 
 _MOST_EXTENDS = 8
 BenchSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -80,7 +81,9 @@ def _read_named(place: Place) -> Place:
             file = scenes()[choose(place.value, scenes(), "scene")]
     else:
         file = TypeAdapter(UserPath).validate_python(place.value)
-        if not file.exists():
+        with reading(file):
+            found = file.exists()
+        if not found:
             scene = f"sim:{place.value}".lower()
             hint = f"; did you mean '{scene}'?" if scene in scenes() else ""
             raise place.error(f"there is no file {file}{hint}")

@@ -16,6 +16,14 @@ from hil.files.yaml_file import Text
 
 Model = TypeVar("Model", bound=BaseModel)
 _MOST_PROBLEMS = 5
+# By the end of pydantic's name for the problem, and what was typed.
+_HINTS = (
+    ("float_parsing", r"[-+]?\d+,\d+(e\d+)?", "with a decimal point and no comma"),
+    ("int_parsing", r"[-+]?\d+([, ]\d+)+", "with no comma or space"),
+    ("_parsing", r"[-+]?[\d.]+ ?[A-Za-z°%/]+", "in the unit of the key's name, with none written"),
+    ("_parsing", "[\N{MINUS SIGN}\N{EN DASH}].+", "with a plain '-' as its sign"),
+    ("string_type", "True|False", "(put the word in quotes)"),
+)
 
 
 def key_of(mapping: Mapping[Any, Any], name: object) -> Any:
@@ -83,10 +91,9 @@ class Place:
             return place.error("expected settings of the form 'key: value' here")
         given = problem["input"]
         message = problem["msg"].replace("Input should", "should").split(", unable to")[0]
-        if isinstance(given, str) and re.fullmatch(r"[-+]?\d+,\d+(e\d+)?", given):
-            message += " with a decimal point and no comma"
-        if isinstance(given, bool) and problem["type"] == "string_type":
-            message += " (put the word in quotes)"
+        for kind, pattern, hint in _HINTS if isinstance(given, str | bool) else ():
+            if problem["type"].endswith(kind) and re.fullmatch(pattern, str(given)):
+                message += f" {hint}"
         shown = "empty" if given is None else reprlib.repr(str(given) if isinstance(given, str) else given)
         return place.error(f"{message}, but is {shown}")
 

@@ -141,6 +141,10 @@ class _Builder:
         own: dict[str, Any] = {}
         for key_node, value_node in node.value:
             key, value = self._text(key_node), self.value(value_node, depth + 1)
+            if node.flow_style and own and value is None and (key.isdigit() or _FLOAT.fullmatch(key)):
+                raise self._error(
+                    key_node, f"the comma before '{key}' ends a value; write numbers as 1000 or 10.25"
+                )
             if key == "<<":
                 for source in reversed(value if isinstance(value, list) else [value]):
                     if not isinstance(source, dict):

@@ -74,6 +74,11 @@ def test_a_file_as_people_save_it_means_the_same(tmp_path, variant):
         ("10250000000", "10.25", ":4: bench.world.frequency_hz: 10.25 Hz is no radio carrier"),
         ("12.5", "12,5", ":5: bench.world.snr_db: should be a valid number with a decimal point"),
         ("2000", "0", ":9: ttis: should be greater than or equal to 1, but is 0"),
+        ("2000", "2,000", ":9: ttis: should be a valid integer with no comma or space"),
+        ("2000", "2.000", ":9: ttis: 2.000 is ambiguous"),
+        ("arm: 3", "arm: 3,5", ":8: the comma before '5' ends a value"),
+        ("12.5", "12.5 dB", ":5: bench.world.snr_db: should be a valid number in the unit of the key's name"),
+        ("12.5", "\N{MINUS SIGN}3", ":5: bench.world.snr_db: should be a valid number with a plain '-'"),
         ("2000", "true", ":9: ttis: a number is needed"),
         ("2000", "2000\nttis: 3", ":10: 'ttis' is given twice"),
         ("2000", "2000\nTTIS: 3", ":10: TTIS: 'ttis' is given twice"),
@@ -163,6 +168,12 @@ def test_relative_paths_start_at_the_file_that_holds_them(tmp_path, monkeypatch)
     (tmp_path / "a" / "b" / "t.csv").write_text("-3.5,-1.5,-2.5\n-1.5,-2.5,-3.5\n" * 500)
     monkeypatch.chdir(tmp_path)
     assert make_plan("a/experiment.yaml").conditions[0].bench.arms.count == 3
+
+
+@pytest.mark.parametrize("key", ["extends", "calibration"])
+def test_a_path_that_cannot_be_looked_up_gets_a_message(key):
+    with pytest.raises(hil.BadInput, match="too long"):
+        load_bench({"extends": "sim:ris", key: "x" * 300})
 
 
 def test_benches_that_extend_each_other_are_refused(tmp_path):
