@@ -94,7 +94,7 @@ def _fits_a_topic(name: str) -> str:
     """An agent's spool folder takes the name too."""
     if not (name.isprintable() and re.fullmatch(r"(?!\.)[^/\\+#]{1,64}", name)):
         raise ValueError(
-            "it names an MQTT topic, so use up to 64 characters, with no / \\ + # or leading dot"
+            "it names an MQTT topic, so use up to 64 printable characters, with no / \\ + # or leading dot"
         )
     return name
 
