@@ -86,6 +86,7 @@ def _traits(run: Run) -> dict[str, Any]:
         "conditions": [condition["values"] for condition in conditions],
         "calibration": [condition["calibration"]["sha256"] for condition in conditions],
         "policies": (manifest["experiment"]["policies"], manifest["policy_sha256"]),
+        "the code of policies or drivers": sorted(manifest.get("code_sha256", {}).values()),
         "the release of hil": manifest["versions"].get("hil-testbed"),
         **{key: value for key, value in manifest["experiment"].items() if key not in _FREE_TO_DIFFER},
     }
