@@ -101,9 +101,8 @@ def _write_csv(parts: list[Path], file: Path) -> None:
     with file.open("wb") as stream:
         for part in parts:
             table = _flat(pl.scan_parquet(part, glob=False)).collect()
-            joined = (
-                cs.by_dtype(pl.List(pl.Int32), pl.List(pl.Float64)).cast(pl.List(pl.String)).list.join(",")
-            )
+            texts = cs.by_dtype(pl.List(pl.Int32), pl.List(pl.Float64)).cast(pl.List(pl.String))
+            joined = texts.list.eval(pl.element().fill_null("null")).list.join(",")
             stream.write(
                 to_csv(table.with_columns(("[" + joined + "]").name.keep()), header=part == parts[0])
             )

@@ -142,17 +142,28 @@ def _listed(words: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
+def identities(manifest: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """What each device said of itself, in every condition that has connected."""
+    benches = [manifest["devices"], *(each.get("devices") or {} for each in manifest["conditions"])]
+    return [identity for devices in benches for identity in devices.values()]
+
+
 def origin(study: Study) -> str:
     """Where the numbers come from: `simulated`, `replayed`, `twin` or `measured`."""
+    benches = [study.manifest["bench"], *(condition["bench"] for condition in study.conditions)]
     if not study.manifest["simulated"]:
-        named = re.search(r"\btwin\b", str(list(study.manifest["devices"].values())))  # As radios' twins are.
-        return "twin" if named or study.manifest["bench"].get("twin") else "measured"
-    devices = study.manifest["bench"]["devices"].values()
+        named = re.search(r"\btwin\b", str(identities(study.manifest)))  # As radios' twins are.
+        return "twin" if named or any(bench.get("twin") for bench in benches) else "measured"
+    devices = [device for bench in benches for device in bench["devices"].values()]
     return "replayed" if any(device["driver"] == "replay" for device in devices) else "simulated"
 
 
 def is_calibrated(study: Study) -> bool:
     return all(condition["calibration"]["sha256"] for condition in study.conditions)
+
+
+def needs_calibration(study: Study) -> bool:
+    return not study.manifest["simulated"] and not is_calibrated(study)
 
 
 def caveats(study: Study, scores: Scores) -> Iterator[str]:
@@ -196,10 +207,12 @@ def _design_caveats(study: Study, scores: Scores) -> Iterator[str]:
         yield "The data are replayed from a trace. All trials play it, so the findings hold for that trace alone."
     elif source == "twin":
         yield "The data are simulated: they come from a twin, not from a device."
-    if not study.manifest["simulated"] and not is_calibrated(study):
+    if needs_calibration(study):
         yield "The bench is uncalibrated."
-    for identity in study.manifest["devices"].values():
-        if identity.get("synthetic"):
-            yield f"Synthetic noise of {identity['synthetic']['noise_db']:g} dB was added to the trace."
-        if "loss_reference" in identity:
-            yield f"Loss is measured against {identity['loss_reference']}."
+    devices = identities(study.manifest)
+    if noises_db := sorted({each["synthetic"]["noise_db"] for each in devices if each.get("synthetic")}):
+        levels = _listed([f"{noise_db:g} dB" for noise_db in noises_db])
+        yield f"Synthetic noise of {levels} was added to the trace."
+    for reference in dict.fromkeys(each["loss_reference"] for each in devices if "loss_reference" in each):
+        where = "Loss" if len(study.conditions) == 1 else "In one or more conditions, loss"
+        yield f"{where} is measured against {reference}."

@@ -7,14 +7,12 @@ from typing import Any
 import matplotlib
 import numpy as np
 import polars as pl
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from hil.drivers.arms import Floats
 from hil.errors import BadInput
 from hil.report.chart import Chart, View
-from hil.report.style import COLOURS, INK, WIDTH_IN, short
+from hil.report.style import COLOURS, INK, panel_grid
 
 Played = dict[str, Mapping[str, Any]]
 _FLAT_DEG = 0.01
@@ -65,25 +63,10 @@ def coordinates(arms: Mapping[str, Any]) -> dict[str, Floats]:
     return varying or {"Arm": np.arange(arms["size"], dtype=float)}
 
 
-def _panels(labels: list[str], columns: int, height_in: float, shared: bool) -> tuple[Figure, list[Axes]]:
-    rows = -(-len(labels) // columns)
-    figure = Figure((WIDTH_IN, 0.5 + rows * height_in), layout="constrained")
-    panels = list(figure.subplots(rows, columns, sharex=shared, sharey=shared, squeeze=False).flat)
-    for panel, label in zip(panels, labels, strict=False):
-        panel.set_title(short(label, 44 // columns), fontsize=7.5 if columns == 1 else 6.5)
-    for spare in panels[len(labels) :]:
-        spare.remove()
-    for panel in panels[len(labels) - columns : len(labels)]:
-        panel.tick_params(labelbottom=True)
-    return figure, panels[: len(labels)]
-
-
 def _beams(name: str, view: View, arms: Mapping[str, Any], part: int | None, played: Played) -> Chart:
     places = coordinates(arms)
     (height_name, heights), *shading = places.items()
-    figure, panels = _panels(
-        list(played), 1 if len(played) <= 5 else 2, 0.75 if len(played) > 1 else 1.6, True
-    )
+    figure, panels = panel_grid(list(played), 1 if len(played) <= 5 else 2, 0.75 if len(played) > 1 else 1.6)
     tables, swept = [], False
     for panel, (label, record) in zip(panels, played.items(), strict=True):
         ttis = np.array([tti for tti, _ in record["played"]])
@@ -127,7 +110,7 @@ def _pattern(name: str, arms: Mapping[str, Any], part: int | None, played: Playe
     rows, columns = _grid(arms)
     across = min(len(played), 2 if len(played) == 4 else 3)
     height_in = min(2.0, 0.35 + 3.4 / across * max(rows / columns, 0.25))
-    figure, panels = _panels(list(played), across, height_in, False)
+    figure, panels = panel_grid(list(played), across, height_in, shared=False)
     colours = matplotlib.colormaps["twilight" if levels > 2 else "Greys"](
         np.arange(levels) / levels + 0.5 / levels
     )

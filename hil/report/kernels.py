@@ -20,7 +20,7 @@ from hil.report.tables import table
 
 STILL_READINGS = 400
 _MOST_TRIALS, _MOST_CONDITIONS = 24, 8
-_MOST_STEPS = 20_000  # Of one trial.
+_MOST_STEPS, _MOST_LEVELS = 20_000, 2**24  # Held of one trial.
 _POINT_SPACES = {"directions": Sphere, "phases": Torus, "orientations": Rotations}
 _NAMES = {"intrinsic": "Intrinsic", "euclidean": "Euclidean", "embedding": "Euclidean on cosine and sine"}
 
@@ -34,11 +34,12 @@ def held_out_scores(run: Run, condition: int, most_trials: int) -> dict[str, Flo
 
     space = Product(*parts) if len(parts) == 2 else parts[0]
     trials = run.manifest["experiment"]["trials"]
+    steps = min(_MOST_STEPS, _MOST_LEVELS // len(space.radices))
     rows = collections.defaultdict(list)
     for number in range(min(trials, most_trials)):
         file = run.steps_file(condition * trials + number)
         try:
-            scores = compare_kernels(space, *_widest_search(file), span=STILL_READINGS, seed=number)
+            scores = compare_kernels(space, *_widest_search(file, steps), span=STILL_READINGS, seed=number)
         except BadInput:
             raise
         except (KeyError, TypeError, ValueError) as error:
@@ -81,10 +82,10 @@ def _space(arms: Mapping[str, Any]) -> Space:
     return _POINT_SPACES[arms["kind"]](arms["points"]) if "points" in arms else Codebook(arms["size"])
 
 
-def _widest_search(file: Path) -> tuple[list[Any], list[float]]:
+def _widest_search(file: Path, most_steps: int) -> tuple[list[Any], list[float]]:
     """The readings of the policy that tried most arms. Policies are not mixed: simulated ones share noise."""
     heard = collections.defaultdict(list)
-    for step in itertools.islice(read_lines(file), _MOST_STEPS):
+    for step in itertools.islice(read_lines(file), most_steps):
         if step["reward_db"] is not None:
             heard[step["policy"]].append(step)
     steps = max(heard.values(), key=lambda steps: len({to_json(step["arm"]) for step in steps}), default=[])

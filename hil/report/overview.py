@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from hil.analysis.study import study_of
 from hil.analysis.summary import summarise
+from hil.analysis.verdict import needs_calibration
 from hil.record.run import Run
 from hil.record.writer import replace_file
 from hil.report.chart import QUANTITIES, View
@@ -35,7 +36,7 @@ def _draw(view: View) -> Figure:
     second = "regret_db" if view.shortfall == "loss_db" and not several else view.shortfall
     quantities = ["reward_db", second] if second else ["reward_db"]
     facts = [study.manifest["bench"]["name"], f"{view.summary['origin']} data"]
-    facts += ["uncalibrated"] * (not study.manifest["simulated"] and not view.summary["calibrated"])
+    facts += ["uncalibrated"] * needs_calibration(study)
     if any(each["mean_reward_db"] is not None for each in view.summary["policies"].values()):
         lines: Lines = {}
         for axes, quantity in zip(

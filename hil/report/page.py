@@ -12,7 +12,7 @@ from typing import Any
 from hil.analysis.output import to_csv
 from hil.analysis.study import Study
 from hil.analysis.summary import summarise, write_summary
-from hil.analysis.verdict import counted, level
+from hil.analysis.verdict import counted, level, needs_calibration
 from hil.errors import BadInput
 from hil.record.run import Run
 from hil.record.writer import make_folder, replace_file
@@ -176,7 +176,7 @@ def _charts(view: View) -> Iterator[Chart | None]:
 
 def _header(study: Study, summary: Mapping[str, Any]) -> str:
     tags = [summary["origin"]] * (summary["origin"] != "measured")
-    tags += ["uncalibrated"] * (not study.manifest["simulated"] and not summary["calibrated"])
+    tags += ["uncalibrated"] * needs_calibration(study)
     tags += ["unfinished"] * (study.finished_trials < study.planned_trials)
     facts = [
         " + ".join(map(run_name, study.runs)),

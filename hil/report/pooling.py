@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hil.analysis.study import Study, study_of
-from hil.analysis.verdict import counted
+from hil.analysis.verdict import counted, identities
 from hil.record.run import Run
 
 _FREE_TO_DIFFER = ("trials", "seed", "mqtt", "expect", "keep", "policies")
@@ -82,7 +82,7 @@ def _traits(run: Run) -> dict[str, Any]:
         "metric": manifest["metric"],
         "bench": [condition["bench"] for condition in conditions],
         # A trace is known by its identity, and a real device's identity may hold readings such as temperature.
-        "devices": manifest["simulated"] and manifest["devices"],
+        "devices": manifest["simulated"] and identities(manifest),
         "conditions": [condition["values"] for condition in conditions],
         "calibration": [condition["calibration"]["sha256"] for condition in conditions],
         "policies": (manifest["experiment"]["policies"], manifest["policy_sha256"]),

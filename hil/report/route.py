@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from matplotlib.figure import Figure
 
 from hil.analysis.study import trial_files
 from hil.drivers.arms import Floats
@@ -13,7 +12,7 @@ from hil.drivers.geodesy import east_north_m
 from hil.record.run import read_lines
 from hil.report.chart import Chart, View
 from hil.report.places import fixes, shading
-from hil.report.style import INK, MUTED, WIDTH_IN, short
+from hil.report.style import INK, MUTED, panel_grid, short
 
 _MOST_POINTS = 5000  # For each policy.
 _MOST_NAMED_UES = 8
@@ -82,13 +81,12 @@ def _chart(view: View, table: pl.DataFrame, trial: int, thinned: bool) -> Chart:
     labels = [label for label in view.labels if label in table["policy"]]
     wide_m, high_m = (max(np.ptp(metres), 1.0) for metres in (east_m, north_m))
     columns = 1 if len(labels) == 1 or (len(labels) <= 3 and wide_m > 2 * high_m) else 2
-    rows, aspect = -(-len(labels) // columns), float(np.clip(high_m / wide_m, 0.3, 1.2))
-    figure = Figure((WIDTH_IN, 0.8 + rows * (0.2 + 2.9 * aspect / columns)), layout="constrained")
-    panels = list(figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).flat)
+    aspect = float(np.clip(high_m / wide_m, 0.3, 1.2))
+    figure, panels = panel_grid(labels, columns, 0.2 + 2.9 * aspect / columns, margin_in=0.8)
     half_m = 0.56 * max(wide_m, high_m / aspect)
     starts = table.group_by("ue", maintain_order=True).first().head(_MOST_NAMED_UES)
     scale = {"vmin": table[field].min(), "vmax": table[field].max()}
-    for panel, label in zip(panels, labels, strict=False):
+    for panel, label in zip(panels, labels, strict=True):
         own = table.filter(pl.col("policy") == label)
         known, lacking = own.drop_nulls(field), own.filter(pl.col(field).is_null())
         panel.scatter(east_m, north_m, 1, "#d9dee3", linewidths=0, rasterized=True)
@@ -107,16 +105,12 @@ def _chart(view: View, table: pl.DataFrame, trial: int, thinned: bool) -> Chart:
         panel.scatter(starts["east_m"], starts["north_m"], 40, "none", edgecolors=INK, linewidths=0.7)
         for ue, *at in starts.drop_nulls("ue").select("ue", "east_m", "north_m").iter_rows():
             panel.annotate(short(ue, 12), (at[0], at[1]), (4, 4), textcoords="offset points", fontsize=6)
-        panel.set_title(short(label, 44 // columns))
         panel.set(aspect="equal", xlim=_about(east_m, half_m), ylim=_about(north_m, aspect * half_m))
         panel.locator_params(nbins=4)
-    for spare in panels[len(labels) :]:
-        spare.remove()
-        panels[len(labels) - columns].tick_params(labelbottom=True)
     figure.supxlabel("East (m)", fontsize=7.5)
     figure.supylabel("North (m)", fontsize=7.5)
     if table[field].count():
-        figure.colorbar(dots, ax=panels[: len(labels)], label=name, location="top", shrink=0.7, aspect=30)
+        figure.colorbar(dots, ax=panels, label=name, location="top", shrink=0.7, aspect=30)
     caption = " ".join(
         [f"Trial {trial}, in metres from {degrees[0, 0]:.6f}, {degrees[0, 1]:.6f}. A ring marks the start."]
         + ["Crosses are steps with no value."] * bool(table[field].null_count())

@@ -78,9 +78,25 @@ def new_axes(height_in: float = 2.2) -> tuple[Figure, Axes]:
     return figure, figure.add_subplot()
 
 
+def panel_grid(
+    labels: Sequence[str], columns: int, row_in: float, shared: bool = True, margin_in: float = 0.5
+) -> tuple[Figure, list[Axes]]:
+    """A titled panel for each label."""
+    rows = -(-len(labels) // columns)
+    figure = Figure((WIDTH_IN, margin_in + rows * row_in), layout="constrained")
+    panels = list(figure.subplots(rows, columns, sharex=shared, sharey=shared, squeeze=False).flat)
+    for panel, label in zip(panels, labels, strict=False):
+        panel.set_title(short(label, 44 // columns), fontsize=7.5 if columns == 1 else 6.5)
+    for spare in panels[len(labels) :]:
+        spare.remove()
+    for panel in panels[len(labels) - columns : len(labels)]:
+        panel.tick_params(labelbottom=True)
+    return figure, panels[: len(labels)]
+
+
 def lay_out(figure: Figure) -> None:
     """Once and for all. Left to savefig, the layout would cost a whole further drawing for each format."""
-    if layout := figure.get_layout_engine():
+    if figure.axes and (layout := figure.get_layout_engine()):
         layout.execute(figure)
     figure.set_layout_engine(None)
 

@@ -1,15 +1,10 @@
 """The keys of a `replay` device."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from hil.drivers.settings import Settings, UserPath
-
-
-def _listed(given: Any) -> Any:
-    return given if isinstance(given, list | tuple) else [given]
-
+from hil.drivers.settings import ONE_IS_A_LIST, Settings, UserPath
 
 Column: TypeAlias = int | str  # Its number, from 1, or its name in the header.
 Latitude: TypeAlias = Annotated[float, Field(ge=-90, le=90)]
@@ -19,8 +14,8 @@ Longitude: TypeAlias = Annotated[float, Field(ge=-180, le=180)]
 class ReplaySettings(Settings):
     """Whatever is None is worked out from the file where that is clear, and asked for where it is not."""
 
-    file: Annotated[tuple[UserPath, ...], BeforeValidator(_listed), Field(min_length=1)]
-    exclude: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    file: Annotated[tuple[UserPath, ...], ONE_IS_A_LIST, Field(min_length=1)]
+    exclude: Annotated[tuple[str, ...], ONE_IS_A_LIST] = ()
     variable: str | None = None
     encoding: str = "utf-8"
 
@@ -30,7 +25,7 @@ class ReplaySettings(Settings):
 
     layout: Literal["row-per-moment", "row-per-arm", "long"] | None = None
     header: bool | None = None
-    label_columns: Annotated[tuple[Column, ...], BeforeValidator(_listed)] | None = None
+    label_columns: Annotated[tuple[Column, ...], ONE_IS_A_LIST] | None = None
     arm_column: Column | None = None
     value_column: Column | None = None
     azimuth_deg: tuple[Annotated[float, Field(ge=-360, le=360)], ...] | None = None

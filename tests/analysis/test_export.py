@@ -83,6 +83,11 @@ def test_export_into_the_run_leaves_the_record_and_lists_trials(tmp_path):
     assert trials.rows() == [(0, "a", 1), (0, "b", 3), (1, "a", 2), (1, "b", 4)]
 
 
+def test_an_unknown_part_of_a_context_keeps_its_place(tmp_path):
+    run = write_run(tmp_path, [[step("a", 0, 1.0, context=[None, 2.5])]])
+    assert pl.read_csv(exporting.export(run, None, ["csv"])[0])["context"].item() == "[null,2.5]"
+
+
 def test_an_empty_run_exports_empty_tables(tmp_path):
     run = write_run(tmp_path, [], labels=["a"], arms=[CELLS])
     files = exporting.export(run, None, FORMATS)

@@ -47,6 +47,18 @@ def test_a_twin_is_not_passed_off_as_a_measurement(tmp_path):
     assert "simulated" in words(summary)
 
 
+def test_what_limits_a_later_condition_is_said_too(tmp_path):
+    np.save(tmp_path / "trace.npy", [[-60, -70], [-65, -62]])
+    trace = {"driver": "replay", "file": str(tmp_path / "trace.npy"), "unit": "dB"}
+    replay = {"name": "x", "devices": {"trace": trace}, "control": {"trace": "codebook"}, "measure": "trace"}
+    for name, bench, vary, caveat in (
+        ("wide", "sim:ris", {"bench.world.bandwidth_hz": [0, 1e8]}, "loss is overstated"),
+        ("noisy", replay, {"bench.devices.trace.noise_db": [0, 1, 2]}, "noise of 1 dB and 2 dB"),
+    ):
+        experiment = {"bench": bench, "vary": vary, "policies": ["random"], "ttis": 2, "mqtt": False}
+        assert caveat in words(hil.run(experiment, out=tmp_path / name, report=False).summary)
+
+
 def test_not_significant_is_not_equal(tmp_path):
     (pair,) = write_summary(write_run(tmp_path, level_trials(a=A, b=A[::-1])))["comparisons"]
     assert (pair["verdict"], pair["equivalent"]) == ("undecided", False)

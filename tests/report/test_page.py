@@ -134,6 +134,19 @@ def test_unlike_runs_are_not_pooled(tmp_path, change, why):
     assert why in pooled.notes[0]
 
 
+def test_runs_whose_second_trace_differs_are_not_pooled(tmp_path):
+    conditions = [{"file": "first"}, {"file": "second"}]
+    runs = [
+        write_run(
+            tmp_path / str(seed), level_trials(a=[1, 2]), conditions=conditions, manifest=SIMULATED, seed=seed
+        )
+        for seed in (1, 2)
+    ]
+    for run, sha256 in zip(runs, "ab", strict=True):
+        run.manifest["conditions"][1]["devices"] = {"radio": {"sha256": sha256}}
+    assert "differ in devices" in pool(runs).notes[0]
+
+
 def test_runs_side_by_side(tmp_path):
     runs = [write_run(tmp_path / str(ttis), level_trials(ttis, a=[1])) for ttis in (2, 3)]
     with pytest.raises(hil.BadInput, match="--out"):
