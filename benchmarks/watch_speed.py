@@ -92,7 +92,7 @@ def main_thread_cpu_us(process):
 
 def take_turns(server, loop, pairs):
     """By pair, frozen and then thawed: when the block began and ended, and the loop's processor time in it."""
-    blocks, shuffle = np.empty((pairs, 2, 3)), np.random.default_rng(0).permutation
+    blocks, shuffle = np.empty((pairs, 2, 3)), np.random.default_rng().permutation
     try:
         for pair in blocks:
             for thawed in shuffle(2):
@@ -110,17 +110,14 @@ def take_turns(server, loop, pairs):
 
 
 def tell_added(name, values_us):
-    """From each pair's value alone and watched, with a 95% interval from resampling the pairs."""
-
-    def added(alone, watched, axis=-1):
-        return 100 * (watched.mean(axis) / alone.mean(axis) - 1)
-
+    """From each pair's value alone and watched, with the 95% interval of the paired differences."""
     alone, watched = values_us.T
-    low, high = stats.bootstrap((alone, watched), added, paired=True, rng=0).confidence_interval
+    added = 100 * (watched - alone) / alone.mean()
+    low, high = stats.ttest_1samp(added, 0).confidence_interval()
     verdict = "met" if high < TARGET_PERCENT else "missed" if low > TARGET_PERCENT else "undecided"
     print(
         f"  {name + ':':<22}{alone.mean():.0f} us alone, {watched.mean():.0f} us watched; "
-        f"{added(alone, watched):+.1f}% ({low:+.1f} to {high:+.1f}); under {TARGET_PERCENT}%: {verdict}"
+        f"{added.mean():+.1f}% ({low:+.1f} to {high:+.1f}); under {TARGET_PERCENT}%: {verdict}"
     )
 
 
