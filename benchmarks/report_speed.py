@@ -22,6 +22,7 @@ CASES = {  # Scene, policies, clock and trials.
     "4,000 trials": ("sim:phaser-walk", 5, "virtual", 4000),
     "one trial, 100 cells": ("sim:ris", 5, "virtual", 1),
     "4,000 trials, 100 cells": ("sim:ris", 5, "virtual", 4000),
+    "20,000 trials, 100 cells": ("sim:ris", 5, "virtual", 20_000),
 }
 REPORT = (
     "import hil, sys; from hil.report.page import write_report; write_report([hil.load_run(sys.argv[1])])"

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from hil.drivers.arms import Floats
 
@@ -16,10 +15,13 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
     return top / np.where(bottom > 0, bottom, np.nan)
 
 
-def half_width(count: Floats, deviation: Floats, alpha: float) -> Floats:
-    """Of the mean's 1 - alpha interval."""
-    count = np.where(count >= MIN_TRIALS, count, np.nan)
-    return np.asarray(-stdtrit(count - 1, alpha / 2) * deviation / np.sqrt(count))
+def _student(count: Floats, at: Floats | float, inverse: bool = False) -> Floats:
+    """The CDF of t for samples of `count` trials, or its inverse."""
+    if not np.any(count >= MIN_TRIALS):
+        return np.full(np.shape(count), np.nan)
+    from scipy.special import stdtr, stdtrit  # Slow to import, and a run of one trial has no use for it.
+
+    return np.asarray((stdtrit if inverse else stdtr)(np.where(count >= MIN_TRIALS, count - 1, np.nan), at))
 
 
 @dataclass
@@ -52,7 +54,7 @@ class Moments:
         return np.sqrt(ratio(self.squares, self.count - 1))
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
-        half = half_width(self.count, self.deviation, alpha)
+        half = -_student(self.count, alpha / 2, inverse=True) * ratio(self.deviation, np.sqrt(self.count))
         return self.mean - half, self.mean + half
 
 
@@ -80,11 +82,11 @@ def paired_tests(differences: Moments, alpha: float, margin: float) -> PairedTes
     return PairedTests(
         low=np.where(unbounded, np.nan, low),
         high=np.where(unbounded, np.nan, high),
-        p_different=np.where(constant, p_sign, 2 * stdtr(count - 1, -np.abs(mean) / error)),
+        p_different=np.where(constant, p_sign, 2 * _student(count, -np.abs(mean) / error)),
         p_equivalent=np.where(
             constant,
             np.where(np.abs(mean) < margin, one_sign, 1.0),
-            stdtr(count - 1, (np.abs(mean) - margin) / error),
+            _student(count, (np.abs(mean) - margin) / error),
         ),
     )
 

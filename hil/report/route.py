@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -85,7 +86,7 @@ def _chart(view: View, table: pl.DataFrame, trial: int, thinned: bool) -> Chart:
     figure, panels = panel_grid(labels, columns, 0.2 + 2.9 * aspect / columns, margin_in=0.8)
     half_m = 0.56 * max(wide_m, high_m / aspect)
     starts = table.group_by("ue", maintain_order=True).first().head(_MOST_NAMED_UES)
-    scale = {"vmin": table[field].min(), "vmax": table[field].max()}
+    scale: dict[str, Any] = {"vmin": table[field].min(), "vmax": table[field].max()}
     for panel, label in zip(panels, labels, strict=True):
         own = table.filter(pl.col("policy") == label)
         known, lacking = own.drop_nulls(field), own.filter(pl.col(field).is_null())

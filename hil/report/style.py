@@ -96,6 +96,9 @@ def panel_grid(
 
 def lay_out(figure: Figure) -> None:
     """Once and for all. Left to savefig, the layout would cost a whole further drawing for each format."""
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        if not axis.get_label_text():
+            axis.set_label_coords(0.5, 0.5)  # Or every pass would measure the ticks to place an empty label.
     if figure.axes and (layout := figure.get_layout_engine()):
         layout.execute(figure)
     figure.set_layout_engine(None)
