@@ -32,7 +32,7 @@ _NUMBER = r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]\d+)?"
 # A degree sign from a file in another encoding arrives as the replacement character.
 _DEGREES = r"(?:°|º|\ufffd|deg)"
 _WITH_UNIT = re.compile(rf"({_NUMBER})[\s_(\[]*({_DEGREES}|rad)", re.IGNORECASE)
-_A_TIME = re.compile(r"\d:\d\d|\d{4}-\d\d-\d\d|\d[\s_(\[]*([mµμun]?s|sec|min)\b")
+_A_TIME = re.compile(r"\d:\d\d|\d{4}-\d\d-\d\d|\d[\s_(\[]*([mµμun]?s|sec|min)\b", re.IGNORECASE)
 _BESIDE_A_TIME = {"s", "us", "µs", "μs", "ns", "sec", "min", "z", "utc", "am", "pm", "at", *TIME, *POWER}
 
 

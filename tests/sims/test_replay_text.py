@@ -40,6 +40,7 @@ TABLES = {
     "row per angle": ([["angle (°)", *(f"scene {at}" for at in range(10))], *labelled(ANGLES, BY_ARM)], True),
     "row per beam, under times": ([["time", *np.arange(10) / 2], *labelled(BEAMS, BY_ARM)], False),
     "seconds": ([["no", *(f"{at / 2} s" for at in range(10))], *labelled(range(4), BY_ARM)], False),
+    "capitals": ([["NO", *(f"{at} S" for at in range(10))], *labelled(range(4), BY_ARM)], False),
     "clock times": ([["", *(f"10:00:0{at}" for at in range(10))], *labelled(ANGLES, BY_ARM)], True),
     "times alone": ([[f"t{at}" for at in range(10)], *BY_ARM], False),
     "id and beam": (
