@@ -70,6 +70,12 @@ class Verifiable(Protocol):
 
 
 @runtime_checkable
+class Parking(Protocol):
+    async def park(self) -> None:
+        """Move to where the next use expects it. Called before `close`, but never after a stop or a failure."""
+
+
+@runtime_checkable
 class Meter(Protocol):
     @property
     def metric(self) -> Metric: ...

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import logging
 import re
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from hil.drivers.orientation import Axis, StageArms, stage_arms
 from hil.drivers.serial.grbl_protocol import GrblProtocol, Refusal, Status
 from hil.drivers.serial.link import PortSettings, SerialLink
 
+_log = logging.getLogger("hil")
 _MOTORS = "XYZ"
 _ROUNDING_DEG = 0.0015  # Commands and reports have three decimals.
 _ASSUMED_STEPS_PER_DEG = 10.0
@@ -100,18 +102,31 @@ class Grbl:
                 "turn the stage to its home angles by hand and restart the controller"
             )
         elif self._home is None:
-            self._home = np.where(self._motor_turns.any(axis=0), 0.0, self._rest)
+            self._home = self._target = np.where(self._motor_turns.any(axis=0), 0.0, self._rest)
         await self._set_modes()
         self._in_step, self._grbl.resetting = True, False
         return {"model": "GRBL", "firmware": self._grbl.version, "settings": self._controller}
 
+    async def park(self) -> None:
+        """With no homing, whoever opens the port next, such as the next condition, takes this pose for home."""
+        if self.settings.homing or not self._in_step:
+            return
+        self._arm, self._in_step = None, False
+        try:
+            await self._move(self._home_deg)
+        except DeviceFault as fault:
+            message = f"the stage did not return to its home angles, so turn it there by hand: {fault}"
+            raise DeviceFault(fault.status, message) from None
+
     async def close(self) -> None:
-        async with contextlib.AsyncExitStack() as closing:
-            closing.push_async_callback(self._link.close)
-            closing.push_async_callback(self._halt)
-            at_rest, self._arm, self._in_step = self._in_step, None, False
-            if at_rest and not self.settings.homing:
-                await self._return_home()
+        self._arm, self._in_step = None, False
+        moved = self._home is not None and np.abs(self._target - self._home).max() > _ROUNDING_DEG
+        if moved and not self.settings.homing:
+            _log.warning("The stage on %s is not at home_deg. Turn it there by hand.", self._link.name)
+        try:
+            await self._halt()
+        finally:
+            await self._link.close()
 
     async def apply(self, arm: Arm) -> None:
         index = int(arm)
@@ -152,14 +167,6 @@ class Grbl:
         finally:
             with contextlib.suppress(DeviceFault):
                 await self._grbl.reset()
-
-    async def _return_home(self) -> None:
-        """Whoever opens the port next, such as this run's next condition, takes that pose for home."""
-        try:
-            await self._move(self._home_deg)
-        except DeviceFault as fault:
-            message = f"the stage did not return to its home angles, so turn it there by hand: {fault}"
-            raise DeviceFault(fault.status, message) from None
 
     async def _move(self, angles_deg: Floats) -> None:
         assert self._home is not None

@@ -9,7 +9,7 @@ from hil.calibration.power import finished_reading
 from hil.calibration.procedure import CalibrationFailed, Procedure
 from hil.doctor.findings import Check, Diagnosis
 from hil.doctor.pace import as_bench_arm, sample_arms
-from hil.drivers import Arm, ArmSet, DeviceFault, DeviceUnusable, Metric, PendingReading, Reading
+from hil.drivers import Arm, ArmSet, DeviceFault, DeviceUnusable, Metric, Parking, PendingReading, Reading
 from hil.drivers.settings import choose
 from hil.engine.bench import Bench, BenchFault
 from hil.engine.ledger import usable
@@ -63,6 +63,10 @@ class Patient:
             # A driver that stumbles over a link it never had is no second fault.
             if self._has_connected or isinstance(error, DeviceFault):
                 raise
+
+    async def park(self) -> None:
+        if not self.failure and isinstance(self.device, Parking):
+            await self.device.park()
 
     async def apply(self, arm: Arm) -> None:
         if not self.failure:

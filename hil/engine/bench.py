@@ -12,6 +12,7 @@ from hil.drivers import (
     DeviceFault,
     DeviceUnusable,
     Meter,
+    Parking,
     PendingReading,
     Reading,
     Simulated,
@@ -90,6 +91,10 @@ class Bench:
             if not self.simulated:
                 self._settle_s = max(self.devices[name].settle_s for name in self._controls)
             yield
+            try:
+                await _gather([(n, d.park()) for n, d in self.devices.items() if isinstance(d, Parking)])
+            except BenchFault as fault:
+                raise DeviceFailed(str(fault)) from None
         except BaseException as error:
             try:
                 await self._close()

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from hil.drivers import Controllable, Device, DeviceFault, DeviceUnusable, SettingError, Verifiable
 from hil.drivers.serial.grbl import Grbl
+from hil.engine.assembly import load_bench
 from hil.sims.twins.faults import FAULT_KINDS
 from hil.sims.twins.serial.grbl import GrblTwin
 from support.serial_bench import build, empty_air, play, reconnect, run_connected, scripted_board, until
@@ -201,17 +203,35 @@ def test_without_homing_a_slow_link_keeps_the_zero(air, kinds):
         run_connected(device, scenario)
 
 
-def test_without_homing_the_next_condition_finds_the_same_poses(air):
-    with stage_on_twin(air, homing=False) as (twin, first):
-        run_connected(first, lambda: first.apply(5))
-        second = build(Grbl, twin.bench_entry(), "orientation", timeout_s=5)
-        assert run_connected(second, lambda: turn(air, second, 1)) == pytest.approx(POSES[1], abs=1e-3)
+@pytest.mark.parametrize("stopped", [False, True])
+def test_without_homing_a_bench_turns_the_stage_home_unless_it_is_stopped(air, tmp_path, caplog, stopped):
+    async def use(bench):
+        with contextlib.suppress(asyncio.CancelledError):
+            async with bench.connected():
+                await bench.apply(5)
+                if stopped:
+                    raise asyncio.CancelledError
+
+    with stage_on_twin(air, homing=False) as (twin, second):
+        devices = {
+            "stage": twin.bench_entry() | {"timeout_s": 5},
+            "meter": {"driver": "support.fakes:Scripted"},
+        }
+        file = tmp_path / "bench.yaml"
+        file.write_text(
+            json.dumps({"devices": devices, "control": {"stage": "orientation"}, "measure": "meter"})
+        )
+        asyncio.run(use(load_bench(file)))
+        pose = run_connected(second, lambda: turn(air, second, 1))
+    assert pose == pytest.approx(np.add(POSES[1], POSES[5] if stopped else 0), abs=1e-3)
+    assert caplog.text.count("by hand") == 1 + stopped  # the second use is never parked
 
 
 def test_without_homing_a_stage_that_cannot_return_says_so(air):
     async def scenario():
         await device.apply(5)
         twin.faults.inject("reset")
+        await device.park()
 
     with (
         stage_on_twin(air, False, timeout_s=1) as (twin, device),
