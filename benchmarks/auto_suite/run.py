@@ -1,6 +1,6 @@
 """Mean loss of `auto` by scene, beside tuned gp-ucb and every other shipped policy at its defaults.
 
-Usage: python benchmarks/auto_suite/run.py [suite | wrong-models | ablation] [--data DEEPSENSE_FOLDER]
+Usage: python benchmarks/auto_suite/run.py [suite | rivals | wrong-models | ablation] [--data DEEPSENSE_FOLDER]
 """
 
 import argparse
@@ -9,14 +9,14 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from scenes import suite, wrong_models
+from scenes import only, suite, wrong_models
 from scipy import stats
 from tune import TUNED
 
 from hil.policies import Codebook, PolicyError, describe_policies, make_policy
 from hil.policies.auto.contest import Contest
 
-RIVALS_SHARE = 0.15  # of a scene's seeds, for the policies at their defaults and for the ablation
+FEW_TTIS = 15_000  # in all, for each policy at its defaults and for each model of the ablation
 
 
 class Trials:
@@ -51,7 +51,7 @@ def as_text(ratio):
 
 
 def few_seeds(scene):
-    return max(2, round(RIVALS_SHARE * scene.seeds))
+    return FEW_TTIS // scene.ttis
 
 
 def tuned_for(name, scene):
@@ -102,24 +102,25 @@ def ablation(scenes, trials):
         print(f"| {name} | {seeds} |", " | ".join(f"{mean_db:.2f}" for mean_db in means_db), "|", flush=True)
 
 
+STUDIES = {
+    "suite": against_tuned,
+    "rivals": against_defaults,
+    "wrong-models": against_tuned,
+    "ablation": ablation,
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("study", nargs="?", default="suite", choices=["suite", "wrong-models", "ablation"])
+    parser.add_argument("study", nargs="?", default="suite", choices=STUDIES)
     parser.add_argument("--data", type=Path, help="the folder of DeepSense 6G scenarios 1 to 4")
+    parser.add_argument("--only", nargs="+", metavar="SCENE")
     parser.add_argument("--cache", type=Path, help="a file that keeps finished trials between runs")
     arguments = parser.parse_args()
-    trials = Trials(arguments.cache)
-    if arguments.study == "wrong-models":
-        against_tuned(wrong_models(), trials)
-        return
-    if not arguments.data:
+    if arguments.study != "wrong-models" and not arguments.data:
         print("The measured drives are left out: give --data.")
-    scenes = suite(arguments.data)
-    if arguments.study == "ablation":
-        ablation(scenes, trials)
-    else:
-        against_tuned(scenes, trials)
-        against_defaults(scenes, trials)
+    scenes = wrong_models() if arguments.study == "wrong-models" else suite(arguments.data)
+    STUDIES[arguments.study](only(scenes, arguments.only), Trials(arguments.cache))
 
 
 if __name__ == "__main__":

@@ -7,14 +7,15 @@ import numpy as np
 import yaml
 
 from hil.engine.arms import Arms
-from hil.policies import Codebook, Sphere, make_policy
+from hil.policies import Codebook, DiscreteTorus, Sphere, make_policy
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
-from support.beams import arc
+from support.beams import arc, beam_table, fan, panel_weights, surface_loss
 from support.sim_bench import SCENES, SimBench
 
 FIRST_TUNING_SEED = 1000
 TTIS_PER_ROW = 10
+NOISE_DB = 0.5
 
 
 def finished(coroutine):
@@ -74,16 +75,16 @@ class Simulated(Scene):
 class Drive(Scene):
     """300 rows of a DeepSense 6G drive, with synthetic noise. Tuning seeds play the other drive of a pair."""
 
-    def __init__(self, folder, tuning, reported, seeds, noise_db=0.5):
+    def __init__(self, folder, tuning, reported, seeds):
         super().__init__(arc(64), 300 * TTIS_PER_ROW, seeds)
-        self._folder, self._numbers, self._noise_db = folder, (reported, tuning), noise_db
+        self._folder, self._numbers = folder, (reported, tuning)
 
     def begin(self, seed):
         number = self._numbers[seed >= FIRST_TUNING_SEED]
         (file,) = Path(self._folder).rglob(f"scenario{number}_unit1_pwr_60ghz_*.npy")
         rng, rows_db = np.random.default_rng(seed), 10 * np.log10(np.load(file))
         rows_db = rows_db[rng.integers(len(rows_db) - 300) :]
-        best_db, noise_db = rows_db.max(axis=1), rng.normal(0, self._noise_db, self.ttis)
+        best_db, noise_db = rows_db.max(axis=1), rng.normal(0, NOISE_DB, self.ttis)
 
         def read(t, arm):
             power_db = rows_db[t // TTIS_PER_ROW, arm]
@@ -92,22 +93,45 @@ class Drive(Scene):
         return read
 
 
+class Drawn(Scene):
+    """A still channel that owes nothing to the simulator. `draw(space, rng)` gives the loss of each arm."""
+
+    def __init__(self, space, draw, ttis, seeds):
+        super().__init__(space, ttis, seeds)
+        self._draw = draw
+
+    def begin(self, seed):
+        rng = np.random.default_rng([seed, 2])
+        loss_of = self._draw(self.space, rng)
+
+        def read(t, arm):
+            loss_db = loss_of(arm)
+            return rng.normal(0, NOISE_DB) - loss_db, loss_db
+
+        return read
+
+
+def three_paths(space, rng):
+    table_db = beam_table(space, rng)
+    return (table_db.max() - table_db).__getitem__
+
+
 def suite(data):
     """The measured drives are left out if `data`, their folder, is None."""
     fine = {"beams": 64, "elevation_beams": 32, "rows": 16, "columns": 16}
     scenes = {
-        "steering": Simulated("sphere", 500, 100),
-        "torus": Simulated("torus", 300, 100),
-        "so3": Simulated("so3", 500, 100),
-        "high-floor": Simulated("sphere", 500, 100, {"snr_db": -10}, fine, known="directions"),
-        "walker": Simulated("phaser-walk", 3000, 20),
-        "ris": Simulated("ris", 3000, 10),
-        "ris-0.08": Simulated("ris", 3000, 10, {"speed_kmh": 0.08}),
-        "ris-0.20": Simulated("ris", 3000, 10, {"speed_kmh": 0.2}),
-        "ris-1bit": Simulated("ris-1bit", 3000, 6),
+        "steering": Simulated("sphere", 500, 200),
+        "torus": Simulated("torus", 300, 200),
+        "so3": Simulated("so3", 500, 200),
+        "high-floor": Simulated("sphere", 500, 200, {"snr_db": -10}, fine, known="directions"),
+        "walker": Simulated("phaser-walk", 3000, 50),
+        "ris": Simulated("ris", 3000, 100),
+        "ris-0.08": Simulated("ris", 3000, 25, {"speed_kmh": 0.08}),
+        "ris-0.20": Simulated("ris", 3000, 25, {"speed_kmh": 0.2}),
+        "ris-1bit": Simulated("ris-1bit", 3000, 100),
     }
     if data:
-        scenes |= {"slow-drive": Drive(data, 1, 2, 15), "fast-drive": Drive(data, 3, 4, 15)}
+        scenes |= {"slow-drive": Drive(data, 1, 2, 25), "fast-drive": Drive(data, 3, 4, 25)}
     return scenes
 
 
@@ -115,21 +139,29 @@ def wrong_models():
     """Scenes that break one of `auto`'s assumptions each."""
     scattered, wide = {"k_factor_db": -30}, {"bandwidth_hz": 100e6}
     return {
-        "steering-scattered": Simulated("sphere", 500, 20, scattered),
-        "steering-wideband": Simulated("sphere", 500, 20, wide | {"k_factor_db": 0}),
-        "steering-uncalibrated": Simulated("sphere", 500, 20, {"phase_error_deg": 60, "gain_error_db": 2}),
-        "steering-3dB": Simulated("sphere", 500, 20, meter={"reading_noise_db": 3}),
-        "steering-steps": Simulated("sphere", 500, 20, meter={"reading_noise_db": 0.1, "report_step_db": 1}),
-        "steering-late": Simulated("sphere", 500, 20, late=4, lost=0.2),
-        "steering-no-weights": Simulated("sphere", 500, 20, known="directions"),
-        "walker-fast": Simulated("phaser-walk", 1500, 6, {"speed_kmh": 20}),
-        "walker-scattered": Simulated("phaser-walk", 1500, 6, {"k_factor_db": 0}),
-        "walker-3dB": Simulated("phaser-walk", 1500, 6, meter={"reading_noise_db": 3}),
-        "walker-codebook": Simulated("phaser-walk", 1500, 6, known="nothing"),
-        "walker-rotating-blocker": Simulated("rotating-blocker", 1000, 10),
-        "ris-scattered": Simulated("ris", 1000, 4, scattered),
-        "ris-wideband": Simulated("ris", 1000, 4, wide | {"k_factor_db": -3}),
-        "ris-no-direct-stuck": Simulated("ris", 1000, 4, {"direct_path_db": None, "stuck_cells": 15}),
-        "ris-3dB-late": Simulated("ris", 1000, 4, meter={"reading_noise_db": 3}, late=4, lost=0.2),
-        "ris-1kmh": Simulated("ris", 1000, 4, {"speed_kmh": 1}),
+        "steering-scattered": Simulated("sphere", 500, 100, scattered),
+        "steering-wideband": Simulated("sphere", 500, 100, wide | {"k_factor_db": 0}),
+        "steering-uncalibrated": Simulated("sphere", 500, 100, {"phase_error_deg": 60, "gain_error_db": 2}),
+        "steering-3dB": Simulated("sphere", 500, 100, meter={"reading_noise_db": 3}),
+        "steering-steps": Simulated("sphere", 500, 100, meter={"reading_noise_db": 0.1, "report_step_db": 1}),
+        "steering-late": Simulated("sphere", 500, 100, late=4, lost=0.2),
+        "steering-no-weights": Simulated("sphere", 500, 100, known="directions"),
+        "three-paths": Drawn(Sphere(fan().points, panel_weights(fan())), three_paths, 500, 100),
+        "walker-fast": Simulated("phaser-walk", 1500, 20, {"speed_kmh": 20}),
+        "walker-scattered": Simulated("phaser-walk", 1500, 20, {"k_factor_db": 0}),
+        "walker-3dB": Simulated("phaser-walk", 1500, 20, meter={"reading_noise_db": 3}),
+        "walker-codebook": Simulated("phaser-walk", 1500, 20, known="nothing"),
+        "walker-rotating-blocker": Simulated("rotating-blocker", 1000, 20),
+        "ris-scattered": Simulated("ris", 1000, 10, scattered),
+        "ris-wideband": Simulated("ris", 1000, 10, wide | {"k_factor_db": -3}),
+        "ris-no-direct-stuck": Simulated("ris", 1000, 10, {"direct_path_db": None, "stuck_cells": 15}),
+        "ris-3dB-late": Simulated("ris", 1000, 10, meter={"reading_noise_db": 3}, late=4, lost=0.2),
+        "ris-rayleigh": Drawn(DiscreteTorus(100, 8), surface_loss, 3000, 10),
+        "ris-1kmh": Simulated("ris", 1000, 10, {"speed_kmh": 1}),
     }
+
+
+def only(scenes, names):
+    if unknown := set(names or ()) - set(scenes):
+        raise SystemExit(f"no such scene: {', '.join(sorted(unknown))}. There are: {', '.join(scenes)}")
+    return {name: scenes[name] for name in names or scenes}

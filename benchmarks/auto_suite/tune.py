@@ -1,28 +1,19 @@
 """Tunes gp-ucb for each scene, on seeds and drives that are not reported, and writes tuned.json.
 
-Usage: python benchmarks/auto_suite/tune.py [DEEPSENSE_FOLDER]
+Usage: python benchmarks/auto_suite/tune.py [--data DEEPSENSE_FOLDER] [--only SCENE ...]
 """
 
+import argparse
 import json
-import sys
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-from scenes import FIRST_TUNING_SEED, suite
+from scenes import FIRST_TUNING_SEED, only, suite, wrong_models
 
 from hil.policies import FiniteSpace
 
 TUNED = Path(__file__).with_name("tuned.json")
-TUNING_SEEDS = {
-    "steering": 50,
-    "torus": 50,
-    "so3": 25,
-    "high-floor": 25,
-    "walker": 7,
-    "slow-drive": 5,
-    "fast-drive": 5,
-}
 
 
 def choices(scene):
@@ -43,9 +34,11 @@ def choices(scene):
     }
 
 
-def tune(name, scene):
+def tune(scene):
     """One setting at a time, until a whole round changes nothing."""
-    seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + TUNING_SEEDS.get(name, 3))
+    # On a surface its loss hardly varies by seed; on listed arms a rare miss makes the mean.
+    count = 5 if not isinstance(scene.space, FiniteSpace) else 100 if scene.ttis <= 500 else 20
+    seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + count)
 
     @cache
     def loss_db(**settings):
@@ -60,9 +53,17 @@ def tune(name, scene):
     return best, loss_db(**best)
 
 
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", type=Path, help="the folder of DeepSense 6G scenarios 1 to 4")
+    parser.add_argument("--only", nargs="+", metavar="SCENE")
+    arguments = parser.parse_args()
+    scenes = suite(arguments.data) | only(wrong_models(), ["three-paths"])
+    for name, scene in only(scenes, arguments.only).items():
+        settings, mean_db = tune(scene)
+        print(f"{name}: {mean_db:.3f} dB with {settings}", flush=True)
+        TUNED.write_text(json.dumps(json.loads(TUNED.read_text()) | {name: settings}, indent=1) + "\n")
+
+
 if __name__ == "__main__":
-    tuned = json.loads(TUNED.read_text()) if TUNED.exists() else {}
-    for name, scene in suite(sys.argv[1] if sys.argv[1:] else None).items():
-        tuned[name], mean_db = tune(name, scene)
-        print(f"{name}: {mean_db:.3f} dB with {tuned[name]}", flush=True)
-        TUNED.write_text(json.dumps(tuned, indent=1) + "\n")
+    main()

@@ -20,7 +20,7 @@ class Bearing:
         # Users are mostly in front of a surface and about level with it.
         prior = np.exp(-0.5 * ((across / 0.6) ** 2 + (up / 0.3) ** 2)) + 0.03
         self._prior = prior / prior.sum()
-        self._longest = 30 + 3 * len(prior) ** 0.5
+        self._longest = 15 + 1.5 * len(prior) ** 0.5
         self.restart()
 
     def restart(self) -> None:
@@ -60,7 +60,7 @@ class Bearing:
         )
         # Two states cannot tell a wave from its mirror image, and need not.
         doubt = 1 - chances[near | (mirrored & (len(self._aperture.states) == 2))].sum()
-        clear = bool(doubt < 0.02)
+        clear = bool(doubt < 0.035)
         if self._readings < 10 or not (clear or self._readings > self._longest):
             return None
         cells = self._aperture.places.shape[1]

@@ -9,11 +9,14 @@ from hil.policies.auto.contest import DB_PER_NEPER, log_density
 from hil.policies.compiled import compiled
 from hil.policies.spaces import Floats, Integers
 
-_EXPLORATION = 0.2  # the power of a random step, as a share of the doubt that is worth clearing
-_POWER_PACE, _USUAL_PACE, _PULL_TO_USUAL = 0.05, 0.01, 0.3
+# A random step's power is a share of the doubt that is worth clearing, or if that is more, a share of what recent
+# readings have taught will earn. It is never more than a share of the field's power.
+_SHARE_OF_DOUBT, _SHARE_OF_EARNINGS, _LARGEST_STEP = 0.12, 0.5, 0.42
+_HORIZON_TTIS = 1_500  # how much longer a new run is expected to last
+_POWER_PACE, _USUAL_PACE, _PULL_TO_USUAL = 0.18, 0.045, 0.16
 # Prior powers, beside the strongest path's 1, and how far its clusters spread in sines across and up.
-_CLUSTERED, _DIFFUSE, _DIFFUSE_IF_UNCLEAR, _DIRECT = 0.35, 0.07, 4.0, 0.05
-_SPREAD_ACROSS, _SPREAD_UP = 0.4, 0.13
+_CLUSTERED, _DIFFUSE, _DIFFUSE_IF_UNCLEAR, _DIRECT = 0.5, 0.07, 2.0, 0.25
+_SPREAD_ACROSS, _SPREAD_UP = 0.4, 0.16
 
 
 @compiled("floats2 floats floats")
@@ -104,6 +107,7 @@ class Field:
         variances[2 * self._centre : 2 * self._centre + 2] = 0.1, 0.0
         self._lower.fill(0.0)
         np.fill_diagonal(self._lower, variances)
+        self._taught = 1e-3  # the variance that a reading has lately taken away
         self._noise, self._readings = (0.7 / DB_PER_NEPER) ** 2, 0
 
     def _steer(self) -> None:
@@ -120,7 +124,10 @@ class Field:
         # Doubt that would take longer to clear than the answer lasts is not worth a loss.
         faint = self._noise * (10 * self._fading + 0.03) * self._mean[strongest] ** 2
         worth = variances @ (variances / (variances + faint + 1e-12))
-        state = self._mean + step * math.sqrt(_EXPLORATION * worth / (step @ step + 1e-30))
+        earnings = self._taught / (self._fading / 0.6 + 1 / (_HORIZON_TTIS + self._readings))
+        largest = _LARGEST_STEP * (self._mean[:-4] @ self._mean[:-4])
+        power = max(_SHARE_OF_DOUBT * worth, min(_SHARE_OF_EARNINGS * earnings, largest))
+        state = self._mean + step * math.sqrt(power / (step @ step + 1e-30))
         amplitudes = state[:-2].view(complex)
         cells = self._waves.at_cells(amplitudes[:-1]) + state[-2:] * state[strongest] @ self._slopes
         return self._aperture.aligned(cells * self._carrier, amplitudes[-1])
@@ -142,7 +149,7 @@ class Field:
         gain = np.empty_like(along)
         multiply(self._lower, along, gain)
         noise = self._noise * expected**2
-        variance = max(float(along @ gain), 0.0) + 0.1 * (sideways / expected) ** 2 + noise
+        variance = max(float(along @ gain), 0.0) + 0.05 * (sideways / expected) ** 2 + noise
         error_db = reward_db - self._level_db - DB_PER_NEPER * math.log(expected)
         error = expected * (math.exp(min(error_db / DB_PER_NEPER, 2.0) - self._noise / 2) - 1)
         score = log_density(error_db, variance * (DB_PER_NEPER / expected) ** 2)
@@ -153,7 +160,9 @@ class Field:
         self._noise = min(max(self._noise * (1 + pace * (min(surprise, 9.0) - 1)), 1e-4), 1.0)
         variance *= max(1.0, surprise / 9)
         self._mean += gain * (error / variance)
-        self._advance(t, gain / math.sqrt(variance))
+        learned = gain / math.sqrt(variance)
+        self._taught += 0.1 * (learned[:-4] @ learned[:-4] - learned[2 * self._centre] ** 2 - self._taught)
+        self._advance(t, learned)
         return score
 
     def _advance(self, t: int, learned: Floats) -> None:
@@ -169,10 +178,10 @@ class Field:
             self._steer()
 
     def stronger_path(self) -> tuple[Floats, float] | None:
-        """The direction and reward of a wave that has grown to far more than the one taken for the strongest."""
+        """The direction and reward of a wave that has outgrown the one taken for the strongest, and stands out."""
         amplitudes = np.abs(self._mean[:-4].view(complex))
         wave = amplitudes.argmax()
-        if amplitudes[wave] <= 2 * amplitudes[self._centre]:
+        if amplitudes[wave] ** 2 <= max(4 * amplitudes[self._centre] ** 2, amplitudes @ amplitudes / 3):
             return None
         level_db = self._level_db + DB_PER_NEPER * math.log(amplitudes[wave])
         return self._direction + self._waves.directions[wave], level_db

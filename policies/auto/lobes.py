@@ -16,7 +16,9 @@ EXPECTED, VARIANCE, WITH_LEVEL, GAIN = range(4)  # a forecast's first axis; WITH
 NEIGHBOURS = 8
 _UNRELATED = 0.1  # a site with less correlation than this is not asked
 _RULED_OUT = 1e-7
-_DOUBT_HEEDED = 0.7  # the share of a standard deviation that counts towards the expected gain
+_DOUBT_HEEDED = 0.65  # the share of a standard deviation that counts towards the expected gain
+_CLEARLY_STRONGER_DB = 2.0
+_HALF_SHOWN = 10.0  # the squared surprise, in standard deviations, that reveals a lobe half the time
 
 
 @helper
@@ -117,7 +119,7 @@ def weigh(
     if it is `near_best`, where that path has been seen already.
     """
     density, total, left = 0.0, 0.0, 0
-    pardon = 0.95 if near_best else 0.1
+    pardon = 0.95 if near_best else 0.07
     likelihoods = forecast[VARIANCE, 0]  # each variance is used before it is overwritten
     for c in range(len(alive)):
         lobe, error = alive[c], reward_db - forecast[EXPECTED, 0, c]
@@ -160,9 +162,21 @@ def draw(beliefs: Floats, alive: Integers, offset: float, chosen: Integers, shar
     return n
 
 
-@compiled("floats3 floats float floats floats")
-def appraise(forecast: Floats, shares: Floats, noise: float, means: Floats, gains: Floats) -> None:
-    """Each arm's mean, and its expected gain over the best mean, as far as one reading could show it."""
+@compiled("floats3 floats floats float float floats floats")
+def appraise(
+    forecast: Floats,
+    shares: Floats,
+    levels_db: Floats,
+    noise: float,
+    searching: float,
+    means: Floats,
+    gains: Floats,
+) -> None:
+    """Each arm's mean, and what one reading of it is expected to gain over the best mean.
+
+    The arm may be better itself. Or it may reveal a stronger lobe, be it by a side lobe, which counts `searching`
+    times over.
+    """
     best = 0
     for a in range(len(means)):
         means[a] = 0.0
@@ -171,12 +185,17 @@ def appraise(forecast: Floats, shares: Floats, noise: float, means: Floats, gain
         if means[a] > means[best]:
             best = a
     for a in range(len(means)):
-        gain = variance = 0.0
+        gain = variance = within = 0.0
+        for c in range(len(shares)):
+            within += shares[c] * forecast[VARIANCE, a, c]
         for c in range(len(shares)):
             gap = forecast[EXPECTED, a, c] - forecast[EXPECTED, best, c]
             sd = _DOUBT_HEEDED * math.sqrt(max(forecast[VARIANCE, a, c], 1e-9))
             z = abs(gap) / sd
             tail = 0.4 / (1 + z * (1.25 + 0.35 * z) / 16) ** 16  # close to the normal loss function
-            gain += shares[c] * (max(gap, 0.0) + sd * tail)
-            variance += shares[c] * (sd * sd + (forecast[EXPECTED, a, c] - means[a]) ** 2)
+            surprise = forecast[EXPECTED, a, c] - means[a]
+            shown = max(surprise, 0.0) ** 2 / (surprise**2 + _HALF_SHOWN * (within + noise))
+            stronger = levels_db[c] - forecast[EXPECTED, best, c] - _CLEARLY_STRONGER_DB
+            gain += shares[c] * max(max(gap, 0.0) + sd * tail, searching * shown * stronger)
+            variance += shares[c] * (sd * sd + surprise**2)
         gains[a] = gain * math.sqrt(variance / (variance + noise))

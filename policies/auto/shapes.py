@@ -19,9 +19,27 @@ _CODES_PER_OCTAVE = 10  # of squared distance, down from the furthest pair of ar
 _ROLL_SHARE = 0.3  # a turn about boresight changes polarisation alone, which matters less than pointing
 _MOST_PEAKS = 1_600
 _NEAR_THE_TOP = 0.85
-_ODDS_OF_WEIGHTS = 15.0  # that `weights`, if given, describe the lobe better than a bell does
-# What lies beneath a lobe: scattered power and the noise floor in dB from its peak, and the prior odds.
-_BEDS = ((-24, -30, 1.0), (-18, -30, 1.0), (-10, -30, 0.3), (-22, -14, 0.5), (-20, -7, 0.4))
+_ODDS_OF_WEIGHTS = 70.0  # that `weights`, if given, describe the lobe better than a bell does
+
+
+class Bed(NamedTuple):
+    """What lies beneath a lobe, in dB from its peak. A few strong paths are lumpier than a Rayleigh fade."""
+
+    odds: float
+    scatter_db: float
+    floor_db: float
+    lumpiness: float = 1.0
+    skirt_share: float = 1.0
+
+
+_BEDS = (
+    Bed(1.0, scatter_db=-30, floor_db=-45, lumpiness=2.3, skirt_share=0.4),
+    Bed(3.0, scatter_db=-25, floor_db=-35, lumpiness=1.4),
+    Bed(1.0, scatter_db=-18, floor_db=-30, lumpiness=1.4),
+    Bed(0.8, scatter_db=-10, floor_db=-30),
+    Bed(0.4, scatter_db=-22, floor_db=-14),
+    Bed(0.7, scatter_db=-20, floor_db=-7),
+)
 
 
 class Family(NamedTuple):
@@ -87,11 +105,11 @@ def _peaks(codes: Codes, gains: Floats) -> tuple[Integers, Integers]:
     return np.array(peaks), np.bincount(owner, minlength=len(peaks))
 
 
-def _curve(family: Family, scatter_db: float, floor_db: float) -> Floats:
+def _curve(family: Family, bed: Bed) -> Floats:
     """By code, the mean and spread in dB of a Rician fade above a floor."""
-    scatter, floor = 10 ** (scatter_db / 10) + family.skirt, 10 ** (floor_db / 10)
+    scatter, floor = 10 ** (bed.scatter_db / 10) + bed.skirt_share * family.skirt, 10 ** (bed.floor_db / 10)
     power = family.gains + scatter + floor
-    fading_db = np.sqrt(19 * scatter * (2 * family.gains + 0.8 * scatter)) / power
+    fading_db = bed.lumpiness * np.sqrt(19 * scatter * (2 * family.gains + 0.8 * scatter)) / power
     spread_db = np.hypot(fading_db, 0.5 - 0.4 * floor / power)
     return np.stack([10 * np.log10(power) - 2.5 * (scatter / power) ** 2, spread_db, 1 / spread_db], axis=1)
 
@@ -112,7 +130,7 @@ class Shapes:
             self.widths = math.sqrt(widths[0]), 1.5 * math.sqrt(widths[-1])
             # A codebook is built with room to spare, so its edges are less likely than its middle.
             outlying = (offsets**2).sum(axis=1)
-            central = np.exp(-0.8 * np.minimum(outlying / (outlying.mean() + 1e-12), 4))
+            central = np.exp(-0.65 * np.minimum(outlying / (outlying.mean() + 1e-12), 4))
         if space.weights is not None:
             codes, family = _by_weights(space.weights)
             tables.append(codes)
@@ -120,6 +138,8 @@ class Shapes:
         self.codes = np.concatenate(tables)
         self.first_rows = np.array([family.table * space.size for family in families])
         self.correlations = np.array([family.correlations for family in families])
+        # How many of a family's lobes fit side by side.
+        self.room = np.array([1 / family.gains[tables[family.table][::7]].mean() for family in families])
         self.around = np.array([row.astype(np.uint8).argsort(kind="stable")[:48].copy() for row in tables[0]])
 
         curves: list[Floats] = []
@@ -127,9 +147,9 @@ class Shapes:
         for number, family in enumerate(families):
             peaks, counts = _peaks(tables[family.table], family.gains)
             shares = counts * central[peaks] / (counts @ central[peaks])
-            for scatter_db, floor_db, bed_odds in _BEDS:
+            for bed in _BEDS:
                 lobes.append(np.c_[peaks, np.full((len(peaks), 2), (len(curves), number))])
-                odds.append(shares * bed_odds * family.odds)
-                curves.append(_curve(family, scatter_db, floor_db))
+                odds.append(shares * bed.odds * family.odds)
+                curves.append(_curve(family, bed))
         self.curves, self.lobes = np.array(curves), np.concatenate(lobes)
         self.priors = np.concatenate(odds) / sum(map(np.sum, odds))

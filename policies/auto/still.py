@@ -5,14 +5,17 @@ import math
 import numpy as np
 
 from hil.policies.auto.contest import log_density
-from hil.policies.auto.lobes import AVERAGE, CHANCE, COUNT, NEIGHBOURS, appraise, draw, predict, weigh
+from hil.policies.auto.lobes import AVERAGE, CHANCE, COUNT, LEVEL, NEIGHBOURS, appraise, draw, predict, weigh
 from hil.policies.auto.shapes import FAMILY, PEAK, Shapes
 from hil.policies.auto.unanswered import Unanswered
 from hil.policies.spaces import Floats, Integers
 
 _MOST_SITES = 1_024
 _WELL_KNOWN = 6  # readings of an arm, after which more say little about the lobe's shape
-_LONGEST_HORIZON_TTIS = 20_000
+# How long a gain is expected to last: that of a better arm nearby, and that of a stronger lobe elsewhere.
+_POLISHING_TTIS, _SEARCHING_TTIS_PER_LOBE, _MOST_SEARCHING_TTIS = 50, 20, 500
+_LOBES_IN_VIEW = 4  # among so few, every reading shows them all
+_LONGEST_PATIENCE = 100
 
 
 class StillLobe:
@@ -53,9 +56,12 @@ class StillLobe:
         chosen, shares = chosen[:drawn], shares[:drawn] / shares[:drawn].sum()
         arms = self._candidates(chosen)
         means, gains = np.empty((2, len(arms)))
-        appraise(self._predict(arms, chosen), shares, self._noise, means, gains)
-        # The longer a run has lasted, the more it is worth to rule out a stronger path elsewhere.
-        gains *= min(35 + 0.1 * self._count + (self._count / 140) ** 4, _LONGEST_HORIZON_TTIS)
+        forecast, levels_db = self._predict(arms, chosen), self._beliefs[chosen, LEVEL]
+        hidden = shares @ self._shapes.room[self._shapes.lobes[chosen, FAMILY]] - _LOBES_IN_VIEW
+        searching = min(_SEARCHING_TTIS_PER_LOBE * max(hidden, 0), _MOST_SEARCHING_TTIS) / _POLISHING_TTIS
+        appraise(forecast, shares, levels_db, self._noise, searching, means, gains)
+        # The longer a run has lasted, the more it is worth to be sure.
+        gains *= _POLISHING_TTIS * min(1 + (self._count / 500) ** 3, _LONGEST_PATIENCE)
         self._favourites = arms[np.append(means.argmax(), (means + gains).argsort()[-3:])]
         if len(awaited := unanswered.awaited()):
             gains *= (1 - self._correlations(chosen[shares.argmax()], awaited[:, None], arms) ** 2).prod(

@@ -8,9 +8,9 @@ from hil.policies.auto.contest import Contest
 from hil.policies.auto.field import Field
 from hil.policies.spaces import DiscreteTorus, Floats, Integers
 
-_FADING_PER_TTI = {"still field": 1e-6, "slow field": 0.002, "fast field": 0.012}
+_FADING_PER_TTI = {"still field": 1e-6, "slow field": 0.0013, "fast field": 0.012}
 _MOST_WAVES = 256
-_LOST_DB = 7.0  # a fall in the reward that starts the search again
+_LOST_DB = 9.0  # a fall in the reward that starts the search again
 
 
 class SurfaceModels:

@@ -31,12 +31,16 @@ def _response(points, columns, rows):
     return np.exp(1j * np.pi * (np.outer(points[:, 1], y) + np.outer(points[:, 2], z)))
 
 
+def panel_weights(space, columns=8, rows=8):
+    return _response(space.points, columns, rows).conj()
+
+
 def beam_table(space, rng, columns=8, rows=8, floor_db=-40):
     """A half-wave panel that hears one strong path and two weaker ones."""
     sources = space.points[rng.integers(space.size, size=3)] + rng.normal(0, 0.01, (3, 3))
     gains = np.array([1, 0.5, 0.3]) * np.exp(2j * np.pi * rng.random(3))
     channel = gains @ _response(sources, columns, rows)
-    return decibels(_response(space.points, columns, rows).conj() @ channel, floor_db)
+    return decibels(panel_weights(space, columns, rows) @ channel, floor_db)
 
 
 def walk_tables(space, ttis, period, columns=8):
