@@ -21,7 +21,7 @@ _HABITS = (
     (0.3, 3.5, 6.0, 0.13),
     (0.005, 0.02, 0.2, 0.18),
 )
-_HABIT_PACES = 0.008 * np.array([1, 1, 0.3, 1, 0.3, 0.3])
+_HABIT_PACES = 0.006 * np.array([1, 1, 0.3, 1, 0.3, 0.3])
 
 
 class MovingLobe:
@@ -69,21 +69,21 @@ class MovingLobe:
         sample = self._drawn(_CONSULTED)
         sample[:, self._position] += self._elapsed(t) * sample[:, self._position.stop :]
         peaks = sample[::3, self._position]
-        peaks = peaks + 0.25 * width * self._rng.standard_normal(peaks.shape)
+        peaks = peaks + 0.21 * width * self._rng.standard_normal(peaks.shape)
         arms = (peaks @ self._points.T - self._half_lengths).argmax(axis=1)
         arms[0] = self._rng.integers(len(self._points))  # a way out, should the others never answer
         shortfalls_db = np.empty((_CONSULTED, len(arms)))
         row.shortfalls(sample, self._points, arms, shortfalls_db)
         means_db = shortfalls_db.sum(axis=0) / _CONSULTED
         sds_db = np.sqrt(((shortfalls_db - means_db) ** 2).sum(axis=0) / _CONSULTED)
-        novelty = np.minimum(np.sqrt(((self._points[arms] - self._recent) ** 2).sum(axis=1)) / width, 0.7)
-        bonuses_db = sds_db * (0.2 + 1.3 * novelty) + 0.3 * novelty
+        novelty = np.minimum(np.sqrt(((self._points[arms] - self._recent) ** 2).sum(axis=1)) / width, 0.65)
+        bonuses_db = sds_db * (0.07 + novelty) + 0.3 * novelty
         return int(arms[(bonuses_db - means_db - unanswered.handicaps_db(arms)).argmax()])
 
     def learn(self, t: int, arm: int, reward_db: float) -> float:
         first, second, third = (self._rng.random(3) * _POOL).astype(int)
         # The aim is the strongest lobe, so a reading above the tracked level is believed readily.
-        lure = 80.0 if reward_db > self._scout.level_db else 0.3
+        lure = 120.0 if reward_db > self._scout.level_db else 0.2
         particles, points = self._particles, self._points
         row.mutate(particles, points, self._habits, self._normals[first:], self._lots[second:], arm, lure)
         row.move(particles, self._box, self._radii, self._normals[third:], self._elapsed(t))

@@ -17,7 +17,7 @@ LOWEST, USUAL, HIGHEST, MUTATION = range(4)  # the rows of `habits`
 _NEPERS = math.log(10) / 10
 # Rare events are tried on more particles than they befall, and those are weighted down.
 _TRIED, _TRIED_AT_THE_ARM = 0.04, 0.015
-_JUMP_CHANCE, _BLOCKAGE_CHANCE = 0.0012, 0.01
+_JUMP_CHANCE, _BLOCKAGE_CHANCE = 0.0011, 0.013
 
 
 @helper
@@ -66,10 +66,10 @@ def move(particles: Floats, box: Floats, radii: Floats, normals: Floats, elapsed
     for particle in particles:
         position, velocity = particle[POSITION : POSITION + axes], particle[POSITION + axes :]
         particle[PEAK_VARIANCE] += elapsed * particle[SWELL] ** 2
-        particle[FLOOR_VARIANCE] += elapsed * 0.02
+        particle[FLOOR_VARIANCE] += elapsed * 0.013
         pace = particle[AGILITY] * particle[WIDTH] * math.sqrt(elapsed)
         for axis in range(axes):
-            velocity[axis] = velocity[axis] * (1 - 0.003 * elapsed) + 0.2 * pace * normals[n]
+            velocity[axis] = velocity[axis] * (1 - 0.003 * elapsed) + 0.28 * pace * normals[n]
             position[axis] += velocity[axis] * elapsed + pace * normals[n + 1]
             if not box[0, axis] <= position[axis] <= box[1, axis]:
                 position[axis], velocity[axis] = min(max(position[axis], box[0, axis]), box[1, axis]), 0.0

@@ -8,8 +8,8 @@ import numpy as np
 from hil.policies.spaces import Floats
 
 # The loss that looking may cost, in dB a TTI: always, and for each dB that the level has fallen.
-_ALLOWANCE, _ALLOWANCE_PER_DB = 0.03, 0.06
-_USUAL_FALL_DB = 2.5
+_ALLOWANCE, _ALLOWANCE_PER_DB = 0.015, 0.06
+_USUAL_FALL_DB = 4.2
 _MOST_SAVED_DB = 20.0
 _SETTLING_TTIS = 6
 
@@ -20,7 +20,7 @@ class Scout:
         self._lengths = (points**2).sum(axis=1)
         self._stale = 50 + rng.random(len(points))  # roughly the TTIs since each arm's lobe was read
         self._sent: deque[int] = deque(maxlen=16)
-        self._saved_db, self._cost_db = -1.0, 5.0
+        self._saved_db, self._cost_db, self._looking = -1.0, 5.0, False
         self.level_db = self._high_db = self._checked_db = 0.0
         self._trail, self._since_leap = points[0], _SETTLING_TTIS
         self._home = points[0]  # where the lobe was when its level was last high
@@ -34,7 +34,9 @@ class Scout:
 
     def choose(self, t: int, peak: Floats, width: float) -> int | None:
         """An arm to look at, if one can be afforded: a stale one, by choice beside the lobe or back home."""
-        if self._saved_db <= 0:
+        # Never twice in a row: only readings of the lobe itself can show that a blockage is over.
+        self._looking = self._saved_db > 0 and not self._looking
+        if not self._looking:
             return None
         appeal = 0.12 + self._closeness(peak, 4 * width) - self._closeness(peak, 2 * width)
         if self.level_db < self._high_db - 2:
@@ -50,7 +52,7 @@ class Scout:
             cost_db = max(self.level_db - reward_db, 0.7)
             self._saved_db += self._cost_db - cost_db
             self._cost_db += 0.3 * (cost_db - self._cost_db)
-        else:
+        if not self.was_sent(t) or reward_db > self.level_db:
             self.level_db += 0.3 * (reward_db - self.level_db)
         # A rise in the level may be a new source, of which earlier looks say nothing.
         risen = self.level_db > self._checked_db + 2
@@ -64,7 +66,7 @@ class Scout:
             self._stale += 100
             self._saved_db = max(self._saved_db, 1.5 * min(self._cost_db, 6.0))
         fall_db = self._high_db - self.level_db
-        self._high_db -= fall_db * (0.005 if fall_db > 0 else 0.1)
+        self._high_db -= fall_db * (0.002 if fall_db > 0 else 0.1)
         if fall_db < 2:
             self._home = peak
         earned_db = _ALLOWANCE + _ALLOWANCE_PER_DB * max(fall_db - _USUAL_FALL_DB, 0)

@@ -5,7 +5,7 @@ from hil.policies.auto.unanswered import Unanswered
 from hil.policies.gp.ucb import GpUcb
 from hil.policies.spaces import Arm, Space
 
-_HANDICAP = 0.05  # nats a reading: where it predicts only as well as a lobe does, it chooses worse
+_HANDICAP = 0.07  # nats a reading: where it predicts only as well as a lobe does, it chooses worse
 
 
 class Smooth:
