@@ -9,7 +9,7 @@ from hil.policies.auto.unanswered import Unanswered
 
 _FADING_PER_TTI, _NOISE = np.array(list(itertools.product([1e-3, 3e-3, 1e-2, 4e-2], [0.1, 0.8, 6.0]))).T
 _MEMORY = 0.995
-_EXPLORATION = 2.3
+_EXPLORATION = 2.8
 
 
 class DriftingArms:

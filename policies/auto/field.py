@@ -123,9 +123,9 @@ class Field:
         step[strongest] = 0.0
         # Doubt that would take longer to clear than the answer lasts is not worth a loss.
         faint = self._noise * (10 * self._fading + 0.03) * self._mean[strongest] ** 2
-        worth = variances @ (variances / (variances + faint + 1e-12))
+        worth = float(variances @ (variances / (variances + faint + 1e-12)))
         earnings = self._taught / (self._fading / 0.6 + 1 / (_HORIZON_TTIS + self._readings))
-        largest = _LARGEST_STEP * (self._mean[:-4] @ self._mean[:-4])
+        largest = _LARGEST_STEP * float(self._mean[:-4] @ self._mean[:-4])
         power = max(_SHARE_OF_DOUBT * worth, min(_SHARE_OF_EARNINGS * earnings, largest))
         state = self._mean + step * math.sqrt(power / (step @ step + 1e-30))
         amplitudes = state[:-2].view(complex)
@@ -161,7 +161,8 @@ class Field:
         variance *= max(1.0, surprise / 9)
         self._mean += gain * (error / variance)
         learned = gain / math.sqrt(variance)
-        self._taught += 0.1 * (learned[:-4] @ learned[:-4] - learned[2 * self._centre] ** 2 - self._taught)
+        taught = float(learned[:-4] @ learned[:-4] - learned[2 * self._centre] ** 2)
+        self._taught += 0.1 * (taught - self._taught)
         self._advance(t, learned)
         return score
 

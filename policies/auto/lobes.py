@@ -84,7 +84,7 @@ def predict(
     for a in range(len(arms)):
         family, table, n, left = -1, codes, 0, 1.0
         for c in range(len(chosen)):
-            lobe = chosen[c]
+            lobe = np.uint64(chosen[c])
             if lobes[lobe, FAMILY] != family:
                 family = lobes[lobe, FAMILY]
                 table = codes[first_rows[family] :]
@@ -120,43 +120,44 @@ def weigh(
     """
     density, total, left = 0.0, 0.0, 0
     pardon = 0.95 if near_best else 0.07
-    likelihoods = forecast[VARIANCE, 0]  # each variance is used before it is overwritten
+    errors, precisions, likelihoods = forecast[EXPECTED, 0], forecast[VARIANCE, 0], np.empty(len(alive))
+    for c in range(len(alive)):  # in place, and apart from the rest so that it vectorises
+        errors[c], precisions[c] = reward_db - errors[c], 1 / (precisions[c] + noise)
+        surprise = 1 + errors[c] * errors[c] * precisions[c] * (1 / FREEDOM)
+        likelihoods[c] = DENSITY_AT_ZERO * math.sqrt(precisions[c]) / surprise**4
     for c in range(len(alive)):
-        lobe, error = alive[c], reward_db - forecast[EXPECTED, 0, c]
-        precision = 1 / (forecast[VARIANCE, 0, c] + noise)
-        likelihoods[c] = (
-            DENSITY_AT_ZERO * math.sqrt(precision) / (1 + error * error * precision / FREEDOM) ** 4
-        )
-        beliefs[lobe, LEVEL] += forecast[WITH_LEVEL, 0, c] * precision * error
-        beliefs[lobe, LEVEL_VARIANCE] -= forecast[WITH_LEVEL, 0, c] ** 2 * precision
+        lobe, with_level = np.uint64(alive[c]), forecast[WITH_LEVEL, 0, c]
+        beliefs[lobe, LEVEL] += with_level * precisions[c] * errors[c]
+        beliefs[lobe, LEVEL_VARIANCE] -= with_level**2 * precisions[c]
         density += beliefs[lobe, CHANCE] * likelihoods[c]
     for c in range(len(alive)):
-        lobe = alive[c]
-        beneath = forecast[GAIN, 0, c] < -10 and reward_db < beliefs[lobe, LEVEL] - 2
-        pardoned = beneath and (near_best or reward_db > forecast[EXPECTED, 0, c])
-        beliefs[lobe, CHANCE] *= max(likelihoods[c], pardon * density if pardoned else 0.0)
+        lobe = np.uint64(alive[c])
+        beneath = (forecast[GAIN, 0, c] < -10) & (reward_db < beliefs[lobe, LEVEL] - 2)
+        pardoned = beneath & ((near_best > 0) | (errors[c] > 0))
+        beliefs[lobe, CHANCE] *= max(likelihoods[c], pardon * density * pardoned)
         total += beliefs[lobe, CHANCE]
-    for lobe in alive:
-        beliefs[lobe, CHANCE] /= total
-        if beliefs[lobe, CHANCE] > _RULED_OUT:
-            alive[left] = lobe
-            left += 1
+    scale = 1 / total
+    for c in range(len(alive)):
+        lobe = np.uint64(alive[c])
+        beliefs[lobe, CHANCE] *= scale
+        alive[left] = lobe
+        left += int(beliefs[lobe, CHANCE] > _RULED_OUT)
     return density, left
 
 
 @compiled("floats2 ints float ints floats")
 def draw(beliefs: Floats, alive: Integers, offset: float, chosen: Integers, shares: Floats) -> int:
     """Lobes drawn by the root of their chance, which keeps unlikely but much stronger ones in view."""
-    total, n = 0.0, 0
-    for lobe in alive:
-        total += math.sqrt(beliefs[lobe, CHANCE])
-    stride = total / len(chosen)
+    roots, n = np.empty(len(alive)), 0
+    for c in range(len(alive)):
+        roots[c] = beliefs[np.uint64(alive[c]), CHANCE]
+    np.sqrt(roots, roots)
+    stride = roots.sum() / len(chosen)
     ahead = offset * stride
-    for lobe in alive:
-        root = math.sqrt(beliefs[lobe, CHANCE])
+    for c, root in enumerate(roots):
         ahead -= root
         if ahead <= 0 and n < len(chosen):
-            chosen[n], shares[n] = lobe, root * max(root, stride)
+            chosen[n], shares[n] = alive[c], root * max(root, stride)
             ahead %= stride
             n += 1
     return n

@@ -122,7 +122,7 @@ class StillLobe:
     def _near_best(self, arm: int) -> int:
         if not len(self._sites):
             return 0
-        likeliest = self._alive[self._beliefs[self._alive, CHANCE].argmax()]
+        likeliest = int(self._beliefs[:, CHANCE].argmax())
         best = self._sites[self._readings[self._sites, AVERAGE].argmax()]
         return int(self._correlations(likeliest, best, arm) > 0.25)
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hil.policies import Codebook, DiscreteTorus, Sphere, make_policy
-from support.beams import arc, beam_table, fan, play, play_losses, surface_loss, walk_tables
+from support.beams import arc, beam_table, fan, panel_weights, play, play_losses, surface_loss, walk_tables
 
 CELLS = np.array([(0, y / 2, z / 2) for z in range(8) for y in range(8)])
 
@@ -30,7 +30,7 @@ def plane_wave_loss(space, direction):
 
 
 def test_a_first_search_with_weights_loses_less_than_gp_ucb():
-    space = Sphere(fan().points, panel(fan().points).conj())
+    space = Sphere(fan().points, panel_weights(fan()))
     tables = [beam_table(space, np.random.default_rng(seed)) for seed in range(10)]
     auto, gp = (
         np.mean([play(make_policy(name, space, seed), table, 80, 0.5) for seed, table in enumerate(tables)])
@@ -39,19 +39,26 @@ def test_a_first_search_with_weights_loses_less_than_gp_ucb():
     assert auto < 0.7 * gp
 
 
-def test_wrong_weights_are_overcome_in_time():
+def test_a_second_path_6_db_down_is_seldom_taken_for_the_first():
+    space = Sphere(fan().points, panel_weights(fan()))
+    tables = [beam_table(space, np.random.default_rng(seed)) for seed in range(24)]
+    ends = [
+        play(make_policy("auto", space, seed), table, 100, 0.5)[-20:] for seed, table in enumerate(tables)
+    ]
+    assert (np.median(ends, axis=1) > 3).sum() <= 3
+
+
+def test_wrong_weights_are_overcome():
     rng = np.random.default_rng(0)
     space = Sphere(fan().points, rng.permutation(panel(fan().points)))
-    ends = [
-        play(make_policy("auto", space, seed), beam_table(space, rng), 1500, 0.5)[-50:] for seed in range(3)
-    ]
-    assert np.median(ends) < 0.5
+    for seed in range(4):
+        assert play(make_policy("auto", space, seed), beam_table(space, rng), 500, 0.5)[-50:].mean() < 0.5
 
 
 def test_a_still_channel_is_left_to_the_still_lobe_and_a_moving_one_is_followed():
     space, tables = arc(), walk_tables(arc(), 800, period=800)
     policy = make_policy("auto", space)
-    assert np.median(play(policy, tables[0], 300, 0.5)[100:]) < 0.1
+    assert play(policy, tables[0], 300, 0.5)[100:].mean() < 0.2
     assert leader(policy) == "still lobe"
     assert policy.notes() is None
     policy = make_policy("auto", space)
@@ -59,11 +66,10 @@ def test_a_still_channel_is_left_to_the_still_lobe_and_a_moving_one_is_followed(
     assert leader(policy) != "still lobe"
 
 
-@pytest.mark.parametrize(("space", "within_db"), [(arc(), 1), (Codebook(64), 3)], ids=repr)
-def test_a_source_that_jumps_is_found_again(space, within_db):
-    """With no geometry there is no slope to climb, so any arm of the main lobe will do."""
+@pytest.mark.parametrize("space", [arc(), Codebook(64)], ids=repr)
+def test_a_source_that_jumps_is_found_again(space):
     tables = walk_tables(arc(), 8, period=8)[[1, 5]]
-    assert np.median(play(make_policy("auto", space), tables, 800, 0.5, ttis_per_row=400)[-100:]) < within_db
+    assert np.median(play(make_policy("auto", space), tables, 800, 0.5, ttis_per_row=400)[-100:]) < 1
 
 
 def test_an_arm_that_never_answers_is_left_alone():
@@ -88,7 +94,7 @@ def test_a_surface_finds_a_plane_wave_and_then_another(states):
 def test_a_surface_with_no_positions_and_no_strong_path_is_learned():
     space = DiscreteTorus(36, 4)
     loss_of = surface_loss(space, np.random.default_rng(0))
-    assert play_losses(make_policy("auto", space), loss_of, 800)[-100:].mean() < 1
+    assert play_losses(make_policy("auto", space), loss_of, 800)[-100:].mean() < 0.7
 
 
 def test_the_largest_codebook_is_thinned_evenly():

@@ -12,6 +12,7 @@ from hil.policies import DiscreteTorus
 from hil.policies.auto.aperture import Aperture, Waves
 from hil.policies.auto.contest import FURTHEST_BEHIND, Contest, log_density
 from hil.policies.auto.field import multiply, revise
+from hil.policies.auto.scout import Scout
 from support import ROOT
 
 seeded = given(st.integers(0, 2**32))
@@ -72,6 +73,17 @@ def test_a_model_far_behind_comes_back_soon():
     for _ in range(5):
         contest.record([-1.0, 0.0])
     assert contest.leader == 1
+
+
+def test_the_scout_sees_a_deep_blockage_end():
+    """While all arms read alike, looking elsewhere costs less than the fall earns."""
+    points = np.linspace(-1, 1, 21)[:, None]
+    scout, tracked = Scout(points, np.random.default_rng(0)), 10
+    for t in range(130):
+        look = scout.choose(t, points[tracked], 0.1)
+        arm = tracked if look is None else look
+        scout.learn(t, arm, 0.0 if arm == tracked and not 50 <= t < 100 else -30.0, points[tracked], 0.1)
+    assert scout.level_db > -1
 
 
 def test_the_suite_prints_a_row_with_intervals():
