@@ -7,6 +7,8 @@ import pkgutil
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -100,7 +102,7 @@ def _import_file(file: Path) -> tuple[ModuleType, dict[str, str]]:
     name = _MODULE_PREFIX + hashlib.sha256(bytes(file) + code).hexdigest()[:16]
     # One that imports other files of the user's is loaded each time, since those may have been edited.
     if name not in sys.modules or len(vars(sys.modules[name])["__code_sha256__"]) > 1:
-        module = sys.modules[name] = ModuleType(name)
+        module = sys.modules[name] = module_from_spec(ModuleSpec(name, SourceFileLoader(name, str(file))))
         module.__file__ = str(file)
         try:
             with _siblings_of(file) as siblings:
