@@ -172,7 +172,7 @@ def test_relative_paths_start_at_the_file_that_holds_them(tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("key", ["extends", "calibration"])
 def test_a_path_that_cannot_be_looked_up_gets_a_message(key):
-    with pytest.raises(hil.BadInput, match="too long|there is no file"):  # The latter from Python 3.14 on.
+    with pytest.raises(hil.BadInput, match=r"too long|there is no file"):  # The latter on newer Pythons.
         load_bench({"extends": "sim:ris", key: "x" * 300})
 
 
