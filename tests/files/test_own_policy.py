@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import hil
+from hil.files.plugins import load_class
 from support.fakes import run
 
 POLICY = """{head}
@@ -69,3 +70,27 @@ def test_a_setting_declared_as_text_stays_as_typed(tmp_path):
     )
     (step,) = hil.run(tmp_path / "e.yaml", tmp_path / "out", report=False).iter_steps()
     assert step["notes"] == ["1.10", "no", False, "float"]
+
+
+def test_code_that_is_imported_later_is_hashed_without_being_run(tmp_path, monkeypatch):
+    files = {
+        "late_policy.py": POLICY.format(head="", arguments="t", arm="0\n        import late_lab.deep.tuning"),
+        "late_lab/__init__.py": "raise SystemExit",
+        "late_lab/deep/tuning.py": "from ..table import STEP",
+        "late_lab/table.py": "not Python at all",
+    }
+    (tmp_path / "late_lab" / "deep").mkdir(parents=True)
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert set(load_class("late_policy:Mine", "select").code_sha256) == {
+        str(tmp_path / name) for name in files
+    }
+
+
+def test_a_guarded_import_from_above_the_package_loads(tmp_path, monkeypatch):
+    write_policy(tmp_path / "guarded_lab", "try:\n    from ..common import X\nexcept ImportError:\n    X = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert list(load_class("guarded_lab.mine:Mine", "select").code_sha256) == [
+        str(tmp_path / "guarded_lab/mine.py")
+    ]
