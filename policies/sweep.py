@@ -1,6 +1,7 @@
 """Beam management in the manner of 5G NR's P1 and P2 procedures (a reconstruction)."""
 
 import math
+from collections import deque
 
 import numpy as np
 
@@ -43,7 +44,8 @@ def _sectors(space: Space, wide: int | None) -> dict[int, list[int]]:
 class Sweep:
     """Every `period` of its TTIs: probe `wide` spread arms, then the winner's neighbours, then hold the best.
 
-    Each probe costs a TTI. Without a geometry it probes every arm.
+    Each probe costs a TTI. Without a geometry it probes every arm. While an arm's reward is on its way,
+    that of the sweep before stands in for it.
     """
 
     def __init__(
@@ -60,10 +62,13 @@ class Sweep:
         self._wide: list[int] = np.random.default_rng(seed).permutation(list(self._sectors)).tolist()
         self._origin = RewardOrigin()
         self._selects = 0
-        self._began = 0
         self._queue: list[int] = []
-        self._refined = False
-        self._heard_db: dict[int, float] = {}  # each arm's first reading in this period
+        self._refined: int | None = None  # the sector that this sweep has probed
+        self._unheard: deque[int] = deque()  # when each sweep began that has had no reward yet
+        self._heard_since = 0  # when the newest sweep began that has had one
+        self._heard_db: dict[int, float] = {}  # each arm's first reading in that sweep
+        self._earlier_db: dict[int, float] = {}  # and in the one before
+        self._has_news = False
         self._best = self._wide[0]
 
     @staticmethod
@@ -72,27 +77,33 @@ class Sweep:
 
     def select(self, t: int, context: Context = None) -> Arm:
         if self._selects % self._period == 0:
-            if (
-                self._heard_db
-            ):  # else rewards take longer than a period, and the last sweep's must still count
-                self._began = t
-            self._queue, self._refined, self._heard_db = self._wide[::-1], False, {}
+            self._unheard.append(t)
+            self._queue, self._refined, self._has_news = self._wide[::-1], None, True
         self._selects += 1
-        if not self._queue and not self._refined:
-            heard = [index for index in self._wide if index in self._heard_db]
-            if heard:
-                around = self._sectors[max(heard, key=self._heard_db.__getitem__)]
-                self._queue = [index for index in reversed(around) if index not in self._heard_db]
-                self._refined = True
+        if self._has_news and not self._queue:
+            self._has_news = False
+            self._rank()
         return self.space.arm_at(self._queue.pop() if self._queue else self._best)
+
+    def _rank(self) -> None:
+        """Finds the best arm in the winning sector, and queues that sector's probes if they are still due."""
+        newest_db = self._earlier_db | self._heard_db
+        heard = [index for index in self._wide if index in newest_db]
+        if not heard:
+            return
+        winner = max(heard, key=newest_db.__getitem__)
+        around = self._sectors[winner]
+        self._best = max([winner, *filter(newest_db.__contains__, around)], key=newest_db.__getitem__)
+        if winner != self._refined:
+            self._refined = winner
+            self._queue = [index for index in around[::-1] if self._unheard or index not in self._heard_db]
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         index = self.space.index(arm)
         reward_db = self._origin.relative(reward_db)
-        if t < self._began or index in self._heard_db:
-            return
-        if reward_db > self._heard_db.get(self._best, -math.inf):
-            if index in self._sectors:
-                self._refined = False  # a late report changed the winner of the wide sweep
-            self._best = index
-        self._heard_db[index] = reward_db
+        while self._unheard and t >= self._unheard[0]:
+            self._heard_since = self._unheard.popleft()
+            self._earlier_db, self._heard_db = self._heard_db, {}
+        readings_db = self._heard_db if t >= self._heard_since else self._earlier_db
+        if index not in readings_db:
+            readings_db[index], self._has_news = reward_db, True

@@ -163,6 +163,17 @@ def test_sweep_learns_from_rewards_that_come_later_than_its_period():
     assert arms[120:].count(4) > 60
 
 
+@pytest.mark.parametrize("late", [0, 20, 40, 44, 47, 49, 50, 55])
+def test_sweep_holds_the_best_arm_however_late_its_rewards(late):
+    for best in range(3, ARC.size, 8):
+        policy, arms = make_policy("sweep", ARC, wide=8, period=50), []
+        for t in range(400):
+            arms.append(policy.select(t))
+            if t >= late:
+                policy.update(t - late, arms[t - late], -abs(arms[t - late] - best))
+        assert arms[375:] == [best] * 25
+
+
 def test_unimodal_finds_the_peak_when_every_fourth_tti_has_a_reward():
     policy = make_policy("unimodal", ARC)
     for t in range(1200):
