@@ -57,6 +57,11 @@ def are_times(names: list[str]) -> bool:
     )
 
 
+def have_time_units(names: list[str]) -> bool:
+    """Unlike `T1`, which may be a transmit beam."""
+    return all(map(_A_TIME.search, names))
+
+
 def form(name: str) -> str:
     """What `beam 1` and `Beam 2` have in common."""
     return re.sub(_NUMBER, "#", name.replace("\N{MINUS SIGN}", "-").lower())

@@ -27,7 +27,8 @@ def layout_of(table: Table, labels: list[int], headings: list[str], settings: Re
         doubt = _doubt_of_header(headings) or _doubt_of_labels(table, timed)
     else:
         over_moments = bool(leading) and names.says(headings[0], _MOMENT)
-        if over_moments or names.are_times(headings) or any(_lists_arms(table, at) for at in leading):
+        over_times = names.are_times(headings) and (bool(leading) or names.have_time_units(headings))
+        if over_moments or over_times or any(_lists_arms(table, at) for at in leading):
             return "row-per-arm"
         doubt = (
             _doubt_of_header(headings)

@@ -42,7 +42,8 @@ TABLES = {
     "seconds": ([["no", *(f"{at / 2} s" for at in range(10))], *labelled(range(4), BY_ARM)], False),
     "capitals": ([["NO", *(f"{at} S" for at in range(10))], *labelled(range(4), BY_ARM)], False),
     "clock times": ([["", *(f"10:00:0{at}" for at in range(10))], *labelled(ANGLES, BY_ARM)], True),
-    "times alone": ([[f"t{at}" for at in range(10)], *BY_ARM], False),
+    "times alone": ([[f"{at} ms" for at in range(10)], *BY_ARM], False),
+    "labelled times": ([["no", *(f"t{at}" for at in range(10))], *labelled(range(4), BY_ARM)], False),
     "id and beam": (
         [
             ["id", "beam", *(f"m{at}" for at in range(10))],
@@ -164,6 +165,7 @@ def test_empty_cells_are_no_data(saved):
             "label_columns",
             {"label_columns": ["x", "y"]},
         ),
+        ([[f"T{at}" for at in range(4)], *ROWS], "layout", {"layout": "row-per-moment"}),
     ],
 )
 def test_what_is_unclear_is_asked_for(saved, rows, key, settings):
