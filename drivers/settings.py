@@ -1,12 +1,13 @@
 """The base of every block of settings that users type."""
 
+import contextlib
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, field_validator, model_validator
 
 from hil.drivers.errors import SettingError
 
@@ -37,6 +38,18 @@ def _literal_words(annotation: Any) -> list[str]:
     return _literal_words(options[0]) if len(options) == 1 and get_origin(options[0]) is Literal else []
 
 
+def refuse_thousands_point(given: Any, read: Any) -> None:
+    """Wherever `given` was `read` as an integer, `10.000` may have meant ten thousand."""
+    if isinstance(read, list | tuple):
+        items = given if isinstance(given, list | tuple) else [given]
+        for pair in zip(items, read, strict=False):
+            refuse_thousands_point(*pair)
+    elif isinstance(read, Mapping) and isinstance(given, Mapping):
+        refuse_thousands_point(list(given.values()), list(read.values()))
+    elif isinstance(read, int) and re.fullmatch(r"[-+]?[1-9]\d*\.000", str(given)):
+        raise SettingError(f"{given} is ambiguous; write a whole number with no point")
+
+
 class Settings(BaseModel):
     """Keys and fixed words match in any letter case. An unknown one is refused with its nearest spelling."""
 
@@ -64,6 +77,13 @@ class Settings(BaseModel):
                 raise SettingError(str(error), key) from None
         return matched
 
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _has_no_thousands_point(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        read = validate(given)
+        refuse_thousands_point(given, read)
+        return read
+
 
 def number_or_pair(given: Any) -> Any:
     """Lets one number stand for both of a pair."""
@@ -79,8 +99,10 @@ def _one_is_a_list(given: Any) -> Any:
 def _from_its_file(path: Any) -> Any:
     if not isinstance(path, str | Path):
         return path
-    # Text read from a YAML file knows that file's folder.
-    return Path(getattr(path, "folder", "."), Path(path).expanduser()).absolute()
+    folder = getattr(path, "folder", ".")  # Text read from a YAML file knows that file's folder.
+    with contextlib.suppress(RuntimeError):  # As in a shell, `~name` is a plain name if no user has it.
+        path = Path(path).expanduser()
+    return Path(folder, path).absolute()
 
 
 def _in_hertz(frequency_hz: float) -> float:

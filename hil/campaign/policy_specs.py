@@ -4,9 +4,10 @@ import inspect
 import itertools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from hil.drivers.settings import nearest
+from hil.drivers.settings import nearest, refuse_thousands_point
 from hil.engine.arms import Arms
 from hil.engine.player import Player, PolicySpec
 from hil.errors import describe
@@ -17,6 +18,7 @@ from hil.files.place import Place, key_of
 from hil.files.plugins import is_user_code, load_class
 from hil.files.yaml_file import plain
 from hil.policies import PolicyError
+from hil.policies.registry import _checked_settings, _find
 
 _LONGEST_LABEL = 200
 _TEXT = (str, str | None, "str", "str | None")
@@ -96,9 +98,11 @@ def _read_one(place: Place) -> PolicySpec:
         for key, value in given.items()
         if str(key).lower() not in ("name", "label")
     }
-    return PolicySpec(
+    spec = PolicySpec(
         name=name, label=str(label), settings=settings, sha256=sha256, code_sha256=code_sha256, cls=cls
     )
+    _check_integers(spec, {key: place / key for key in settings})
+    return spec
 
 
 def _vary(spec: PolicySpec, place: Place, axes: Mapping[str, Place]) -> list[tuple[PolicySpec, Place]]:
@@ -119,8 +123,21 @@ def _vary(spec: PolicySpec, place: Place, axes: Mapping[str, Place]) -> list[tup
         }
         label = " ".join([spec.label, *(f"{setting}={value}" for setting, value in changes.items())])
         copy = spec.model_copy(update={"label": label, "settings": merge(spec.settings, changes)})
+        typed = zip(own.items(), values, strict=True)
+        _check_integers(copy, {key: replace(axis, value=value) for (key, axis), value in typed})
         varied.append((copy, Place({}, first.where, f"policy '{label}'")))
     return varied
+
+
+def _check_integers(spec: PolicySpec, typed: Mapping[str, Place]) -> None:
+    """The spec's settings no longer tell `2.000` from `2.0`, and only the policy knows which are integers."""
+    try:
+        read = _checked_settings(spec.name, spec.cls or _find(spec.name), spec.settings) if typed else {}
+    except Exception:
+        return  # `check_policy` explains it.
+    for key, place in typed.items():
+        with place.blamed():
+            refuse_thousands_point(place.value, read.get(key_of(read, key)))
 
 
 def _setting(cls: type[Any] | None, key: object, value: Any) -> Any:

@@ -1,7 +1,6 @@
 """The experiment file: what to do."""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -45,13 +44,6 @@ class Design(Settings):
     keep: Literal["steps", "curves"] = "steps"
     analysis: Analysis = Field(default_factory=lambda: Analysis.model_validate({}))
     expect: Expectations | None = None
-
-    @field_validator("ttis", "trials", mode="before")
-    @classmethod
-    def _has_no_thousands_point(cls, given: Any) -> Any:
-        if re.fullmatch(r"\d+\.000", str(given)):
-            raise ValueError(f"{given} is ambiguous; write a count with no point")
-        return given
 
     @field_validator("mqtt", mode="before")
     @classmethod

@@ -223,3 +223,36 @@ def test_varying_one_control_of_a_pair_keeps_the_other():
     bench = {"devices": devices, "control": {"array": "steering", "surface": "cells"}, "measure": "array"}
     plan = make_plan({"bench": bench, "policies": "random", "vary": {"bench.control.array": ["phases"]}})
     assert list(plan.conditions[0].bench.file.control.items()) == [("array", "phases"), ("surface", "cells")]
+
+
+@pytest.mark.parametrize(
+    ("line", "key"),
+    [
+        ("block_ttis: 2.000", "block_ttis"),
+        ("reference: {every_ttis: 2.000}", "every_ttis"),
+        ("policies: {name: gp-ucb, Window: 2.000}", "Window"),
+        ("policies: gp-ucb\nvary: {policies.gp-ucb.window: [5, 2.000]}", "window"),
+    ],
+)
+def test_no_integer_takes_a_thousands_point(tmp_path, line, key):
+    with pytest.raises(hil.BadInput, match=rf"yaml:\d: .*{key}: 2\.000 is ambiguous"):
+        resolved(tmp_path, f"bench: sim:phaser-walk\n{line}")
+
+
+def test_other_numbers_may_have_three_decimals(tmp_path):
+    text = "bench: sim:phaser-walk\ntti_ms: 2.000\npolicies: {name: ucb1, exploration: 2.000}"
+    design, _, (policy,) = resolved(tmp_path, text)
+    assert (design["tti_ms"], policy["exploration"]) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "bench: ~nouser/x",
+        "bench: {extends: 'sim:phaser-walk', calibration: ~nouser/x}",
+        "bench: sim:phaser-walk\npolicies: ~nouser/x.py",
+    ],
+)
+def test_the_home_of_an_unknown_user_is_a_missing_file(tmp_path, text):
+    with pytest.raises(hil.BadInput, match="~nouser/x"):
+        resolved(tmp_path, text)
