@@ -60,7 +60,7 @@ def _suggestion(word: str, choices: Iterable[str]) -> str:
     return f"choose from {', '.join(choices)}" if choices else "it takes none"
 
 
-def _find(name: str) -> Any:
+def find_policy(name: str) -> Any:
     key = name.strip().lower()
     if key in _SHIPPED:
         return pkgutil.resolve_name(f"hil.policies.{_SHIPPED[key][0]}")
@@ -102,7 +102,7 @@ def _coerce(value: Any, annotation: Any) -> Any:
     raise ValueError(causes[0][0].lower() + causes[0][1:])
 
 
-def _checked_settings(name: str, factory: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+def checked_settings(name: str, factory: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     signature = inspect.signature(factory)
     try:
         signature.bind_partial(None, seed=0)
@@ -147,16 +147,16 @@ def _checked_settings(name: str, factory: Any, given: Mapping[str, Any]) -> dict
 
 def make_policy(policy: str | Callable[..., Any], space: Space, /, seed: int = 0, **settings: Any) -> Policy:
     """Build a policy from its name or class. Raises `PolicyError` if that cannot be done as asked."""
-    factory = _find(policy) if isinstance(policy, str) else policy
+    factory = find_policy(policy) if isinstance(policy, str) else policy
     name = policy if isinstance(policy, str) else getattr(policy, "__name__", repr(policy))
     if not isinstance(space, Space):
         raise PolicyError(f"{name} needs a space, such as Codebook(64), not a {type(space).__name__}")
     if not hasattr(seed, "__index__") or not 0 <= seed < 2**63:
         raise PolicyError(f"the seed must be a whole number from 0 to 2**63 - 1, not {seed!r}", "seed")
     if not _serves(factory, space):
-        able = ", ".join(other for other in _SHIPPED if _serves(_find(other), space))
+        able = ", ".join(other for other in _SHIPPED if _serves(find_policy(other), space))
         raise PolicyError(f"{name} cannot serve {space!r}; these can: {able}")
-    checked = _checked_settings(name, factory, settings)
+    checked = checked_settings(name, factory, settings)
     try:
         built = factory(space, seed=operator.index(seed), **checked)
     except ValueError as error:

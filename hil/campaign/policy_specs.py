@@ -18,7 +18,7 @@ from hil.files.place import Place, key_of
 from hil.files.plugins import is_user_code, load_class
 from hil.files.yaml_file import plain
 from hil.policies import PolicyError
-from hil.policies.registry import _checked_settings, _find
+from hil.policies.registry import checked_settings, find_policy
 
 _LONGEST_LABEL = 200
 _TEXT = (str, str | None, "str", "str | None")
@@ -132,7 +132,7 @@ def _vary(spec: PolicySpec, place: Place, axes: Mapping[str, Place]) -> list[tup
 def _check_integers(spec: PolicySpec, typed: Mapping[str, Place]) -> None:
     """The spec's settings no longer tell `2.000` from `2.0`, and only the policy knows which are integers."""
     try:
-        read = _checked_settings(spec.name, spec.cls or _find(spec.name), spec.settings) if typed else {}
+        read = checked_settings(spec.name, spec.cls or find_policy(spec.name), spec.settings) if typed else {}
     except Exception:
         return  # `check_policy` explains it.
     for key, place in typed.items():

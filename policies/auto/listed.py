@@ -11,7 +11,7 @@ from hil.policies.auto.shapes import Shapes, coordinates
 from hil.policies.auto.smooth import Smooth
 from hil.policies.auto.still import StillLobe
 from hil.policies.auto.unanswered import Unanswered
-from hil.policies.spaces import Codebook, FiniteSpace, Integers, Rotations, Sphere, Torus
+from hil.policies.spaces import Codebook, DiscreteTorus, FiniteSpace, Integers, Rotations, Sphere, Torus
 
 _MOST_ARMS = 2_560  # the tables grow with its square
 _PATIENCE = 20  # readings for which the still lobe may trail before it rests
@@ -75,3 +75,24 @@ class ListedModels:
         self._trailing = self._trailing + 1 if self._contest.scores[0] < 2 - FURTHEST_BEHIND else 0
         if self._trailing > _PATIENCE:
             self._trailing, self._resting, self._next_rest = 0, self._next_rest, 2 * self._next_rest
+
+
+class ListedPatterns:
+    """A surface of so few cells that its patterns can be listed. The direct path is one more element."""
+
+    def __init__(self, space: DiscreteTorus, seed: int) -> None:
+        if "patterns" not in space.cache:
+            levels = np.array([space.arm_at(index) for index in range(space.size)])
+            weights = np.c_[np.ones(space.size), space.states[levels]]
+            space.cache["patterns"] = Torus(2 * np.pi * levels / space.levels, weights)
+        self._space, self._models = space, ListedModels(space.cache["patterns"], seed)
+
+    @property
+    def leader(self) -> str:
+        return self._models.leader
+
+    def choose(self, t: int) -> Integers:
+        return np.asarray(self._space.arm_at(self._models.choose(t)))
+
+    def learn(self, t: int, arm: Integers, reward_db: float) -> None:
+        self._models.learn(t, self._space.index(arm), reward_db)

@@ -2,8 +2,10 @@
 
 from typing import Any, Protocol
 
-from hil.policies.base import Context, RewardOrigin
+from hil.policies.base import MAX_REWARD_DB, Context, RewardOrigin
 from hil.policies.spaces import Arm, DiscreteTorus, FiniteSpace, Space
+
+_MOST_LISTED_PATTERNS = 2_048
 
 
 class Models(Protocol):
@@ -24,6 +26,10 @@ def _models(space: Space, seed: int) -> Models:
         from hil.policies.auto.listed import ListedModels
 
         return ListedModels(space, seed)
+    if isinstance(space, DiscreteTorus) and space.size <= _MOST_LISTED_PATTERNS:
+        from hil.policies.auto.listed import ListedPatterns
+
+        return ListedPatterns(space, seed)
     if isinstance(space, DiscreteTorus):
         from hil.policies.auto.surface import SurfaceModels
 
@@ -47,7 +53,8 @@ class Auto:
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         arm = self.space.decode(self.space.encode(arm))
-        self._models.learn(t, arm, self._origin.relative(reward_db))
+        relative_db = self._origin.relative(reward_db)
+        self._models.learn(t, arm, min(max(relative_db, -MAX_REWARD_DB), MAX_REWARD_DB))
 
     def notes(self) -> dict[str, Any] | None:
         """The model that chooses, once after each change."""

@@ -22,13 +22,29 @@ class SurfaceModels:
         self._fields = [Field(aperture, waves, rng, fading) for fading in _FADING_PER_TTI.values()]
         self._contest: Contest | None = None
         self._recent_db = self._high_db = 0.0
+        self._levels, self._last = space.levels, np.zeros(0, dtype=np.int64)
+        self._repeats = self._nudges = 0
 
     @property
     def leader(self) -> str:
         return self._names[self._contest.leader] if self._contest else "bearing"
 
     def choose(self, t: int) -> Integers:
-        return self._fields[self._contest.leader].choose() if self._contest else self._bearing.choose()
+        if not self._contest:
+            return self._bearing.choose()
+        levels, last = self._fields[self._contest.leader].choose(), self._last
+        self._last = levels
+        return self._nudged(levels) if np.array_equal(levels, last) else levels
+
+    def _nudged(self, levels: Integers) -> Integers:
+        """A small step may change no coarse cell, and so teach nothing. Try each in turn, ever less often."""
+        self._repeats += 1
+        if self._repeats < (1 + self._nudges / len(levels)) ** 2:
+            return levels
+        nudged, cell = levels.copy(), self._nudges % len(levels)
+        nudged[cell] = (nudged[cell] + 1) % self._levels
+        self._repeats, self._nudges = 0, self._nudges + 1
+        return nudged
 
     def learn(self, t: int, arm: Integers, reward_db: float) -> None:
         self._recent_db += 0.1 * (reward_db - self._recent_db)

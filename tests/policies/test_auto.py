@@ -97,6 +97,15 @@ def test_a_surface_with_no_positions_and_no_strong_path_is_learned():
     assert play_losses(make_policy("auto", space), loss_of, 800)[-100:].mean() < 0.7
 
 
+@pytest.mark.parametrize(("cells", "seeds"), [(1, range(4)), (4, range(4)), (16, (3, 7))])
+def test_a_few_one_bit_cells_do_not_stall(cells, seeds):
+    """On 16 cells, these are the channels on which the filter alone keeps to one poor pattern."""
+    space = DiscreteTorus(cells, 2)
+    for seed in seeds:
+        loss_of = surface_loss(space, np.random.default_rng(seed))
+        assert play_losses(make_policy("auto", space, seed), loss_of, 500)[-50:].mean() < 1
+
+
 def test_the_largest_codebook_is_thinned_evenly():
     space = fan(256, 256)
     table = beam_table(space, np.random.default_rng(1))
@@ -118,7 +127,9 @@ def test_memory_does_not_grow(space):
 
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(
-    st.sampled_from([arc(8), Codebook(3), DiscreteTorus(9, 2), DiscreteTorus(4, 2, states=[1, 1])]),
+    st.sampled_from(
+        [arc(8), Codebook(3), DiscreteTorus(12, 2), *(DiscreteTorus(n, 2, states=[1, 1]) for n in (4, 12))]
+    ),
     st.lists(
         st.tuples(st.integers(0, 10**6), st.sampled_from([-1000, -90, 0, 1000])), min_size=6, max_size=9
     ),
