@@ -1,7 +1,7 @@
 """The base of every block of settings that users type."""
 
-import contextlib
 import difflib
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -99,10 +99,8 @@ def _one_is_a_list(given: Any) -> Any:
 def _from_its_file(path: Any) -> Any:
     if not isinstance(path, str | Path):
         return path
-    folder = getattr(path, "folder", ".")  # Text read from a YAML file knows that file's folder.
-    with contextlib.suppress(RuntimeError):  # As in a shell, `~name` is a plain name if no user has it.
-        path = Path(path).expanduser()
-    return Path(folder, path).absolute()
+    # Text read from a YAML file knows that file's folder.
+    return Path(getattr(path, "folder", "."), os.path.expanduser(path)).absolute()
 
 
 def _in_hertz(frequency_hz: float) -> float:

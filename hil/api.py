@@ -36,7 +36,7 @@ def run(
     raises KeyboardInterrupt or SystemExit. Other endings raise a `HilError`.
     """
     run_id = new_run_id()
-    folder = Path("runs", run_id) if out is None else Path(out).expanduser()
+    folder = Path("runs", run_id) if out is None else Path(os.path.expanduser(out))
     refuse_to_overwrite(folder)
     session = Session(make_plan(experiment), Layout(folder), run_id)
     return _conclude(_carry_out(session, workers, scheduler, operator, report), operator, report, junit)

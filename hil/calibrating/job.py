@@ -47,10 +47,10 @@ def calibrate(
     `options` are the command's: `source_azimuth_deg`, `level_dbm`, `only`, `tile`, `direct_path` and
     `import_adi`. `show` hears each stage and its captures so far. If it fails, `out` stays as it was.
     """
-    out, asked = Path(out).expanduser(), Place(options, "").read(Options)
+    out, asked = Path(os.path.expanduser(out)), Place(options, "").read(Options)
     if out.is_dir() or out.suffix.lower() in _NOT_OURS:
         raise BadInput(f"{out}: --out names the JSON file to write, such as cal.json")
-    if isinstance(bench, str | os.PathLike) and Path(bench).expanduser().resolve() == out.resolve():
+    if isinstance(bench, str | os.PathLike) and Path(os.path.expanduser(bench)).resolve() == out.resolve():
         raise BadInput(f"{out} is the bench file; --out names the file to write, such as cal.json")
     rig = load_uncalibrated(bench)
     measuring = Measuring(rig, asked, show)

@@ -79,7 +79,7 @@ class Run(Layout):
     """A recorded run."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        super().__init__(Path(folder).expanduser())
+        super().__init__(Path(os.path.expanduser(folder)))
         self._require_manifest()
         self.manifest: dict[str, Any] = read_json(self.manifest_file)
         version = self.manifest.get("format_version") if isinstance(self.manifest, dict) else None

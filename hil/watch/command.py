@@ -39,11 +39,11 @@ def open_source(
         with place.blamed():
             settings.tls_context()
         return BrokerSource(settings, bench_name)
-    if not Path(where).expanduser().is_dir():
+    if not Path(os.path.expanduser(where)).is_dir():
         raise BadInput(f"{where} is neither a run's folder nor a broker's URL, such as mqtt://host:1883")
     if bench_name or broker:
         raise BadInput("a run's folder names its own bench and broker; leave those options out")
-    run = Run(Path(where).expanduser())
+    run = Run(Path(os.path.expanduser(where)))
     return FolderSource(run) if is_being_written(run) else Playback(run, speed)
 
 
