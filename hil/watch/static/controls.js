@@ -29,7 +29,7 @@ export class Controls {
     element("play").onclick = () => {
       const { speed, played, steps } = view.state.playback;
       if (played >= steps) this.#send({ action: "seek", value: 0 });
-      this.#send({ action: "speed", value: speed && played < steps ? 0 : this.#speed });
+      this.#send({ action: "speed", value: speed && played < steps ? 0 : Number(element("speed").value) });
     };
     element("seek").oninput = () => (this.#dragging = true);
     element("seek").onchange = ({ target }) => {
