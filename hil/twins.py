@@ -17,9 +17,11 @@ from hil.files.bench_file import BenchFile, BenchSource, merge, open_bench, temp
 from hil.files.place import Place, key_of
 from hil.record.writer import to_json
 from hil.sims.twins.air import Air
+from hil.sims.twins.radio import impairments
 from hil.sims.twins.radio.phaser import PhaserTwin
 from hil.sims.twins.radio.pluto import PlutoTwin
 from hil.sims.twins.radio.quirks import Quirks
+from hil.sims.twins.serial import modem as modem_twin
 from hil.sims.twins.serial.gps import GpsTwin
 from hil.sims.twins.serial.grbl import GrblTwin
 from hil.sims.twins.serial.handset import Handset
@@ -60,6 +62,7 @@ class Twins:
         world: Mapping[str, Any] | None = None,
         quirks: Mapping[str, Mapping[str, Any]] | None = None,
         seed: int = 1,
+        rough: bool = True,
     ) -> None:
         named = isinstance(bench, str | os.PathLike) and templates().get(os.fspath(bench))
         place = open_bench(named or bench)
@@ -86,6 +89,10 @@ class Twins:
         self._given = orjson.loads(to_json(_with_text(given, checked.resolved)))
         self._serving = contextlib.ExitStack()
         planted = self._read_quirks(Place(quirks or {}, "quirks"))
+        if not rough:
+            for name, entry in self._entries.items():
+                clean = modem_twin.CLEAN if entry["driver"] == "ue" else impairments.CLEAN
+                planted[name] = clean | planted.get(name, {})
         ues = {name: entry for name, entry in self._entries.items() if entry["driver"] == "ue"}
         wired = [name for name in self._entries if name not in ues]
         # A radio that transmits comes first, since the others listen to it.
@@ -135,7 +142,7 @@ class Twins:
             with (place / name).blamed():
                 device = choose(name, quirky, "radio or UE")
                 if self._entries[device]["driver"] == "ue":
-                    planted[device] = ModemQuirks.model_validate(given).model_dump()
+                    planted[device] = ModemQuirks.model_validate(given).model_dump(exclude_unset=True)
                     continue
                 spelt = {choose(key, known, "quirk"): value for key, value in given.items()}
                 read = TypeAdapter(Quirks).validate_python(spelt)

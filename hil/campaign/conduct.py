@@ -18,6 +18,7 @@ from hil.campaign.plan import Plan, Trial
 from hil.campaign.session import Session
 from hil.campaign.trial import one_blas_thread, run_trial
 from hil.doctor.pace import PaceCheck
+from hil.engine.preparation import prepare
 from hil.engine.stop import run_to_end
 from hil.errors import BadInput, HilError, describe
 from hil.record.run import Run
@@ -101,6 +102,7 @@ def _run_here(session: Session, trials: list[Trial], operator: Operator) -> None
             if not (bench.simulated or reported) and (tti_ms := session.plan.tti_ms(bench)):
                 await check_pace(bench, tti_ms, condition)
             async with session.hearing(bench):
+                await prepare(bench, session.layout.events_file, condition)
                 with _start_up_objects_frozen():
                     for trial in trials:
                         await run_trial(

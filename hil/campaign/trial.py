@@ -14,7 +14,7 @@ from hil.campaign.plan import Plan, Trial
 from hil.engine.audience import Audience
 from hil.engine.bench import Bench
 from hil.engine.clock import Pace
-from hil.engine.ledger import Progress
+from hil.engine.ledger import Progress, policy_reward_db
 from hil.engine.loop import Loop
 from hil.engine.player import Player
 from hil.engine.schedule import ReferenceSweep, Turn, after, schedule
@@ -129,7 +129,7 @@ def _replay(
                 raise ValueError("a step before it is missing or repeated")
             arm, reward_db = (
                 player.arms.checked(step["arm"]),
-                late.get((player.label, tti), step["reward_db"]),
+                late.get((player.label, tti), policy_reward_db(step)),
             )
             context = np.array(step["context"], dtype=float) if "context" in step else None
         except (KeyError, TypeError, ValueError) as error:

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from hil.drivers import Arm, ArmSet, Cells, Indexed
+from hil.drivers import Arm
+from hil.engine.arms import sample_arms
 from hil.engine.bench import Bench, BenchFault
 from hil.record.writer import write_event
 
@@ -47,17 +48,6 @@ class Timing:
 def rounded_up(value: float) -> float:
     """To two significant digits."""
     return float(decimal.Context(2, decimal.ROUND_CEILING).create_decimal(f"{value:.6g}"))
-
-
-def sample_arms(arms: ArmSet, count: int) -> list[Arm]:
-    """Up to `count` arms in a fixed random order. Patterns start with two uniform ones."""
-    random = np.random.default_rng(0)
-    if isinstance(arms, Cells):
-        patterns = random.integers(arms.levels, size=(count, arms.elements))
-        patterns[:2] = [[0], [arms.levels // 2]]
-        return list(patterns)
-    size = arms.size if isinstance(arms, Indexed) else len(arms.points)
-    return list(random.choice(size, min(size, count), replace=False).tolist())
 
 
 def as_bench_arm(parts: list[Arm] | tuple[Arm, ...]) -> Any:

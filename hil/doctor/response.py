@@ -8,9 +8,10 @@ import numpy as np
 from scipy.special import stdtr
 
 from hil.doctor.findings import Check
-from hil.doctor.pace import Timing, sample_arms, time_exchanges
+from hil.doctor.pace import Timing, time_exchanges
 from hil.doctor.ward import CannotCheck, Ward
 from hil.drivers import Arm, Cells, Reading
+from hil.engine.arms import sample_arms
 from hil.errors import DeviceFailed
 
 CHANCE = 1e-4  # That noise alone passes for a change, at each look.

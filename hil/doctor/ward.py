@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 from hil.calibration.power import finished_reading
 from hil.calibration.procedure import CalibrationFailed, Procedure
 from hil.doctor.findings import Check, Diagnosis
-from hil.doctor.pace import as_bench_arm, sample_arms
+from hil.doctor.pace import as_bench_arm
 from hil.drivers import Arm, ArmSet, DeviceFault, DeviceUnusable, Metric, Parking, PendingReading, Reading
 from hil.drivers.settings import choose
+from hil.engine.arms import sample_arms
 from hil.engine.bench import Bench, BenchFault
 from hil.engine.ledger import usable
 from hil.errors import DeviceFailed, HilError, describe

@@ -34,9 +34,30 @@ class Arms:
         first, second = arm
         return _checked(first, self._limits[0]), _checked(second, self._limits[1])
 
+    def sample(self, count: int) -> list[Any]:
+        """Up to `count` arms in a fixed random order; all of them if there are no more."""
+        parts = [sample_arms(arms, count) for arms in self.sets]
+        if len(parts) == 1:
+            return parts[0]
+        first, second = parts
+        pairs = len(first) * len(second)
+        chosen = np.random.default_rng(0).choice(pairs, min(pairs, count), replace=False)
+        return [(first[pair // len(second)], second[pair % len(second)]) for pair in chosen]
+
     def describe(self) -> list[dict[str, Any]]:
         """For the manifest: what each device's arms mean."""
         return [_describe(arms) for arms in self.sets]
+
+
+def sample_arms(arms: ArmSet, count: int) -> list[Arm]:
+    """Up to `count` arms in a fixed random order. Patterns start with two uniform ones."""
+    random = np.random.default_rng(0)
+    if isinstance(arms, Cells):
+        patterns = random.integers(arms.levels, size=(count, arms.elements))
+        patterns[:2] = [[0], [arms.levels // 2]]
+        return list(patterns)
+    size = arms.size if isinstance(arms, Indexed) else len(arms.points)
+    return list(random.choice(size, min(size, count), replace=False).tolist())
 
 
 def _space(arms: ArmSet) -> Any:

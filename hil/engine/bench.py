@@ -105,6 +105,10 @@ class Bench:
             raise
         await self._close()
 
+    def sample_arms(self, count: int) -> list[Any]:
+        """Up to `count` arms in a fixed random order; all of them if the bench has no more."""
+        return self.arms.sample(count)
+
     async def apply(self, arm: Any) -> None:
         """Put a checked arm in force, and wait until it has settled."""
         if len(self._controls) == 1:

@@ -31,6 +31,12 @@ def usable(reading: Reading) -> Reading:
     return reading
 
 
+def policy_reward_db(step: Step) -> float | None:
+    """What a policy learns from a closed step. A clipped reading counts as its lower bound."""
+    reward_db: float | None = step.get("at_least_db") if step["status"] == "clipped" else step["reward_db"]
+    return reward_db
+
+
 class Ledger:
     def __init__(self, log: TrialLog, progress: Progress) -> None:
         self._log = log
@@ -50,10 +56,10 @@ class Ledger:
         if reading.details:
             for key, value in reading.details.items():
                 step.setdefault(key, value)
-        if reading.reward_db is not None:
+        if (reward_db := policy_reward_db(step)) is not None:
             # The policy gets its own copy of a pattern, since the step is yet to be written.
             arm = step["arm"] if type(step["arm"]) is int else player.arms.checked(step["arm"])
-            if notes := player.update(step["tti"], arm, reading.reward_db, step.get("context")):
+            if notes := player.update(step["tti"], arm, reward_db, step.get("context")):
                 step["notes"] = notes
 
     def enter(self, step: Step) -> None:

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from hil.sims.twins.radio.impairments import Impairments
+
 
 @dataclass
-class Quirks:
+class Quirks(Impairments):
     """The defaults are a sound bench. All but `single_receiver` may change while the twin runs."""
 
     source_on: bool = True  # The external tone.

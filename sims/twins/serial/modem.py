@@ -28,6 +28,9 @@ class ModemQuirks(Settings):
     mode: Literal["lte", "nr-sa", "en-dc"] = "lte"
 
 
+CLEAN: dict[str, Any] = {"smoothing_s": 0.0}  # The settings of an ideal modem.
+
+
 class _Sample(NamedTuple):
     time: float
     power: float
