@@ -1,0 +1,32 @@
+"""Tells which physical unit a device is, apart from the address at which it is reached."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+_ADDRESS_NAME = re.compile(r"(.+_)?(uri|url|host|address)|resource")
+
+
+def serial_of(identity: Mapping[str, Any]) -> str | None:
+    """The serial in what a driver's `connect` returned, if it holds one."""
+    return str(identity.get("serial") or identity.get("serial_number") or "").strip() or None
+
+
+def other_unit(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
+    """Names both serials, unless the device gives the serial that it gave before, or gave none then."""
+    expected, found = serial_of(before), serial_of(now)
+    if expected in (None, found):
+        return None
+    return f"another unit, with {f'serial {found}' if found else 'no serial'} in place of {expected}"
+
+
+def addresses(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a device's settings that only say where it is reached.
+
+    They are known by name, so that a record can be read without running its drivers. A `port` that is a bare
+    number with no host may be a switch's or an antenna's.
+    """
+    found = {name: value for name, value in settings.items() if _ADDRESS_NAME.fullmatch(name)}
+    if "port" in settings and (isinstance(settings["port"], str) or found.keys() & {"host", "address"}):
+        found["port"] = settings["port"]
+    return found
