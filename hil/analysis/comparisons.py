@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hil.analysis.statistics import MIN_TRIALS, Moments, holm, paired_tests
+from hil.analysis.digest import ALLOWANCE_DB
+from hil.analysis.statistics import MIN_TRIALS, Moments, PairedTests, holm, paired_tests
 from hil.analysis.study import Group, Study
 from hil.drivers.arms import Floats
 
-# A bad arm can be the very reason why a reward is missing, and the mean of the rest then flatters.
-# So a finding must hold even if each reward that one policy lacks beyond the other's was a fade this deep.
-MISSING_FADE_DB = 30.0
+_OTHER_POLICY = 0x1E3779B97F4A7C15  # Any large odd number, to make one fingerprint of two.
+_NUMBERS = (
+    *("diff_db", "least_diff_db", "most_diff_db", "ci_low_db", "ci_high_db"),
+    *("p", "p_holm", "p_equivalent_holm", "missing_allowance_db"),
+)
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,16 @@ class Comparison:
     a: str
     b: str
     trials: int
+    distinct_trials: int  # Trials that repeat one another exactly are one sample.
     diff_db: float
+    least_diff_db: float  # These two allow for readings beyond the meter's range, as do interval and tests.
+    most_diff_db: float
     ci_low_db: float
     ci_high_db: float
     p: float
     p_holm: float
     p_equivalent_holm: float
-    missing_allowance_db: float  # What those fades would add to the difference.
+    missing_allowance_db: float  # What it adds to the difference if missing rewards were fades.
     equivalent: bool | None
     winner: str | None
     verdict: str
@@ -39,48 +45,80 @@ def compare(study: Study) -> list[Comparison]:
     pairs = list(itertools.combinations(study.labels, 2))
     if not pairs:
         return []
-    alpha, margin_db, ttis = study.analysis.alpha, study.analysis.margin_db, study.design["ttis"]
-    rewards = _differences(study.finished, "reward_db")
-    allowance_db = _differences(study.finished, "rewarded_steps").mean * MISSING_FADE_DB / ttis
-    tests = paired_tests(rewards, alpha, margin_db)
-    faded = paired_tests(
-        Moments(rewards.count, rewards.mean + allowance_db, rewards.squares), alpha, margin_db
+    alpha, margin_db, groups = study.analysis.alpha, study.analysis.margin_db, study.finished
+    rewards, paired = _differences(groups, "reward_db", "reward_db")
+    least, _ = _differences(groups, "least_reward_db", "most_reward_db")
+    most, _ = _differences(groups, "most_reward_db", "least_reward_db")
+    # A bad arm can be the very reason why a reward is missing, and the mean of the rest then flatters.
+    # So a finding must hold even if each reward that one policy lacks beyond the other's was a deep fade.
+    allowance_db = 0.0 - _differences(groups, "unmeasured_share", "unmeasured_share")[0].mean * ALLOWANCE_DB
+    tests = _tests(least, most, alpha, margin_db)
+    faded = _tests(
+        least.shifted(np.minimum(allowance_db, 0)),
+        most.shifted(np.maximum(allowance_db, 0)),
+        alpha,
+        margin_db,
     )
     p_holm, p_equivalent = holm(tests.p_different), holm(tests.p_equivalent)
 
     different, within = p_holm <= alpha, p_equivalent <= alpha
-    ahead = different & (faded.p_different <= alpha) & (rewards.mean * (rewards.mean + allowance_db) > 0)
+    ahead = different & (faded.p_different <= alpha)
     equivalent = within & (faded.p_equivalent <= alpha)
-    too_few = rewards.count < MIN_TRIALS
-    trials = np.repeat([len(group.trials) for group in study.finished], len(pairs))
+    too_few = least.count < MIN_TRIALS
+    trials = np.repeat([len(group.trials) for group in groups], len(pairs))
+    at_bounds = paired_tests(rewards, alpha, margin_db)
+    decided_at_bounds = np.fmin(at_bounds.p_different, at_bounds.p_equivalent) <= alpha
+    out_of_range = (most.mean > least.mean) & (decided_at_bounds | (least.mean * most.mean <= 0))
     verdicts = np.select(
-        [too_few & (trials < MIN_TRIALS), ahead, equivalent, too_few | different | within],
-        ["too_few_trials", "different", "equivalent", "missing_rewards"],
+        [
+            too_few & ((trials < MIN_TRIALS) | (paired >= MIN_TRIALS)),
+            *(ahead, equivalent, too_few | different | within, out_of_range),
+        ],
+        ["too_few_trials", "different", "equivalent", "missing_rewards", "out_of_range"],
         "undecided",
     )
     numbers = np.column_stack(
-        [rewards.mean, tests.low, tests.high, tests.p_different, p_holm, p_equivalent, allowance_db]
+        [
+            *(rewards.mean, least.mean, most.mean, tests.low, tests.high),
+            *(tests.p_different, p_holm, p_equivalent, allowance_db),
+        ]
     )
-    comparisons = []
-    for row, (condition, (a, b)) in enumerate(itertools.product(range(len(study.finished)), pairs)):
-        diff_db, low_db, high_db, p, holm_p, equivalent_p, allowed_db = numbers[row].tolist()
-        comparisons.append(
-            Comparison(
-                *(condition, a, b, int(rewards.count[row])),
-                *(diff_db, low_db, high_db, p, holm_p, equivalent_p, allowed_db),
-                equivalent=None if too_few[row] else bool(equivalent[row]),
-                winner=(a if diff_db > 0 else b) if ahead[row] else None,
-                verdict=str(verdicts[row]),
-            )
+    return [
+        Comparison(
+            condition=condition,
+            a=a,
+            b=b,
+            trials=int(paired[row]),
+            distinct_trials=int(rewards.count[row]),
+            **dict(zip(_NUMBERS, numbers[row].tolist(), strict=True)),
+            equivalent=None if too_few[row] else bool(equivalent[row]),
+            winner=(a if least.mean[row] > 0 else b) if ahead[row] else None,
+            verdict=str(verdicts[row]),
         )
-    return comparisons
+        for row, (condition, (a, b)) in enumerate(itertools.product(range(len(groups)), pairs))
+    ]
 
 
-def _differences(groups: list[Group], figure: str) -> Moments:
-    parts = []
+def _tests(least: Moments, most: Moments, alpha: float, margin_db: float) -> PairedTests:
+    """Of a difference that lies between two others. Each claim is tested on the one that favours it less."""
+    low, high = paired_tests(least, alpha, margin_db), paired_tests(most, alpha, margin_db)
+    either_sign = np.where(np.isnan(low.p_different), np.nan, 1.0)
+    p_different = np.select([least.mean > 0, most.mean < 0], [low.p_different, high.p_different], either_sign)
+    return PairedTests(low.low, high.high, p_different, np.maximum(low.p_equivalent, high.p_equivalent))
+
+
+def _differences(groups: list[Group], of_a: str, of_b: str) -> tuple[Moments, Floats]:
+    """For each pair, a figure of `a` minus one of `b`; and how many trials know both, repeats included."""
+    parts, counts = [], []
     for group in groups:
-        values: Floats = np.array([sample[figure] for sample in group.samples.values()])
-        parts += [Moments.of(values[first] - values[first + 1 :]) for first in range(len(values) - 1)]
-    return Moments(
-        *(np.concatenate([getattr(part, name) for part in parts]) for name in ("count", "mean", "squares"))
+        samples = group.samples.values()
+        a, b = (np.array([sample[figure] for sample in samples]) for figure in (of_a, of_b))
+        prints = np.array([sample.fingerprints for sample in samples])
+        for first in range(len(a) - 1):
+            values = a[first] - b[first + 1 :]
+            parts.append(Moments.of_distinct(values, prints[first] + _OTHER_POLICY * prints[first + 1 :]))
+            counts.append(np.sum(~np.isnan(values), axis=-1, dtype=float))
+    columns = (
+        np.concatenate([getattr(part, name) for part in parts]) for name in ("count", "mean", "squares")
     )
+    return Moments(*columns), np.concatenate(counts)

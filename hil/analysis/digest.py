@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from hil.analysis.absence import Reception
 from hil.analysis.alignment import alignment
 from hil.analysis.blocks import Block, read_blocks
 from hil.analysis.histogram import Histogram
 from hil.analysis.settings import Analysis
 from hil.analysis.statistics import ratio
-from hil.analysis.sweeps import Sweep, latest, recent_sweeps, scored
-from hil.analysis.trial_steps import PHASES, PolicySteps, read_trial
+from hil.analysis.sweeps import Sweep, latest, outplayed, recent_sweeps, scored
+from hil.analysis.trial_steps import BOUNDS, PHASES, PolicySteps, read_trial
 from hil.drivers import Metric
 from hil.drivers.arms import Floats
 from hil.errors import BadInput
@@ -27,8 +28,10 @@ UNITS_PER_DECADE = 50  # Durations are counted on a log scale, in bins half a pe
 FIGURES = (
     *("steps", "rewarded_steps", "reward_db", "loss_db", "gap_db", "sweep_age_ttis", "throughput"),
     *("duty_cycle", "outage_share", "outage_or_missing_share", "aligned", "align_ttis", "overruns", *PHASES),
-    "detected_share",
+    *("detected_share", "least_reward_db", "most_reward_db", "unmeasured_share", "no_gap_share"),
 )
+# How far from what is known a reward may lie: below the mean if it is missing, or beyond its bound.
+ALLOWANCE_DB = 30.0
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,12 @@ class Recipe:
     bench: Mapping[str, Any]  # Resolved.
     timed: bool
     swept: bool
+    real: bool  # On real devices, whose source can be absent.
 
 
 @dataclass
 class Digest:
-    figures: dict[str, float]  # Of FIGURES, those that are known.
+    figures: dict[str, float]  # Those that are known: FIGURES, and what they are made from.
     statuses: dict[str, int]  # Why steps have no reward.
     curves: dict[str, Floats]  # At `bin_ends`.
     histograms: dict[str, Histogram]
@@ -64,13 +68,69 @@ def is_rate(metric: Metric) -> bool:
 
 
 def digest_trial(blocks: Iterable[Block], recipe: Recipe, sweeps: list[Sweep], number: int) -> list[Digest]:
-    policies = read_trial(blocks, recipe.labels, recipe.timed, with_arms=number == 0)
+    reception = Reception() if recipe.real else None
+    policies = read_trial(blocks, recipe.labels, recipe.timed, number == 0, reception)
     ends = bin_ends(max(steps.count for steps in policies))
     clock_ttis = max(steps.last_tti for steps in policies) + 1
-    return [
+    if recipe.real and sweeps:
+        missed = {
+            sweep
+            for label, steps in zip(recipe.labels, policies, strict=True)
+            for sweep in outplayed(scored(sweeps, label), steps.peek("tti"), steps.peek("reward_db"))
+        }
+        sweeps = [sweep._replace(score_db=math.nan) if sweep in missed else sweep for sweep in sweeps]
+    digests = [
         _digest(steps, recipe, scored(sweeps, label), ends, clock_ttis)
         for label, steps in zip(recipe.labels, policies, strict=True)
     ]
+    if reception:
+        digests[0].figures |= reception.figures()
+    return digests
+
+
+def add_limits(digests: list[Digest], sweeps: list[Sweep]) -> None:
+    """Add the least and the most that each mean reward of a trial may be, given readings beyond the range.
+
+    A clipped reading with no bound may be anywhere. This works from figures alone, so on kept curves too.
+    """
+    lacking = any(sweep.lacks_an_arm for sweep in sweeps)
+    for digest in digests:
+        figures = digest.figures
+        if lacking and "no_gap_share" not in figures and "gap_db" in figures:
+            _forget_gap(digest)
+        if not figures["steps"]:
+            continue
+        clipped, below = (digest.statuses.get(status, 0) for status in BOUNDS)
+        measured = figures["rewarded_steps"] + clipped + below
+        figures["unmeasured_share"] = 1 - measured / figures["steps"]
+        least_db = most_db = figures.get("reward_db", math.nan)
+        if clipped or below:
+            loose_high, loose_low = (
+                clipped - figures.get("clipped_bounds", 0),
+                below - figures.get("below-range_bounds", 0),
+            )
+            if loose_high or loose_low:
+                total_db = np.nan_to_num(least_db) * (measured - loose_high - loose_low)
+                seen_db = np.concatenate(
+                    [each.histograms.get("reward_db", Histogram()).cdf()[0] for each in digests]
+                )
+                usual_db = figures.get("reward_db", seen_db[0] if len(seen_db) else math.nan)
+                least_db = (total_db + (loose_high + loose_low) * usual_db) / measured
+                most_db = least_db + loose_high * (seen_db.max(initial=usual_db) - usual_db) / measured
+            least_db -= ALLOWANCE_DB * (below + loose_high) / measured
+            most_db += ALLOWANCE_DB * clipped / measured
+        figures |= {"least_reward_db": least_db, "most_reward_db": most_db}
+
+
+def _forget_gap(digest: Digest) -> None:
+    """Curves kept by older releases hold a gap to sweeps that lacked an arm."""
+    made_of_gap = ("outage_share", "outage_or_missing_share", "aligned", "align_ttis")
+    if "loss_db" not in digest.figures:
+        digest.spells = []
+    for name in ("gap_db", *(() if "loss_db" in digest.figures else made_of_gap)):
+        digest.figures.pop(name, None)
+    digest.curves.pop("gap_db", None)
+    digest.figures["no_gap_share"] = 1.0
 
 
 def keep_curves(
@@ -113,12 +173,20 @@ def _digest(
     histograms = {"reward_db": Histogram.of(reward_db)}
     if recipe.timed:
         _add_timing(steps, ttis, figures, histograms)
+    if recipe.real:
         figures["detected_share"] = _mean(steps.take("detected"))
+    worst_db = reward_db
+    for status, pieces in steps.bounded.items():
+        figures[f"{status}_bounds"] = sum(map(len, pieces))
+        if status == "below-range":
+            worst_db = reward_db.copy()
+            worst_db[np.concatenate(pieces)] -= ALLOWANCE_DB
 
     series = {"reward_db": reward_db, "loss_db": steps.take("loss_db")}
     if sweeps:
         score_db, age_ttis = latest(sweeps, ttis)
         series["gap_db"], figures["sweep_age_ttis"] = score_db - reward_db, _mean(age_ttis)
+        figures["no_gap_share"] = _mean(np.isnan(score_db) & ~np.isnan(age_ttis))
     means = {name: _mean(values) for name, values in series.items()}
     series = {name: values for name, values in series.items() if not math.isnan(means[name])}
     widths = np.minimum(ends, steps.count)
@@ -129,13 +197,13 @@ def _digest(
         filled_db = np.where(np.isnan(curves["loss_db"]), means["loss_db"], curves["loss_db"])
         curves["regret_db"] = np.where(widths > 0, np.cumsum(filled_db * widths), np.nan)
 
-    shortfall_db = series.get("loss_db", series.get("gap_db"))
-    figures |= means | _outage(reward_db, shortfall_db, recipe.analysis)
+    shortfall_db = series.get("loss_db", score_db - worst_db if "gap_db" in series else None)
+    figures |= means | _outage(worst_db, shortfall_db, recipe.analysis)
     aligning, spells = alignment(
         np.zeros(0) if shortfall_db is None else shortfall_db, recipe.analysis.aligned_db
     )
     figures |= aligning
-    swept = [(sweep.end_tti, sweep.best_arm) for sweep in sweeps]
+    swept = [(sweep.end_tti, sweep.best_arm) for sweep in sweeps if not sweep.lacks_an_arm]
     return Digest(
         {name: value for name, value in figures.items() if not math.isnan(value)},
         dict(steps.statuses),

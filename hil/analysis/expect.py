@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from hil.analysis.digest import ALLOWANCE_DB
 from hil.analysis.output import printable
 from hil.analysis.settings import Expectations, Lead
 from hil.files.place import Place
@@ -28,6 +29,8 @@ _FIGURES = {
     "max_missing_share": ("missing_share", "no step is on record"),
 }
 _MOST_MISSING_SHARE = 0.5
+_LACKING = "a reference sweep lacks an arm that may be the best"
+_NO_SOURCE = "the source was absent in every trial"
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,12 @@ def check_expectations(run: Run, summary: Mapping[str, Any]) -> list[Outcome]:
     outcomes = list(_outcomes(expect, summary))
     finished, planned = summary["trials"]["finished"], summary["trials"]["planned"]
     if finished < planned:
-        cause = f"cannot be judged: the run is unfinished, with {finished:,} of {planned:,} trials"
-        return [Outcome(outcome.name, False, cause) for outcome in outcomes]
-    return outcomes
+        cause = f"the run is unfinished, with {finished:,} of {planned:,} trials"
+    elif len(summary["left_out"]) == finished:
+        cause = _NO_SOURCE
+    else:
+        return outcomes
+    return [Outcome(outcome.name, False, f"cannot be judged: {cause}") for outcome in outcomes]
 
 
 def write_junit(outcomes: Sequence[Outcome], file: Path) -> None:
@@ -67,9 +73,17 @@ def write_junit(outcomes: Sequence[Outcome], file: Path) -> None:
 def _outcomes(expect: Expectations, summary: Mapping[str, Any]) -> Iterator[Outcome]:
     for index, condition in enumerate(summary.get("conditions", [summary])):
         where = f" [{condition['name']}]" if "name" in condition else ""
+        left_out = sum(absence["condition"] == index for absence in summary["left_out"])
+        no_source = (
+            (False, f"cannot be judged: {_NO_SOURCE}")
+            if left_out == condition.get("finished_trials")
+            else None
+        )
         for label, scores in condition["policies"].items():
             for key, limit in expect.limits_of(label).items():
-                yield Outcome(f"{key} {limit:g} for {label}{where}", *_within(key, limit, scores))
+                yield Outcome(
+                    f"{key} {limit:g} for {label}{where}", *(no_source or _within(key, limit, scores))
+                )
         pairs = {
             frozenset((p["a"], p["b"])): p for p in summary["comparisons"] if p.get("condition", 0) == index
         }
@@ -86,12 +100,17 @@ def _within(key: str, limit: float, scores: Mapping[str, Any]) -> tuple[bool, st
     figure, why_unknown = _FIGURES[key]
     value, missing_share = scores[figure], scores["missing_share"] or 0.0
     missing = f"{scores['steps'] - scores['rewarded_steps']:,} of {scores['steps']:,} steps have no reward"
-    if key.endswith("_db") and missing_share > _MOST_MISSING_SHARE:
+    if key.endswith("_db") and (scores["unmeasured_share"] or 0.0) > _MOST_MISSING_SHARE:
         return False, f"cannot be judged: {missing}"
+    no_gap_share = (scores["no_gap_share"] or 0.0) * (key == "max_gap_db")
     if value is None:
-        return False, f"cannot be judged: {why_unknown}"
-    passed = value >= limit if key.startswith("min_") else value <= limit
-    return passed, f"{figure} is {value:.5g}" + (f"; {missing}" if missing_share else "")
+        return False, f"cannot be judged: {_LACKING if no_gap_share else why_unknown}"
+    notes = [f"{figure} is {value:.5g}", *[missing] * bool(missing_share), *[_LACKING] * bool(no_gap_share)]
+    if key in ("min_reward_db", "max_gap_db"):
+        allowance_db = scores["mean_reward_db"] - scores["least_reward_db"] + ALLOWANCE_DB * no_gap_share
+        value += -allowance_db if key == "min_reward_db" else allowance_db
+        notes += [f"so it may be {value:.5g}"] * (allowance_db > 0)
+    return value >= limit if key.startswith("min_") else value <= limit, "; ".join(notes)
 
 
 def _leads(lead: Lead, pair: Mapping[str, Any]) -> bool:

@@ -51,7 +51,7 @@ def export(run: Run, out: Path | None, formats: Sequence[str]) -> list[Path]:
 
 
 def trials_table(run: Run) -> pl.DataFrame:
-    """A row for each policy in each finished trial: the samples behind the statistics."""
+    """A row for each policy in each trial that counts: the samples behind the statistics."""
     study = study_of(run)
     table = pl.concat(
         pl.DataFrame(

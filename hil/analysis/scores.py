@@ -23,6 +23,10 @@ _PLAIN = (
     "duty_cycle",
     "sweep_age_ttis",
     "detected_share",
+    "least_reward_db",
+    "most_reward_db",
+    "unmeasured_share",
+    "no_gap_share",
 )
 
 
@@ -47,7 +51,9 @@ def scores(study: Study, label: str, conditions: Sequence[int]) -> dict[str, Any
         result[f"mean_{figure}"] = mean[figure]
         # Conditions share their seeds, so together their trials are not independent.
         if len(samples) == 1:
-            low, high = Moments.of(values(figure)).interval(study.analysis.alpha)
+            low, high = Moments.of_distinct(values(figure), samples[0].fingerprints).interval(
+                study.analysis.alpha
+            )
             result[figure.replace("_db", "_ci_db")] = None if np.isnan(low) else [float(low), float(high)]
     align_ttis = np.nan_to_num(values("align_ttis"), nan=math.inf)[~np.isnan(values("aligned"))]
     spells = sum((sample.spells for sample in samples), collections.Counter[Spell]())

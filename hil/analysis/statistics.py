@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from hil.drivers.arms import Floats
+from hil.drivers.arms import Floats, Integers
 
 MIN_TRIALS = 3
 _ROUNDING_DB = 1e-9
@@ -38,6 +38,21 @@ class Moments:
         count = np.sum(~np.isnan(samples), axis=-1, dtype=float)
         mean = ratio(np.nansum(samples, axis=-1), count)
         return cls(count, mean, np.nansum((samples - np.expand_dims(mean, -1)) ** 2, axis=-1))
+
+    @classmethod
+    def of_distinct(cls, samples: Floats, fingerprints: Integers) -> Self:
+        """Samples with the same fingerprint repeat one another, and count as one.
+
+        Mean and variance stay those of all, or a rare outcome would weigh as much as the usual one.
+        """
+        every = cls.of(samples)
+        ordered = np.sort(np.where(np.isnan(samples), -1, fingerprints & 2**62 - 1), axis=-1)
+        count = np.sum(np.diff(ordered, axis=-1, prepend=-1) != 0, axis=-1, dtype=float)
+        return cls(count, every.mean, every.squares * (count / np.maximum(every.count, 1)))
+
+    def shifted(self, change: Floats) -> "Moments":
+        """With this added to every value."""
+        return Moments(self.count, self.mean + change, self.squares)
 
     def add(self, values: Floats) -> None:
         """One more value for each sample, by Welford's method."""

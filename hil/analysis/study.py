@@ -3,23 +3,25 @@
 import array
 import collections
 import contextlib
+import itertools
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Container, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hil.analysis.absence import absences
 from hil.analysis.alignment import Spell
 from hil.analysis.blocks import read_blocks
-from hil.analysis.digest import FIGURES, Digest, Recipe, bin_ends, digest_trial, read_curves
+from hil.analysis.digest import FIGURES, Digest, Recipe, add_limits, bin_ends, digest_trial, read_curves
 from hil.analysis.histogram import Histogram
 from hil.analysis.settings import Analysis
 from hil.analysis.statistics import Moments
 from hil.analysis.sweeps import Sweep, sweep_of
 from hil.drivers import Metric
-from hil.drivers.arms import Floats
+from hil.drivers.arms import Floats, Integers
 from hil.errors import BadInput
 from hil.files.place import Place
 from hil.record.run import Run, read_events, reading
@@ -37,9 +39,12 @@ class Sample:
         self.spells: collections.Counter[Spell] = collections.Counter()
         self.arms: dict[str, Any] | None = None
         self._figures = array.array("d")
+        self._fingerprints = array.array("q")
 
     def add(self, digest: Digest) -> None:
         self._figures.extend([digest.figures.get(name, math.nan) for name in FIGURES])
+        rewards_db = np.append(digest.curves.get("reward_db", []), digest.figures.get("reward_db", math.nan))
+        self._fingerprints.append(hash(np.where(np.isnan(rewards_db), np.inf, rewards_db.round(9)).tobytes()))
         for name, curve in digest.curves.items():
             if name in self.curves:
                 self.curves[name].add(curve)
@@ -49,6 +54,11 @@ class Sample:
             self.histograms[name].add(histogram)
         self.spells.update({(length, ended): count for length, ended, count in digest.spells})
         self.arms = self.arms or digest.arms
+
+    @property
+    def fingerprints(self) -> Integers:
+        """A number for each trial, which is the same for trials whose rewards repeat one another."""
+        return np.array(self._fingerprints, dtype=np.int64)
 
     def means(self) -> Floats:
         """Of each of FIGURES, over the trials that know it."""
@@ -81,6 +91,16 @@ class Tally:
     statuses: collections.Counter[str] = field(default_factory=collections.Counter)
 
 
+@dataclass(frozen=True)
+class Absence:
+    """A finished trial that is left out, because its source was absent `throughout` or `partly`."""
+
+    run_id: str
+    condition: int
+    trial: int
+    absent: str
+
+
 class Study:
     def __init__(self, run: Run) -> None:
         """Empty until `add`. Its design is that of `run`."""
@@ -91,7 +111,10 @@ class Study:
         self.conditions: list[dict[str, Any]] = run.manifest["conditions"]
         self.runs: list[Run] = []
         self.planned_trials = 0
-        self.finished = [Group(self.labels, self.design["ttis"]) for _ in self.conditions]
+        self.finished = [
+            Group(self.labels, self.design["ttis"]) for _ in self.conditions
+        ]  # But for `left_out`.
+        self.left_out: list[Absence] = []
         self.tallies = [{label: Tally() for label in self.labels} for _ in self.conditions]
         self.event_counts: collections.Counter[str] = collections.Counter()
         self.events: list[dict[str, Any]] = []  # The first of those that a reader wants to see.
@@ -99,6 +122,11 @@ class Study:
 
     @property
     def finished_trials(self) -> int:
+        return self.counted_trials + len(self.left_out)
+
+    @property
+    def counted_trials(self) -> int:
+        """Those that are behind means and comparisons."""
         return sum(len(group.trials) for group in self.finished)
 
     @property
@@ -111,6 +139,9 @@ class Study:
 
     def add(self, run: Run, skip: Container[int] = ()) -> None:
         """Read a run, but for the trials whose index is in `skip`."""
+        judged = {
+            (each.condition, each.trial) for each in self.left_out if each.run_id == run.manifest["run_id"]
+        }
         self.runs.append(run)
         trials = run.manifest["experiment"]["trials"]
         self.planned_trials += sum(index not in skip for index in range(trials * len(self.conditions)))
@@ -119,26 +150,58 @@ class Study:
         if files and not run.events_file.exists():  # It would pass for a run with no faults.
             raise BadInput(f"{run.events_file}: damaged: the file is missing")
         sweeps = self._read_events(run)
-        for index, (file, size) in files.items():
-            condition, number = divmod(index, trials)
-            if condition >= len(self.conditions):
-                raise BadInput(f"{file}: the run's manifest plans no such trial")
-            if index not in skip:
-                digests = self._digests(run, file, size, condition, number, sweeps[condition, number])
-                self._add_trial(file, condition, number, digests)
+
+        def finished() -> Iterator[tuple[int, int, list[Digest]]]:
+            for index, (file, size) in files.items():
+                condition, number = divmod(index, trials)
+                if condition >= len(self.conditions):
+                    raise BadInput(f"{file}: the run's manifest plans no such trial")
+                if index not in skip and (condition, number) not in judged:
+                    digests = self._digests(run, file, size, condition, number, sweeps[condition, number])
+                    add_limits(digests, sweeps[condition, number])
+                    if self._tally(file, condition, number, digests):
+                        yield condition, number, digests
+
+        for condition, found in itertools.groupby(finished(), lambda trial: trial[0]):
+            counted = ((number, digests) for _, number, digests in found)
+            if not self.manifest["simulated"]:
+                counted = self._with_source(run, condition, dict(counted), sweeps)
+            for number, digests in counted:
+                self.finished[condition].add(number, digests)
+
+    def _with_source(
+        self,
+        run: Run,
+        condition: int,
+        trials: dict[int, list[Digest]],
+        sweeps: dict[tuple[int, int], list[Sweep]],
+    ) -> Generator[tuple[int, list[Digest]], None, None]:
+        """The trials whose source was present. The others go to `left_out`."""
+        scores_db = ([sweep.score_db for sweep in sweeps[condition, number]] for number in trials)
+        lowest_db = [float(np.min(np.array(each or [None], dtype=float))) for each in scores_db]
+        bench = self.conditions[condition]["bench"]
+        is_ue = bench["devices"].get(bench["measure"], {}).get("driver") == "ue"
+        found = absences(list(trials.values()), lowest_db, by_level=not is_ue)
+        for (number, digests), absent in zip(trials.items(), found, strict=True):
+            if absent:
+                self.left_out.append(Absence(run.manifest["run_id"], condition, number, absent))
+            else:
+                yield number, digests
 
     def _digests(
         self, run: Run, file: Path, size: int, condition: int, number: int, sweeps: list[Sweep]
     ) -> list[Digest]:
         if file.suffix == ".jsonl":
             bench, timed = self.conditions[condition]["bench"], self.design["clock"] == "wall"
-            recipe = Recipe(self.labels, self.analysis, self.metric, bench, timed, bool(sweeps))
+            real = not self.manifest["simulated"]
+            recipe = Recipe(self.labels, self.analysis, self.metric, bench, timed, bool(sweeps), real)
             # A live run may have replaced it by its curves.
             with reading(file), contextlib.suppress(FileNotFoundError):
                 return digest_trial(read_blocks(file, size), recipe, sweeps, number)
         return read_curves(run.curves_file(int(file.stem)), self.labels)
 
-    def _add_trial(self, file: Path, condition: int, number: int, digests: list[Digest]) -> None:
+    def _tally(self, file: Path, condition: int, number: int, digests: list[Digest]) -> bool:
+        """Count a trial's steps, and say whether it is finished."""
         steps = [digest.figures["steps"] for digest in digests]
         if max(steps) > self.design["ttis"]:
             raise BadInput(f"{file}: damaged: it holds more steps than the run's manifest plans")
@@ -147,11 +210,12 @@ class Study:
                 tally.counts[name] += int(digest.figures.get(name, 0))
             tally.statuses.update(digest.statuses)
         if min(steps) == self.design["ttis"]:
-            self.finished[condition].add(number, digests)
-        elif sum(steps) > (self._longest_unfinished[0] if self._longest_unfinished else 0):
+            return True
+        if sum(steps) > (self._longest_unfinished[0] if self._longest_unfinished else 0):
             group = Group(self.labels, int(max(steps)))
             group.add(number, digests)
             self._longest_unfinished = sum(steps), condition, group
+        return False
 
     def _read_events(self, run: Run) -> dict[tuple[int, int], list[Sweep]]:
         sweeps = collections.defaultdict(list)

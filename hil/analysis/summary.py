@@ -1,5 +1,6 @@
 """summary.json: each policy's figures, the comparisons, and the verdict."""
 
+import collections
 from dataclasses import asdict
 from typing import Any
 
@@ -9,7 +10,16 @@ from hil.analysis.comparisons import compare
 from hil.analysis.digest import is_rate
 from hil.analysis.scores import scores
 from hil.analysis.study import Study, study_of
-from hil.analysis.verdict import Scores, caveats, condition_name, describe, findings, is_calibrated, origin
+from hil.analysis.verdict import (
+    Scores,
+    caveats,
+    condition_name,
+    describe,
+    findings,
+    is_calibrated,
+    origin,
+    unverified_surfaces,
+)
 from hil.record.run import FORMAT_VERSION, Run
 from hil.record.writer import to_json, write_json
 
@@ -23,7 +33,7 @@ def summarise(study: Study) -> dict[str, Any]:
     several = len(indices) > 1
     overall = {label: scores(study, label, indices) for label in study.labels} if several else by_condition[0]
     comparisons = compare(study)
-    limits = list(caveats(study, overall))
+    limits = list(caveats(study, overall, comparisons))
     summary = {
         "format_version": FORMAT_VERSION,
         "verdict": findings(study, by_condition, comparisons) + limits,
@@ -34,6 +44,8 @@ def summarise(study: Study) -> dict[str, Any]:
         "throughput_unit": "Mbit/s" if is_rate(study.metric) else "bit/s/Hz",
         "analysis": study.analysis.model_dump(),
         "trials": {"planned": study.planned_trials, "finished": study.finished_trials},
+        "left_out": [asdict(absence) for absence in study.left_out],
+        "unverified": unverified_surfaces(study),
         "faults": study.event_counts["fault"],
         "late_reports": study.event_counts["late_report"],
         "policies": overall,
@@ -44,11 +56,12 @@ def summarise(study: Study) -> dict[str, Any]:
         ],
     }
     if several:
+        left_out = collections.Counter(absence.condition for absence in study.left_out)
         summary["conditions"] = [
             {
                 "name": condition_name(study, index),
                 "values": study.conditions[index]["values"],
-                "finished_trials": len(study.finished[index].trials),
+                "finished_trials": len(study.finished[index].trials) + left_out[index],
                 "policies": by_condition[index],
             }
             for index in indices

@@ -1,5 +1,7 @@
 """Reference sweeps, which stand in for the best arm where nothing knows it."""
 
+import itertools
+import math
 import mmap
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,16 +12,26 @@ import orjson
 
 from hil.drivers.arms import Floats
 
+_OUTPLAYED_DB = 6.0  # More than fading adds to a median, and less than a main lobe has over a side lobe.
+_FEWEST_STEPS = 5
+
 
 class Sweep(NamedTuple):
     end_tti: int
     policy: str | None  # None where all policies share it.
     best_arm: int | None
-    score_db: float | None
+    score_db: float | None  # NaN where it lacks an arm that may be the best.
+
+    @property
+    def lacks_an_arm(self) -> bool:
+        """Then it gives no gap, and no earlier sweep stands in for it."""
+        return self.score_db is not None and math.isnan(self.score_db)
 
 
 def sweep_of(event: Mapping[str, Any]) -> Sweep:
-    return Sweep(event["tti"] + event["ttis"], event["policy"], event["best_arm"], event["score_db"])
+    lacking = event.get("lacking_arms", None in event.get("rewards_db", ()))  # Older events do not list them.
+    score_db = math.nan if lacking else event["score_db"]
+    return Sweep(event["tti"] + event["ttis"], event["policy"], event["best_arm"], score_db)
 
 
 def scored(sweeps: Iterable[Sweep], label: str) -> list[Sweep]:
@@ -34,6 +46,14 @@ def latest(sweeps: list[Sweep], ttis: Floats) -> tuple[Floats, Floats]:
     scores_db = np.array([np.nan, *(sweep.score_db for sweep in sweeps)], dtype=float)
     index = np.searchsorted(ends[1:], ttis, "right")
     return scores_db[index], ttis - ends[index]
+
+
+def outplayed(sweeps: list[Sweep], ttis: Floats, reward_db: Floats) -> list[Sweep]:
+    """Those that a policy then mostly beat by far. They missed the best arm, as when the source came late."""
+    index = np.searchsorted([sweep.end_tti for sweep in sweeps], ttis, "right")
+    beaten = np.bincount(index, reward_db > latest(sweeps, ttis)[0] + _OUTPLAYED_DB, len(sweeps) + 1)
+    mostly = beaten > np.maximum(np.bincount(index, minlength=len(sweeps) + 1) / 2, _FEWEST_STEPS)
+    return list(itertools.compress(sweeps, mostly[1:]))
 
 
 def recent_sweeps(events_file: Path, keys: Mapping[str, int], labels: Iterable[str]) -> list[Sweep]:

@@ -9,14 +9,15 @@ import numpy as np
 import orjson
 import polars as pl
 
+from hil.analysis.absence import Reception
 from hil.analysis.blocks import Block
 from hil.drivers.arms import Floats, Integers
 
 PHASES = ("select_us", "apply_us", "measure_us", "update_us")
-_WALL_CLOCK = {"time": pl.Float64, "detected": pl.Boolean} | dict.fromkeys(
-    (*PHASES, "overrun_us"), pl.Float32
-)
+_WALL_CLOCK = {"time": pl.Float64} | dict.fromkeys((*PHASES, "overrun_us"), pl.Float32)
 _NUMBERS = dict.fromkeys(("tti", "reward_db", "loss_db", "snr_db"), pl.Float64)
+# By status, the field that bounds a reading beyond the meter's range.
+BOUNDS = {"clipped": "at_least_db", "below-range": "at_most_db"}
 _MOST_SAMPLED_ARMS = 1000
 
 
@@ -27,9 +28,15 @@ class PolicySteps:
     statuses: collections.Counter[str] = field(
         default_factory=collections.Counter
     )  # Of steps with no reward.
+    # By status, the steps whose `reward_db` is only a bound.
+    bounded: dict[str, list[Integers]] = field(default_factory=lambda: collections.defaultdict(list))
     arms: list[tuple[int, Any]] = field(default_factory=list)  # TTI and arm of a sample of steps.
     last_arm: Any = None
     pieces: dict[str, list[Floats]] = field(default_factory=lambda: collections.defaultdict(list))
+
+    def peek(self, name: str) -> Floats:
+        """A copy of a column, with NaN for no value."""
+        return np.concatenate(self.pieces.get(name, [np.zeros(0)]), dtype=float)
 
     def take(self, name: str) -> Floats:
         """A column, with NaN for no value. It can be taken once: a long trial's must not be held twice."""
@@ -37,10 +44,12 @@ class PolicySteps:
 
 
 def read_trial(
-    blocks: Iterable[Block], labels: Sequence[str], timed: bool, with_arms: bool
+    blocks: Iterable[Block], labels: Sequence[str], timed: bool, with_arms: bool, reception: Reception | None
 ) -> list[PolicySteps]:
-    numbers = _NUMBERS | _WALL_CLOCK if timed else _NUMBERS
+    """A reading beyond the meter's range counts at its bound. `reception` is shown every step."""
+    numbers = _NUMBERS | (_WALL_CLOCK if timed else {}) | ({"detected": pl.Boolean} if reception else {})
     schema = {"policy": pl.String, "status": pl.String, **numbers}
+    schema |= dict.fromkeys(BOUNDS.values(), pl.Float64)
     policies = [PolicySteps() for _ in labels]
     for block in blocks:
         frame = block.parse(schema)
@@ -53,6 +62,14 @@ def read_trial(
         if sum(map(len, owners)) < frame.height:
             stray = int(frame["policy"].is_in(labels).arg_min() or 0)
             raise block.damaged(stray, "this step is of a policy that the run does not have")
+        recorded_db = columns.get("reward_db", np.broadcast_to(np.nan, frame.height))
+        columns["reward_db"], bounded = recorded_db, {}
+        for status, name in BOUNDS.items():
+            if frame[name].null_count() < frame.height:
+                bounded[status] = ((frame["status"] == status) & frame[name].is_not_null()).to_numpy()
+                columns["reward_db"] = np.where(bounded[status], frame[name].to_numpy(), columns["reward_db"])
+        if reception:
+            reception.add(block, frame, owners, columns["reward_db"])
         for steps, rows in zip(policies, owners, strict=True):
             if not len(rows):
                 continue
@@ -62,7 +79,9 @@ def read_trial(
             for name in numbers:
                 piece = columns[name][rows] if name in columns else np.broadcast_to(np.nan, len(rows))
                 steps.pieces[name].append(piece)
-            if len(unrewarded := rows[np.isnan(steps.pieces["reward_db"][-1])]):
+            for status, flags in bounded.items():
+                steps.bounded[status].append(steps.count + np.flatnonzero(flags[rows]))
+            if frame["reward_db"].has_nulls() and len(unrewarded := rows[np.isnan(recorded_db[rows])]):
                 steps.statuses.update(dict(frame["status"].gather(unrewarded).value_counts().iter_rows()))
             steps.count, steps.last_tti = steps.count + len(rows), float(ttis[-1])
             if with_arms:

@@ -8,7 +8,8 @@ from typing import Any
 
 from hil.analysis.comparisons import Comparison
 from hil.analysis.statistics import MIN_TRIALS
-from hil.analysis.study import Study
+from hil.analysis.study import Absence, Study
+from hil.analysis.trial_steps import BOUNDS
 
 Scores = Mapping[str, Mapping[str, Any]]
 _MOST_NAMED = 4
@@ -39,8 +40,14 @@ def condition_name(study: Study, condition: int) -> str:
 def findings(study: Study, by_condition: list[Scores], comparisons: list[Comparison]) -> list[str]:
     if not any(each["steps"] for scores in by_condition for each in scores.values()):
         return ["No step is on record, so there is nothing to judge."]
-    if not any(each["rewarded_steps"] for scores in by_condition for each in scores.values()):
+    if not any(
+        each["rewarded_steps"] or not math.isnan(each["mean_reward_db"])
+        for scores in by_condition
+        for each in scores.values()
+    ):
         return ["No step has a reward, so there is nothing to judge."]
+    if study.left_out and not study.counted_trials:
+        return ["The source was absent in every finished trial, so there is nothing to judge."]
     pairs = collections.defaultdict(list)
     for comparison in comparisons:
         pairs[comparison.condition].append(comparison)
@@ -55,15 +62,29 @@ def findings(study: Study, by_condition: list[Scores], comparisons: list[Compari
 
 
 def describe(pair: Comparison, study: Study) -> str:
-    sign = -1 if pair.diff_db < 0 else 1
+    sign = -1 if pair.winner == pair.b or (not pair.winner and pair.diff_db < 0) else 1
     first, second = (pair.a, pair.b)[::sign]
     low_db, high_db = sorted((sign * pair.ci_low_db, sign * pair.ci_high_db))
     interval = f"{level(study)} interval {low_db:.2f} to {high_db:.2f}"
     size = f"{abs(pair.diff_db):.2f} dB ({'the same in every trial' if math.isnan(low_db) else interval})"
     margin = f"{study.analysis.margin_db:g} dB"
+    least_db, most_db = sorted((sign * pair.least_diff_db, sign * pair.most_diff_db))
     if pair.verdict == "different":
         slight = f", which is within the margin of {margin}" if pair.equivalent else ""
+        if most_db > least_db:
+            size = f"at least {least_db:.2f} dB ({'the same in every trial' if math.isnan(low_db) else interval})"
         return f"{first} is ahead of {second} by {size}{slight}."
+    if pair.verdict == "out_of_range":
+        return (
+            f"{first} and {second} cannot be ranked: readings beyond the meter's range could change the result. "
+            "Set the gain or the source's power so that every arm is in range."
+        )
+    if pair.verdict == "too_few_trials" and pair.distinct_trials < pair.trials:
+        return (
+            f"{first} and {second} differ by {abs(pair.diff_db):.2f} dB, with {first} the higher, but cannot be "
+            f"compared: their {pair.trials:,} trials repeat one another exactly, and are "
+            f"{counted(pair.distinct_trials, 'sample')}. A comparison takes at least {MIN_TRIALS}."
+        )
     if pair.verdict == "equivalent":
         return f"{first} and {second} are equivalent within {margin}: they differ by {size}."
     if pair.verdict == "too_few_trials":
@@ -82,7 +103,7 @@ def _in_condition(study: Study, scores: Scores, pairs: list[Comparison], trials:
         (label for label in means if not math.isnan(means[label])), key=lambda label: -means[label]
     )
     if not ranked:
-        yield "No finished trial has a reward."
+        yield f"No finished trial has a reward{' and a source' * bool(study.left_out)}."
         return
     leader = ranked[0]
     if not pairs:
@@ -90,8 +111,9 @@ def _in_condition(study: Study, scores: Scores, pairs: list[Comparison], trials:
         yield f"{leader} averaged {_standing(study, scores[leader])} over {over}."
         return
     if trials < MIN_TRIALS:
+        done = "count" if study.left_out else "finished"
         yield (
-            f"Too few trials to name a winner: {trials} finished, and a comparison takes at least {MIN_TRIALS}."
+            f"Too few trials to name a winner: {trials} {done}, and a comparison takes at least {MIN_TRIALS}."
         )
         yield f"The highest mean so far is that of {leader}: {_standing(study, scores[leader])}."
         return
@@ -104,6 +126,10 @@ def _in_condition(study: Study, scores: Scores, pairs: list[Comparison], trials:
         yield f"{leader} wins: it is ahead of {others} {over}, at {_standing(study, scores[leader])}."
     elif all(pair.equivalent for pair in pairs):
         yield f"No winner: the policies are equivalent within {study.analysis.margin_db:g} dB {over}."
+    elif all(pair.verdict == "too_few_trials" for pair in pairs):
+        yield f"No winner: the {counted(trials, 'trial')} are too few samples, as they repeat one another."
+    elif any(pair.verdict == "out_of_range" for pair in own):
+        yield f"No winner {over}: readings beyond the meter's range could change the result."
     else:
         unbeaten = _listed(rivals)
         yield f"No winner {over}: {leader} has the highest mean, but is not shown to be ahead of {unbeaten}."
@@ -117,7 +143,7 @@ def _over_conditions(study: Study, pairs: Mapping[int, list[Comparison]]) -> str
     if not pairs:
         return f"{study.labels[0]} ran alone, in {len(study.conditions)} conditions."
     if all(pair.verdict == "too_few_trials" for each in pairs.values() for pair in each):
-        return f"Too few trials to name a winner: a comparison takes at least {MIN_TRIALS} in a condition."
+        return f"Too few trials to name a winner: a comparison takes at least {MIN_TRIALS} distinct ones in a condition."
     wins: collections.Counter[str] = collections.Counter()
     for each in pairs.values():
         leads = collections.Counter(pair.winner for pair in each)
@@ -129,7 +155,12 @@ def _over_conditions(study: Study, pairs: Mapping[int, list[Comparison]]) -> str
 
 
 def _standing(study: Study, scores: Mapping[str, Any]) -> str:
-    reward = f"{scores['mean_reward_db']:.2f} {study.metric.unit}"
+    mean_db = scores["mean_reward_db"]
+    higher, lower = scores["most_reward_db"] > mean_db, scores["least_reward_db"] < mean_db
+    doubt = {(True, False): " or more", (False, True): " or less", (True, True): " or so"}.get(
+        (higher, lower), ""
+    )
+    reward = f"{mean_db:.2f} {study.metric.unit}{doubt}"
     for name, what in (("mean_loss_db", "loss"), ("mean_gap_db", "gap to the swept best")):
         if not math.isnan(scores[name]):
             return f"{reward} ({what} {scores[name]:.2f} dB)"
@@ -166,19 +197,84 @@ def needs_calibration(study: Study) -> bool:
     return not study.manifest["simulated"] and not is_calibrated(study)
 
 
-def caveats(study: Study, scores: Scores) -> Iterator[str]:
+def unverified_surfaces(study: Study) -> list[str]:
+    """The surfaces that acknowledge nothing. Older runs' identities do not say, but their settings do."""
+    names = []
+    for run in study.runs:
+        for each in (run.manifest, *run.manifest["conditions"]):
+            said = each.get("devices") or {}
+            for name, entry in each["bench"]["devices"].items():
+                mute = entry["driver"] == "serial-ris" and not (
+                    entry.get("ack", "OK") or entry.get("read_back")
+                )
+                if not said.get(name, {}).get("acknowledges", not mute):
+                    names.append(name)
+    return list(dict.fromkeys(names))
+
+
+def trial_name(study: Study, absence: Absence) -> str:
+    """Its number, with its condition and run where there are several."""
+    condition = f" [{condition_name(study, absence.condition)}]" * (len(study.conditions) > 1)
+    return f"{absence.trial}{condition}{f' of run {absence.run_id}' * (len(study.runs) > 1)}"
+
+
+def _measurement_caveats(study: Study, scores: Scores, comparisons: list[Comparison]) -> Iterator[str]:
+    if study.left_out:
+        extents = {"throughout": "throughout", "partly": "for part of"}
+        named = {
+            words: [trial_name(study, each) for each in study.left_out if each.absent == extent]
+            for extent, words in extents.items()
+        }
+        parts = [
+            f"{words} trial{'s' * (len(names) > 1)} {_listed(names)}"
+            for words, names in named.items()
+            if names
+        ]
+        yield (
+            f"The source was absent {', and '.join(parts)}. Means, comparisons and gaps leave out "
+            f"{len(study.left_out):,} of {counted(study.finished_trials, 'finished trial')}."
+        )
+    if surfaces := unverified_surfaces(study):
+        yield (
+            f"The rewards are unverified: no acknowledgement comes from {_listed(surfaces)}, so nothing shows "
+            "that each pattern was in force."
+        )
+    for status, what in (("clipped", "were clipped"), ("below-range", "were below the meter's range")):
+        shares = {
+            label: each["missing"].get(status, 0) / max(each["steps"], 1) for label, each in scores.items()
+        }
+        if listed := _shares(shares):
+            yield f"Steps that {what}: {listed}. Means count each at its bound, where the record has one."
+    if listed := _shares({label: each["no_gap_share"] for label, each in scores.items()}):
+        yield f"Steps with no gap, since their reference sweep lacks an arm that may be the best: {listed}."
+    if repeating := [pair for pair in comparisons if pair.distinct_trials < pair.trials]:
+        pairs = _listed(list(dict.fromkeys(f"{pair.a} against {pair.b}" for pair in repeating)))
+        yield f"Trials that repeat one another exactly are one sample, in comparing {pairs}."
+
+
+def _shares(shares: Mapping[str, float]) -> str:
+    ranked = sorted(((share, label) for label, share in shares.items() if share > 0), reverse=True)
+    return _listed([f"{percent(share)} for {label}" for share, label in ranked]) if ranked else ""
+
+
+def caveats(study: Study, scores: Scores, comparisons: list[Comparison]) -> Iterator[str]:
+    """What limits the findings, gravest first."""
     if study.finished_trials < study.planned_trials:
         done = f"Unfinished: {study.finished_trials:,} of {counted(study.planned_trials, 'trial')} ended"
         if study.finished_trials:
             yield f"{done}, and only those count in means and comparisons."
         else:
             yield f"{done}. Any means are provisional, from one partly played trial."
-    for name, what in (("missing_share", "have no reward"), ("overrun_share", "overran their TTI")):
-        shares = sorted(
-            ((each[name], label) for label, each in scores.items() if each[name] > 0), reverse=True
-        )
-        if shares:
-            yield f"Steps that {what}: {_listed([f'{percent(share)} for {label}' for share, label in shares])}."
+    yield from _measurement_caveats(study, scores, comparisons)
+    missing = {
+        label: sum(count for status, count in each["missing"].items() if status not in BOUNDS)
+        / max(each["steps"], 1)
+        for label, each in scores.items()
+    }
+    overrun = {label: each["overrun_share"] for label, each in scores.items()}
+    for what, shares in (("have no reward", missing), ("overran their TTI", overrun)):
+        if listed := _shares(shares):
+            yield f"Steps that {what}: {listed}."
     if late := study.event_counts["late_report"]:
         yield f"Of the steps with no reward, {late:,} got one late, which the policy learned and no mean counts."
     if unheard := [label for label, each in scores.items() if each["detected_share"] < _MOSTLY]:

@@ -100,7 +100,15 @@ async def run_trial(
         from hil.analysis.digest import Recipe, keep_curves
 
         timed, sweeps = design.clock == "wall", bool(design.reference)
-        recipe = Recipe(list(players), design.analysis, bench.meter.metric, bench.resolved, timed, sweeps)
+        recipe = Recipe(
+            list(players),
+            design.analysis,
+            bench.meter.metric,
+            bench.resolved,
+            timed,
+            sweeps,
+            not bench.simulated,
+        )
         keep_curves(layout, trial.index, file, recipe, keys)
 
 
@@ -154,21 +162,28 @@ def _same(first: object, second: object) -> bool:
 async def _reference(
     loop: Loop, log: TrialLog, sweep: ReferenceSweep, plan: Plan, trial: Trial, bench: Bench
 ) -> None:
-    """Choose on one pass and score on fresh readings: the highest of many noisy readings is biased upwards."""
+    """Choose on one pass and score on fresh readings: the highest of many noisy readings is biased upwards.
+
+    Up to half of the TTIs for those readings go to arms that were lost. One that stays lost may be the best.
+    """
     assert plan.design.reference and bench.arms.count
     random = np.random.default_rng([plan.design.seed, trial.number, _SWEEP_STREAM, sweep.first_tti])
-    order = random.permutation(bench.arms.count).tolist()
+    order, slots = random.permutation(bench.arms.count).tolist(), plan.design.reference.repeats
     rewards_db = dict(zip(order, await loop.probe(sweep.first_tti, order), strict=True))
+    again = [arm for arm in order if rewards_db[arm] is None][: slots // 2]
+    rewards_db.update(zip(again, await loop.probe(sweep.first_tti + len(order), again), strict=True))
     measured = {arm: reward_db for arm, reward_db in rewards_db.items() if reward_db is not None}
     best_arm = max(measured, key=measured.__getitem__, default=None)
-    repeats = await loop.probe(sweep.first_tti + len(order), [best_arm] * plan.design.reference.repeats)
+    repeats = await loop.probe(sweep.first_tti + len(order) + len(again), [best_arm] * (slots - len(again)))
     scores_db = [score_db for score_db in repeats if score_db is not None]
+    lacking = [arm for arm in sorted(order) if arm not in measured or (arm == best_arm and None in repeats)]
     log.event(
         "reference",
         tti=sweep.first_tti,
-        ttis=len(order) + len(repeats),
+        ttis=len(order) + slots,
         policy=sweep.beside,
         best_arm=best_arm,
-        score_db=float(np.mean(scores_db)) if scores_db else None,
+        score_db=None if lacking else float(np.mean(scores_db)),
         rewards_db=[rewards_db[arm] for arm in range(len(order))],
+        lacking_arms=lacking,
     )

@@ -92,6 +92,8 @@ class _Reference(Event):
     policy: str | None
     best_arm: int | None
     score_db: float | None
+    rewards_db: list[float | None] = []
+    lacking_arms: list[int] = []
 
 
 EVENTS: dict[str, type[Event]] = {"reference": _Reference}

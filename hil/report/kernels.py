@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,9 @@ _POINT_SPACES = {"directions": Sphere, "phases": Torus, "orientations": Rotation
 _NAMES = {"intrinsic": "Intrinsic", "euclidean": "Euclidean", "embedding": "Euclidean on cosine and sine"}
 
 
-def held_out_scores(run: Run, condition: int, most_trials: int) -> dict[str, Floats]:
+def held_out_scores(
+    run: Run, condition: int, most_trials: int, skip: Container[int] = ()
+) -> dict[str, Floats]:
     """By kernel, a row for each trial that can be scored: rms error in dB, and mean log density."""
     parts = [_space(arms) for arms in run.arms(condition)]
     if all(isinstance(part, Codebook) for part in parts):
@@ -36,7 +38,7 @@ def held_out_scores(run: Run, condition: int, most_trials: int) -> dict[str, Flo
     trials = run.manifest["experiment"]["trials"]
     steps = min(_MOST_STEPS, _MOST_LEVELS // len(space.radices))
     rows = collections.defaultdict(list)
-    for number in range(min(trials, most_trials)):
+    for number in itertools.islice((each for each in range(trials) if each not in skip), most_trials):
         file = run.steps_file(condition * trials + number)
         try:
             scores = compare_kernels(space, *_widest_search(file, steps), span=STILL_READINGS, seed=number)
@@ -52,11 +54,15 @@ def held_out_scores(run: Run, condition: int, most_trials: int) -> dict[str, Flo
 def kernel_table(study: Study, summary: Mapping[str, Any]) -> str | None:
     """Of the study's first run. None if it kept no steps, or its arms have no geometry, or too few were tried."""
     conditions = summary.get("conditions", [summary])[:_MOST_CONDITIONS]
+    run, left_out = study.runs[0], collections.defaultdict(set)
+    for absence in study.left_out:
+        if absence.run_id == run.manifest["run_id"]:
+            left_out[absence.condition].add(absence.trial)
     rows = [
         (name, condition.get("name"), *cells)
         for index, condition in enumerate(conditions)
         for name, *cells in _rows(
-            held_out_scores(study.runs[0], index, _MOST_TRIALS // len(conditions)), study
+            held_out_scores(run, index, _MOST_TRIALS // len(conditions), left_out[index]), study
         )
     ]
     head = ["Kernel", "Condition", "Trials", "Rms error (dB)", "Log density", "Intrinsic's lead"]

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from hil.analysis.study import study_of
 from hil.analysis.summary import summarise
-from hil.analysis.verdict import needs_calibration
+from hil.analysis.verdict import counted, needs_calibration
 from hil.record.run import Run
 from hil.record.writer import replace_file
 from hil.report.chart import QUANTITIES, View
@@ -36,7 +36,8 @@ def _draw(view: View) -> Figure:
     second = "regret_db" if view.shortfall == "loss_db" and not several else view.shortfall
     quantities = ["reward_db", second] if second else ["reward_db"]
     facts = [study.manifest["bench"]["name"], f"{view.summary['origin']} data"]
-    facts += ["uncalibrated"] * needs_calibration(study)
+    facts += ["uncalibrated"] * needs_calibration(study) + ["unverified"] * bool(view.summary["unverified"])
+    facts += [f"{counted(len(study.left_out), 'trial')} with no source left out"] * bool(study.left_out)
     if any(each["mean_reward_db"] is not None for each in view.summary["policies"].values()):
         lines: Lines = {}
         for axes, quantity in zip(

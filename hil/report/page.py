@@ -132,6 +132,8 @@ def _sections(study: Study, summary: Mapping[str, Any], notes: list[str], galler
     if gallery.folder:  # The fits take seconds, which the page at the end of a run does not spend.
         yield from _kernels(study, summary)
     yield "<h2>Faults and events</h2>"
+    if study.left_out:
+        yield tables.left_out_table(study)
     yield tables.faults_tables(study, summary)
     yield "<h2>Provenance</h2>"
     yield from map(tables.provenance_table, study.runs)
@@ -178,9 +180,11 @@ def _header(study: Study, summary: Mapping[str, Any]) -> str:
     tags = [summary["origin"]] * (summary["origin"] != "measured")
     tags += ["uncalibrated"] * needs_calibration(study)
     tags += ["unfinished"] * (study.finished_trials < study.planned_trials)
+    tags += ["source absent"] * bool(study.left_out) + ["unverified"] * bool(summary["unverified"])
     facts = [
         " + ".join(map(run_name, study.runs)),
         f"{counted(study.finished_trials, 'finished trial')} of {counted(study.design['ttis'], 'TTI')} a policy",
+        *[f"{len(study.left_out):,} left out"] * bool(study.left_out),
         study.manifest["started"][:10].replace("-", "\N{NON-BREAKING HYPHEN}"),
     ]
     marks = "".join(f'<span class="tag">{tag}</span>' for tag in tags)

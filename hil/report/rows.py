@@ -145,7 +145,7 @@ def _means(
 ) -> Chart | None:
     """Of a figure that cannot be negative, and that is a share if `scale` is 100."""
     trials = np.array([sample[figure_name] for sample in view.samples.values()])
-    moments = Moments.of(trials)
+    moments = Moments.of_distinct(trials, np.array([sample.fingerprints for sample in view.samples.values()]))
     if not moments.count.any():
         return None
     low, high = np.clip(moments.interval(view.study.analysis.alpha), 0, 1 if scale == 100 else None)

@@ -6,7 +6,7 @@ from html import escape
 from typing import Any
 
 from hil.analysis.study import Study
-from hil.analysis.verdict import level, percent
+from hil.analysis.verdict import level, percent, trial_name
 from hil.record.run import Run
 from hil.record.writer import to_json
 
@@ -79,9 +79,12 @@ def comparisons_table(study: Study, summary: Mapping[str, Any]) -> str:
             {pair["a"]: "a ahead", pair["b"]: "b ahead"}.get(
                 pair["winner"], pair["verdict"].replace("_", " ")
             ),
-            _number(pair["diff_db"], "+.2f"),
+            _between(pair["diff_db"], pair["least_diff_db"], pair["most_diff_db"], "+.2f")
+            or _number(pair["diff_db"], "+.2f"),
             None if pair["ci_low_db"] is None else f"{pair['ci_low_db']:+.2f} to {pair['ci_high_db']:+.2f}",
-            *(_number(pair["p_holm"], ".2g"), _number(pair["p_equivalent_holm"], ".2g"), pair["trials"]),
+            *(_number(pair["p_holm"], ".2g"), _number(pair["p_equivalent_holm"], ".2g")),
+            f"{pair['trials']}"
+            + f" ({pair['distinct_trials']} distinct)" * (pair["distinct_trials"] < pair["trials"]),
         ]
         for pair in summary["comparisons"]
     ]
@@ -96,13 +99,19 @@ def side_by_side_table(summaries: Sequence[tuple[str, Mapping[str, Any]]]) -> st
             summary["origin"],
             summary["metric"]["unit"],
             *_means(each),
-            summary["trials"]["finished"],
+            summary["trials"]["finished"] - len(summary["left_out"]),
         ]
         for name, summary in summaries
         for label, each in summary["policies"].items()
     ]
     head = ["Policy", "Run", "Data", "Unit", "Reward", "Loss (dB)", "Gap (dB)", "Trials"]
     return table(head, sorted(rows, key=lambda row: str(row[0])))
+
+
+def left_out_table(study: Study) -> str:
+    """The trials that no mean, comparison or figure counts."""
+    rows = [[trial_name(study, absence), absence.absent] for absence in study.left_out]
+    return table(["Trial left out", "The source was absent"], rows, "words")
 
 
 def faults_tables(study: Study, summary: Mapping[str, Any]) -> str:
@@ -186,11 +195,23 @@ def _share(share: float | None) -> str | None:
     return None if share is None else percent(share)
 
 
+def _between(value: float | None, least: float | None, most: float | None, form: str) -> str | None:
+    """A figure that readings beyond the meter's range leave open. None if they do not."""
+    if value is None or least is None or most is None or least == most:
+        return None
+    sign = "\N{GREATER-THAN OR EQUAL TO}" if value == least else "\N{LESS-THAN OR EQUAL TO}"
+    return f"{sign} {value:{form}}" if value in (least, most) else f"{least:{form}} to {most:{form}}"
+
+
 def _means(scores: Scores) -> list[str | None]:
     cells = []
     for name in ("reward", "loss", "gap"):
         mean, interval = scores[f"mean_{name}_db"], scores.get(f"{name}_ci_db")
         cells.append(f"{mean:.2f} ± {interval[1] - mean:.2f}" if interval else _number(mean, ".2f"))
+    cells[0] = (
+        _between(scores["mean_reward_db"], scores["least_reward_db"], scores["most_reward_db"], ".2f")
+        or cells[0]
+    )
     return cells
 
 
