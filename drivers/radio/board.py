@@ -40,6 +40,8 @@ CHIP_MODES = {
     "lna_bias_out_enable": 0,
 }
 ENABLE_ALL_INPUTS = "0x2e 0x7f"
+# The kernel trims the chip's regulators only when it probes it, and closing resets the chip.
+LDO_TRIM = ("0x401 0x02", "0x400 0x55")
 IDLE_PINS = ("DIV_MR", "DIV_S0", "DIV_S1", "DIV_S2", "RX_LOAD", "TR", "TX_SW")
 MEMORY_SWITCHES = ("beam_mem_enable", "common_mem_enable")
 SLOT = "static_rx_beam_pos_load"
@@ -81,7 +83,7 @@ class Board:
     async def set_up(self, lo_hz: float) -> None:
         """On a link that has just been muted."""
         link = self._link
-        link.require([PLL, *CHIPS], "load the rpi-cn0566 overlay, from a system image that labels both chips")
+        link.require([PLL, *CHIPS], "load the rpi-cn0566 overlay")
         self._unchecked.clear()
         self._latched = False
         await link.widen(_element_lane(ELEMENTS), enough=1)
@@ -169,6 +171,7 @@ class Board:
         writes = [Write(Attribute(CHIPS[number], name), str(value)) for name, value in CHIP_MODES.items()]
         writes += [Write(_element(4 * number + index, "powerdown"), "0") for index in range(4)]
         if self._link.has(register := Attribute(CHIPS[number], "direct_reg_access", debug=True)):
+            writes = [Write(register, text, None) for text in LDO_TRIM] + writes
             writes += [Write(register, ENABLE_ALL_INPUTS, None)]  # As ADI's code does, on top of the above.
         for write in writes:
             await self._link.write(write, number)

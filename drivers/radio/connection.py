@@ -8,12 +8,24 @@ from typing import Any, NamedTuple, TypeVar
 
 from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.radio.libiio import load_libiio, quietly
+from hil.drivers.radio.settings import FIND_USB, is_usb
 from hil.drivers.worker import Worker
 
 Result = TypeVar("Result")
 
 SLOW = 3  # Timeouts allowed for opening a context or a buffer, and for changing the sample rate.
 REFUSALS = {errno.EINVAL, errno.EBUSY, errno.ENOENT, errno.ENODEV, errno.ERANGE, errno.EOPNOTSUPP}
+# Some systems show the beamformers' names without the labels that the Phaser's overlay gives them.
+OVERLAY_LABELS = {"adar1000_0": "BEAM0", "adar1000_1": "BEAM1"}
+RESTART_RELAY = (
+    "if it is a relay, as port 50901 of a Phaser's Pi is, it has lost the Pluto for good: "
+    "restart the relay, or reboot the Pi"
+)
+USB_REMEDIES = {
+    errno.EBUSY: "another program has it open, and USB admits only one",
+    errno.EACCES: "this user may not open it: install ADI's udev rules, 53-adi-plutosdr-usb.rules",
+    errno.ENODEV: f"nothing is there. The address changes whenever a Pluto restarts or is plugged in; {FIND_USB}",
+}
 
 
 class Attribute(NamedTuple):
@@ -49,14 +61,19 @@ class Connection:
         self._buffers: dict[str, Any] = {}
 
     async def open(self, address: str, known: Catalogue | None) -> Catalogue:
-        def create() -> Catalogue:
-            context = load_libiio().Context(address)
-            # Later than our own deadline, because libiio reports a timeout as a broken pipe.
-            context.set_timeout(round(1000 * self._timeout_s * (SLOW + 1)))
-            self._context = context
-            return known or _survey(context)
+        def create() -> None:
+            self._context = load_libiio().Context(address)
 
-        catalogue = await self._call(create, "connecting", SLOW)
+        # Later than our own deadline, because libiio reports a timeout as a broken pipe.
+        timeout_ms = round(1000 * self._timeout_s * (SLOW + 1))
+        await self._call(create, "connecting", SLOW)
+        try:
+            await self._call(lambda: self._context.set_timeout(timeout_ms), "connecting", SLOW)
+        except DeviceFault as fault:  # A relay describes its device from memory, and passes this command on.
+            raise (
+                fault if is_usb(address) else DeviceFault(fault.status, f"{fault}; {RESTART_RELAY}")
+            ) from None
+        catalogue = known or await self._call(lambda: _survey(self._context), "connecting", SLOW)
         self._device_ids = catalogue.device_ids
         return catalogue
 
@@ -95,10 +112,14 @@ class Connection:
         return await self._call(take, "capturing")
 
     async def close(self) -> None:
-        """Free the buffers, then the context. A call that is stuck is left to end by itself."""
+        """Free the buffers, then the context. A call that is stuck is left to end by itself, but on USB."""
         try:
             with contextlib.suppress(DeviceFault):
                 await self._call(self._free, "closing")
+            if self.broken and is_usb(self.uri):  # The device cannot be opened again until that call ends.
+                quietly(self._free)
+                with contextlib.suppress(DeviceFault):
+                    await self._worker.call(lambda: None, (SLOW + 2) * self._timeout_s)
         finally:
             self.broken = True
             quietly(self._free)
@@ -134,6 +155,8 @@ class Connection:
             return error
         if not isinstance(error, OSError):
             return DeviceFault("corrupted", f"{self.uri} gave a senseless answer ({what}): {error}")
+        if is_usb(self.uri) and error.errno in USB_REMEDIES:
+            return DeviceFault("link-lost", f"{self.uri} failed ({what}): {USB_REMEDIES[error.errno]}")
         if error.errno == errno.ECONNREFUSED:
             hint = "check the port; if it is right, iiod has stopped, so power-cycle the board"
             return DeviceFault("link-lost", f"{self.uri} refused the connection: {hint}")
@@ -175,6 +198,7 @@ def _survey(context: Any) -> Catalogue:
     found.identity["libiio"] = "{}.{}".format(*load_libiio().version)
     for device in context.devices:
         label = device.label or (device.attrs["label"].value if "label" in device.attrs else "")
+        label = label or OVERLAY_LABELS.get(device.name, "")
         for name in filter(None, (device.name, label.strip().upper(), label)):
             found.device_ids[name] = device.id
             found.attributes.update(Attribute(name, key) for key in device.attrs)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.radio.connection import Attribute, Catalogue, Connection
-from hil.drivers.radio.settings import IIOD_PORT, host_and_port
+from hil.drivers.radio.settings import IIOD_PORT, host_and_port, is_usb
 from hil.drivers.worker import Worker
 
 LOOKUP_TIMEOUT_S = 10.0
@@ -66,6 +66,8 @@ class Link:
             raise DeviceUnusable(f"{self.uri} has no {missing[0]}: {hint}")
 
     async def look_up(self) -> None:
+        if is_usb(self.uri):
+            return
         host, port = host_and_port(self.uri)
         worker = Worker(f"the look-up of {host}")
         try:
@@ -87,6 +89,8 @@ class Link:
 
     async def widen(self, lanes: int, enough: int | None = None) -> None:
         """If the server takes no more after `enough` connections, the other lanes share those."""
+        if is_usb(self.uri):  # It can be opened only once.
+            lanes = 1
         while len(self._lanes) < lanes:  # In turn, so as not to overflow the server's queue.
             known = self.catalogue if self._lanes else None
             self._lanes.append(Connection(self.uri, self._timeout_s))

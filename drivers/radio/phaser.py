@@ -15,6 +15,7 @@ from hil.drivers.radio.board import MEMORY_SLOTS, PHASE_STEP_DEG, PHASE_STEPS, B
 from hil.drivers.radio.correction import ELEMENTS, FULL_GAIN_CODE, Correction
 from hil.drivers.radio.link import Link, together
 from hil.drivers.radio.radio import Radio
+from hil.drivers.radio.sdr import RATE_LIMIT, TWO_RECEIVER_RATE_HZ
 from hil.drivers.radio.selftests import find_cables, memory_matches
 from hil.drivers.radio.settings import PhaserSettings
 
@@ -34,6 +35,7 @@ class Phaser(Radio):
     """Element 1 is the reference. `set_elements`, `capture`, `retune` and `temperature_c` serve calibration."""
 
     Settings = PhaserSettings
+    default_gain_db = 6
 
     def __init__(self, settings: PhaserSettings) -> None:
         if settings.uri == settings.sdr_uri:
@@ -44,6 +46,9 @@ class Phaser(Radio):
             key = "elevation_beams" if settings.elevation_beams > 1 else "elevation_deg"
             raise SettingError("the Phaser is a line array, and steers in azimuth only", key)
         super().__init__(settings, [settings.sdr_uri, settings.uri], BAND_HZ, receivers=2)
+        if self.signal.sample_rate_hz > TWO_RECEIVER_RATE_HZ:
+            message = f"this needs {self.signal.sample_rate_hz / 1e6:g} MS/s, and {RATE_LIMIT}"
+            raise SettingError(message, "reference" if self.signal.reference else "sample_rate_hz")
         self.settings = settings
         self.settle_s = settings.settle_ms / 1000
         self._board = Board(self._links[1])

@@ -1,6 +1,7 @@
 """What the Phaser and the Pluto share: holding the device, measuring, and leaving it silent."""
 
 import abc
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,21 +11,29 @@ import numpy as np
 from hil.drivers.capabilities import Metric, Reading
 from hil.drivers.errors import DeviceFault, DeviceUnusable, SettingError
 from hil.drivers.locks import DeviceLock
+from hil.drivers.preparation import BenchAccess
+from hil.drivers.radio.clipping import LowerBound, clipped_sum
 from hil.drivers.radio.correction import Correction
+from hil.drivers.radio.gain import BACK_OFF_DB, ReceiveGain
 from hil.drivers.radio.libiio import load_libiio, load_pyadi
 from hil.drivers.radio.link import Link, together
 from hil.drivers.radio.muting import make_safe, mute_sdr
 from hil.drivers.radio.sdr import PROBE_GAINS_DB, Capture, Sdr, gain_range_db
 from hil.drivers.radio.settings import RadioSettings
 from hil.drivers.radio.signals import Signal
+from hil.drivers.radio.survey import Survey
 from hil.drivers.radio.watchdog import Watchdog, wait_for_other_watchdog
 
 MUTE_ATTEMPTS = 3
 USB_SAMPLES_PER_S = 5e6  # A Pluto's link carries 6 to 7 million.
 
+logger = logging.getLogger(__name__)
+
 
 class Radio(abc.ABC):
     """`uris` are the Pluto's and, on a Phaser, then the Pi's."""
+
+    default_gain_db: int
 
     def __init__(
         self, settings: RadioSettings, uris: Sequence[str], band_hz: tuple[float, float], receivers: int
@@ -34,7 +43,10 @@ class Radio(abc.ABC):
         self.signal = Signal(settings, mirrored=len(uris) > 1)
         self._transmit = settings.transmit
         self._radio_settings = settings
-        self._rx_gain_db = settings.rx_gain_db
+        self._gain = ReceiveGain(settings.rx_gain_db, self.default_gain_db)
+        self._lower_bound = LowerBound(self.metric.name)
+        self._survey: Survey | None = None
+        self._serial: str | None = None
         self._correction = Correction()
         self._balance_db = np.zeros(receivers)
         capture_s = self.signal.samples * (1 / self.signal.sample_rate_hz + receivers / USB_SAMPLES_PER_S)
@@ -46,8 +58,8 @@ class Radio(abc.ABC):
         self._has_captured = False
         self._refuse_out_of_band(self.frequency_hz)
         lowest_db, highest_db = gain_range_db(self._lo_hz)
-        if not lowest_db <= self._rx_gain_db <= highest_db:
-            message = f"in this band the gain is {lowest_db} to {highest_db} dB, not {self._rx_gain_db}"
+        if not lowest_db <= self.rx_gain_db <= highest_db:
+            message = f"in this band the gain is {lowest_db} to {highest_db} dB, not {self.rx_gain_db}"
             raise SettingError(message, "rx_gain_db")
 
     @property
@@ -60,8 +72,23 @@ class Radio(abc.ABC):
         return self.frequency_hz - self.signal.offset_hz
 
     @property
+    def rx_gain_db(self) -> int:
+        """The gain in force."""
+        return self._gain.db
+
+    @property
+    def nominal_gain_db(self) -> int:
+        """The gain to which every power is referred: the bench's, or else the driver's default."""
+        return self._gain.nominal_db
+
+    @property
+    def gain_is_fixed(self) -> bool:
+        """Whether the bench gives `rx_gain_db`."""
+        return self._gain.is_fixed
+
+    @property
     def lowest_gain_db(self) -> int:
-        return gain_range_db(self._lo_hz)[0]
+        return gain_range_db(self._lo_hz)[0] - math.floor(self._balance_db.min())
 
     @property
     def discard(self) -> int:
@@ -75,12 +102,15 @@ class Radio(abc.ABC):
     def calibrate(self, correction: Correction) -> None:
         """Before `connect`."""
         self._correction = correction
-        self._set_dbm_offset()
+        offset_db, at_gain_db = correction.dbm_offset_db, correction.offset_rx_gain_db
+        shift_db = 0 if at_gain_db is None else at_gain_db - self.nominal_gain_db
+        self.signal.dbm_offset_db = None if offset_db is None else offset_db + shift_db
 
     async def connect(self) -> Mapping[str, Any]:
         load_pyadi()
         try:
             await together(*(self._claim_and_mute(link) for link in self._links))
+            self._identify()
             findings = await self._set_up()
         except DeviceUnusable as complaint:
             if not self._has_worked:
@@ -88,12 +118,11 @@ class Radio(abc.ABC):
             # It was set up rightly a moment ago, so it is still starting, or its answer was garbled.
             raise DeviceFault("rejected", str(complaint)) from None
         self._has_worked = True
-        sdr = self._links[0].catalogue.identity
         return {
-            "serial": sdr.get("hw_serial"),
-            "sdr": sdr,
+            "serial": self._serial,
+            "sdr": self._links[0].catalogue.identity,
             "frequency_hz": self.frequency_hz,
-            "rx_gain_db": self._rx_gain_db,
+            "rx_gain_db": self.rx_gain_db,
             "discard": self._sdr.discard,
             "transmitting": bool(self._transmit),
             **findings,
@@ -124,16 +153,53 @@ class Radio(abc.ABC):
         finally:
             await self._let_go()
 
+    async def prepare(self, bench: BenchAccess, earlier: Mapping[str, Any] | None) -> Mapping[str, Any]:
+        """Wait for the signal, and lower a gain that is not fixed until the strongest arm has headroom."""
+        survey = self._survey = self._survey or Survey(bench, self._radio_settings.signal_wait_s)
+        await survey.run()
+        if earlier and earlier["detected"] and survey.full_scale_gain_db > earlier["rx_gain_db"]:
+            await self._move_gain(earlier["rx_gain_db"])
+        else:
+            await self._move_gain(survey.safe_gain_db)
+        self._survey = None
+        if not survey.detected:
+            logger.warning(
+                "no signal was found on the arms tried, so rewards are noise until one is: run `hil doctor`"
+            )
+        if survey.clipped:
+            remedy = "lower or remove rx_gain_db" if self.gain_is_fixed else "weaken the source"
+            logger.warning("the strongest arms clip the receiver, and will give no reward: %s", remedy)
+        return {
+            "detected": survey.detected,
+            "rx_gain_db": self.rx_gain_db,
+            "headroom_db": round(survey.full_scale_gain_db - self.rx_gain_db, 1),
+        }
+
     async def measure(self) -> Reading:
+        """A capture that clips is taken again at a lower gain, if the gain may be lowered."""
         capture = await self.capture()
-        if capture.clipped:
-            return Reading(None, "clipped")
+        while capture.clipped and await self._move_gain(self.rx_gain_db - BACK_OFF_DB):
+            capture = await self.capture()
         # The receivers' gains go in whole decibels, so the rest of their balance is made here.
-        reading = self.signal.reading(10 ** (self._balance_db % 1 / 20) @ capture.streams)
+        weights = 10 ** (self._balance_db % 1 / 20)
+        levels = {"rx_gain_db": self.rx_gain_db, "headroom_db": round(capture.headroom_db, 1)}
+        if capture.clipped:
+            read = self.signal.reading(
+                self._gain.to_nominal * clipped_sum(weights[:, None] * capture.streams)
+            )
+            bound = {"at_least_db": self._lower_bound.at_least_db(read)}
+            return Reading(
+                None, "clipped", details=bound | levels | {"detected": (read.details or {})["detected"]}
+            )
+        reading = self.signal.reading(self._gain.to_nominal * weights @ capture.streams)
+        reading.details = {**(reading.details or {}), **levels}
+        self._lower_bound.note(reading)
         if self.signal.strayed_hz and not self._transmit:
             self.frequency_hz += self.signal.strayed_hz
             self.signal.forget(self.signal.followed_hz + self.signal.strayed_hz)
             await self._tune()
+        if (wanted_db := self._gain.wanted_db(capture.headroom_db)) > self.rx_gain_db:
+            await self._move_gain(wanted_db)
         return reading
 
     async def verify(self) -> None:
@@ -157,8 +223,8 @@ class Radio(abc.ABC):
         await (self.connect() if self._transmit else self._tune())
 
     async def set_rx_gain(self, gain_db: int) -> None:
-        self._rx_gain_db = gain_db
-        self._set_dbm_offset()
+        """It changes what `capture` gives. Powers stay referred to the nominal gain."""
+        self._gain.db = gain_db
         await self._sdr.set_gains(self._rx_gains_db())
 
     @property
@@ -204,13 +270,23 @@ class Radio(abc.ABC):
         await self._watchdog.wait_until_ready()
         await self._sdr.transmit(self._lo_hz, self._transmit.gain_db)
 
-    def _rx_gains_db(self) -> list[int]:
-        return [self._rx_gain_db + math.floor(balance_db) for balance_db in self._balance_db]
+    async def _move_gain(self, wanted_db: float) -> bool:
+        """As far as the bench and the chip allow. Returns whether it changed."""
+        gain_db = self._gain.limited_db(wanted_db, self.lowest_gain_db)
+        if changed := gain_db != self.rx_gain_db:
+            await self.set_rx_gain(gain_db)
+        return changed
 
-    def _set_dbm_offset(self) -> None:
-        offset_db, at_gain_db = self._correction.dbm_offset_db, self._correction.offset_rx_gain_db
-        at_gain_db = self._radio_settings.rx_gain_db if at_gain_db is None else at_gain_db
-        self.signal.dbm_offset_db = None if offset_db is None else offset_db + at_gain_db - self._rx_gain_db
+    def _rx_gains_db(self) -> list[int]:
+        return [self.rx_gain_db + math.floor(balance_db) for balance_db in self._balance_db]
+
+    def _identify(self) -> None:
+        """After a fault, an address may lead to another unit: every Pluto starts with the same one."""
+        serials = (link.catalogue.identity.get("hw_serial", "").strip() for link in self._links)
+        serial = "+".join(serials).rstrip("+") or None
+        if self._serial and serial != self._serial:
+            raise DeviceUnusable(f"{self._links[0].uri} now leads to the unit {serial}, not {self._serial}")
+        self._serial = serial
 
     def _refuse_out_of_band(self, frequency_hz: float) -> None:
         low_hz, high_hz = self.band_hz
@@ -238,6 +314,7 @@ class Radio(abc.ABC):
         await self._mute(link)
 
     async def _let_go(self) -> None:
+        self._serial = self._survey = None
         try:
             await together(*(link.close() for link in self._links))
         finally:

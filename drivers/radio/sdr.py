@@ -21,6 +21,7 @@ FULL_SCALE = 2048
 DAC_FULL_SCALE = 32767
 TONE_SCALE = 0.9
 STOCK_BAND_HZ = (325e6, 3.8e9)
+TWO_RECEIVER_RATE_HZ = 30.72e6
 SYNTHESISER_STEP_HZ = 10.0
 STOCK_STALE_BLOCKS = 3  # Of the four that a Pluto queues unless it is told otherwise.
 PROBE_GAINS_DB = (0, 40)
@@ -36,6 +37,7 @@ EXTEND_RANGE = (
     "a stock Pluto tunes from 325 MHz to 3.8 GHz. To make it an AD9364 (70 MHz to 6 GHz), log in to it and run: "
     "fw_setenv attr_name compatible; fw_setenv attr_val ad9364; reboot"
 )
+RATE_LIMIT = "a Pluto with two receivers stops at 30.72 MS/s"
 SECOND_RECEIVER = (
     "has one receiver, and the Phaser needs 2r2t mode. Log in to the Pluto and run: "
     "fw_setenv attr_name compatible; fw_setenv attr_val ad9361; fw_setenv compatible ad9361; "
@@ -52,6 +54,10 @@ class Capture(NamedTuple):
     @property
     def clipped(self) -> bool:
         return self.peak >= (FULL_SCALE - 1) / FULL_SCALE
+
+    @property
+    def headroom_db(self) -> float:
+        return 20 * math.log10(1 / max(self.peak, 1 / FULL_SCALE))
 
 
 def gain_range_db(lo_hz: float) -> tuple[int, int]:
@@ -77,16 +83,15 @@ class Sdr:
         link.require([ADC], "update the Pluto's firmware")
         if (ADC, f"voltage{2 * self._receivers - 1}", False) not in link.catalogue.channels:
             raise DeviceUnusable(f"{link.uri} {SECOND_RECEIVER}")
-        with link.doubting(Write(FIR_ON, "0")):
-            await link.lane().use_context(
-                lambda context: _set_rate(context, rate_hz), "setting the sample rate"
-            )
-        await link.set([Write(FIR_ON, "1"), Write(SAMPLE_RATE, str(rate_hz), SYNTHESISER_STEP_HZ)])
-        # What other programs leave behind: a wait for a radar's trigger, a loopback, a decimator.
+        await self._set_rate(rate_hz)
+        # What other programs leave behind: a wait for a radar's trigger, a loopback, a receive LO that is
+        # powered down, a decimator and an interpolator.
         leftovers = [
             Write(Attribute("iio-axi-tdd-0", "enable"), "0"),
             Write(Attribute(PHY, "loopback", debug=True), "0"),
-            Write(Attribute(ADC, "sampling_frequency", "voltage0"), str(rate_hz), SYNTHESISER_STEP_HZ),
+            Write(RX_LO._replace(name="powerdown"), "0"),
+            Write(SAMPLE_RATE._replace(device=ADC), str(rate_hz), SYNTHESISER_STEP_HZ),
+            Write(SAMPLE_RATE._replace(device=DAC, output=True), str(rate_hz), SYNTHESISER_STEP_HZ),
         ]
         await link.set(write for write in leftovers if link.has(write.attribute))
         await link.set([Write(_receiver(0, "rf_bandwidth"), str(round(self._signal.filter_hz)))])
@@ -113,12 +118,7 @@ class Sdr:
         for index, gain_db in enumerate(gains_db):
             # Under automatic control a gain is dropped without an error, so the mode goes first.
             await self._link.set([Write(_receiver(index, "gain_control_mode"), "manual")])
-            try:
-                await self._link.set([Write(_receiver(index, "hardwaregain"), str(gain_db), 0.5)])
-            except DeviceFault as fault:
-                if fault.status != "rejected":
-                    raise
-                raise DeviceUnusable(f"{fault}; choose an rx_gain_db that this band offers") from None
+            await self._link.set([Write(_receiver(index, "hardwaregain"), str(gain_db), 0.5)])
 
     async def transmit(self, lo_hz: float, gain_db: float) -> None:
         """The gain comes up last, and only once all else has been read back."""
@@ -165,6 +165,24 @@ class Sdr:
             await self._next_block()
         return await self._next_block()
 
+    async def _set_rate(self, rate_hz: int) -> None:
+        link = self._link
+        try:
+            with link.doubting(Write(FIR_ON, "0")):
+                await link.lane().use_context(
+                    lambda context: _load_rate(context, rate_hz), "setting the sample rate"
+                )
+        except DeviceFault as fault:
+            if fault.status == "rejected" and rate_hz > TWO_RECEIVER_RATE_HZ:
+                remedy = (
+                    "choose a lower rate or a narrower signal, or log in and run: fw_setenv mode 1r1t; reboot"
+                )
+                raise DeviceUnusable(
+                    f"{link.uri} refuses {rate_hz / 1e6:g} MS/s: {RATE_LIMIT}, so {remedy}"
+                ) from None
+            raise
+        await link.set([Write(FIR_ON, "1"), Write(SAMPLE_RATE, str(rate_hz), SYNTHESISER_STEP_HZ)])
+
     async def _next_block(self) -> Capture:
         raw = np.frombuffer(await self._link.lane(CAPTURE).refill(ADC), np.uint8)
         if len(raw) != 4 * self._receivers * self._signal.samples:
@@ -187,6 +205,6 @@ class Sdr:
         return 4 * self._transmitter, 4 * self._transmitter + 2
 
 
-def _set_rate(context: Any, rate_hz: int) -> None:
+def _load_rate(context: Any, rate_hz: int) -> None:
     """pyadi-iio loads the filter that each rate needs."""
     load_pyadi().ad9364(uri_ctx=context).sample_rate = rate_hz

@@ -13,6 +13,7 @@ from hil.drivers.settings import FrequencyHz, Settings
 MAX_SAMPLES = 1 << 20
 MOST_STALE_BLOCKS = 64
 IIOD_PORT = 30431
+FIND_USB = "`iio_info -S usb` lists each Pluto's address with its serial number"
 
 
 def host_and_port(uri: str) -> tuple[str, int]:
@@ -24,6 +25,11 @@ def host_and_port(uri: str) -> tuple[str, int]:
     return parts.hostname or "", IIOD_PORT if parts.port is None else parts.port
 
 
+def is_usb(uri: str) -> bool:
+    """Whether a checked URI names libiio's USB backend."""
+    return uri.startswith("usb:")
+
+
 def _network_uri(given: str) -> str:
     """Given no host, libiio would scan the network and take whatever answers."""
     scheme, _, address = given.strip().partition(":")
@@ -31,10 +37,22 @@ def _network_uri(given: str) -> str:
         host, port = host_and_port(address)
         if host and port:
             return f"ip:{address}"
-    raise ValueError(f"write ip:HOST or ip:HOST:PORT, not '{given}'; a Pluto on USB is ip:192.168.2.1")
+    raise ValueError(f"write ip:HOST or ip:HOST:PORT, not '{given}'")
 
 
-Uri = Annotated[str, AfterValidator(_network_uri)]
+def _pluto_uri(given: str) -> str:
+    """Given a bare `usb:`, libiio would scan too. Each address has one spelling, which is its lock's name."""
+    if given.strip().lower().startswith("ip:"):
+        return _network_uri(given)
+    found = re.fullmatch(r"usb:(\d{1,3})\.(\d{1,3})\.(\d{1,3})", given.strip().lower(), re.ASCII)
+    if not found or max(numbers := [int(number) for number in found.groups()]) > 255:
+        forms = "ip:HOST, ip:HOST:PORT or usb:BUS.DEVICE.INTERFACE"
+        raise ValueError(f"write {forms}, such as ip:192.168.2.1 or usb:1.2.5, not '{given}'; {FIND_USB}")
+    return "usb:{}.{}.{}".format(*numbers)
+
+
+NetworkUri = Annotated[str, AfterValidator(_network_uri)]
+Uri = Annotated[str, AfterValidator(_pluto_uri)]
 
 
 class Transmit(Settings):
@@ -58,7 +76,8 @@ class RadioSettings(Settings):
     uri: Uri
     frequency_hz: FrequencyHz
     metric: Literal["tone_power", "tone_snr", "rsrp", "sinr", "rate"] | None = None
-    rx_gain_db: int = 20  # Its range depends on the band.
+    rx_gain_db: int | None = 20  # Its range depends on the band. Left out: lowered while it would clip.
+    signal_wait_s: float = Field(10.0, ge=0, le=3600)  # For a source that is not yet on when a run starts.
     transmit: Transmit | None = None
     discard: int | None = Field(None, ge=0, le=MOST_STALE_BLOCKS)  # Stale captures. Left out: measured.
     timeout_s: float = Field(1.0, ge=0.01, le=60)
@@ -73,8 +92,9 @@ class PlutoSettings(RadioSettings):
 
 
 class PhaserSettings(RadioSettings, ArrayArms):
+    uri: NetworkUri
     sdr_uri: Uri
-    rx_gain_db: int = 6
+    rx_gain_db: int | None = 6
     spacing_mm: float = Field(14.0, gt=0, le=100)
     mirror: bool = False
     beam_memory: bool = False

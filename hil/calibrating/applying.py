@@ -13,6 +13,7 @@ from hil.drivers.radio.correction import Correction
 from hil.drivers.radio.phaser import Phaser
 from hil.drivers.radio.radio import Radio
 from hil.drivers.serial.ris import SerialRis
+from hil.drivers.serials import same_unit
 from hil.engine.bench import Bench
 from hil.errors import BadInput
 from hil.files.place import Place
@@ -127,7 +128,7 @@ class Applied:
         for kind, part in self.file.content.parts().items():
             name, made_for = self._names[kind], part.device.serial
             found = serial_of(identities[name])
-            if made_for and found and found != made_for:
+            if made_for and found and not same_unit(found, made_for):
                 raise (self.file.place / kind / "device" / "serial").error(
                     f"it was made for another device, {made_for}, and '{name}' is {found}; {_AGAIN}"
                 )

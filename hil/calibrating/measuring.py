@@ -157,5 +157,4 @@ class Measuring:
     async def _power(self, radio: Any, procedure: Procedure, content: dict[str, Any]) -> Part:
         await self._aim_meter(procedure, content)
         part = await calibrate_power(radio, self.options.level_dbm or 0.0, procedure)
-        rx_gain_db = self._probe.rx_gain_db if self._probe else radio.settings.rx_gain_db
-        return part.model_copy(update={"rx_gain_db": rx_gain_db})
+        return part.model_copy(update={"rx_gain_db": radio.nominal_gain_db})

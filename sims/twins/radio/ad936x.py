@@ -15,6 +15,9 @@ from hil.sims.twins.radio.sysfs import Buffer, Device, Scan, attributes, number,
 MUTED_DB = -89.75
 GAIN_MODES = ("manual", "slow_attack", "fast_attack", "hybrid")
 GAIN_TABLE_EDGES_HZ, GAIN_TABLES_DB = (1.3e9, 4e9), ((-1, 73), (-3, 71), (-10, 62))
+TOP_RATES_HZ = {1: 61_440_000, 2: 30_720_000}  # By chains, which share the port to the FPGA.
+INTERPOLATION = 8
+DAC_RATE = "OUTPUT voltage0 sampling_frequency"
 RX_LO, TX_LO = "OUTPUT altvoltage0", "OUTPUT altvoltage1"
 
 
@@ -28,7 +31,7 @@ class Emission(NamedTuple):
 
 class Phy(Device):
     def __init__(self, chains: int, quirks: Quirks) -> None:
-        self._quirks = quirks
+        self._chains, self._quirks = chains, quirks
         inputs = [f"INPUT voltage{chain}" for chain in range(chains)]
         outputs = [f"OUTPUT voltage{chain}" for chain in range(chains)]
         defaults = {
@@ -46,6 +49,12 @@ class Phy(Device):
         }
         super().__init__("ad9361-phy", defaults)
         self.channel_names = {"altvoltage0": "RX_LO", "altvoltage1": "TX_LO"}
+        self.values[f"{RX_LO} powerdown"] = str(int(quirks.used))
+
+    @property
+    def receiving(self) -> bool:
+        """With its receive LO powered down, it gives noise alone."""
+        return not self.value(f"{RX_LO} powerdown")
 
     @property
     def rate_hz(self) -> float:
@@ -68,7 +77,7 @@ class Phy(Device):
                 band_hz = (325e6, 3.8e9) if self._quirks.stock_range else (70e6, 6e9)
                 self.values[key] = str(int(number(text, *band_hz)) // 2 * 2)
             case [_, _, "sampling_frequency"]:
-                rate = str(int(number(text, 520_833, 61_440_000)))
+                rate = str(int(number(text, 520_833, TOP_RATES_HZ[self._chains])))
                 self.values.update(
                     {other: rate for other in self.values if other.endswith("sampling_frequency")}
                 )
@@ -139,13 +148,14 @@ class _Blocks:
 class Dac(Device):
     """Plays its buffer while one is open, and falls back to its tone generators when it closes."""
 
-    def __init__(self, chains: int) -> None:
+    def __init__(self, chains: int, phy: Phy | None = None, quirks: Quirks | None = None) -> None:
         self.scan = Scan("OUTPUT", 2 * chains, "le:S16/16>>0")
-        self._chains = chains
+        self._chains, self._phy = chains, phy
         generators = [f"altvoltage{index}" for index in range(4 * chains)]
         prefixes = [f"OUTPUT {generator}" for generator in generators]
         defaults = attributes(prefixes, frequency=9_279_985, phase=0, scale="0.000000", raw=1)
-        super().__init__("cf-ad9361-dds-core-lpc", defaults)
+        super().__init__("cf-ad9361-dds-core-lpc", defaults | ({DAC_RATE: ""} if phy else {}))
+        self._interpolation = INTERPOLATION if quirks and quirks.used else 1
         names = [
             f"TX{chain + 1}_{part}_F{tone}" for chain in range(chains) for part in "IQ" for tone in (1, 2)
         ]
@@ -154,13 +164,22 @@ class Dac(Device):
     def restart(self) -> None:
         super().restart()
         self._buffer: _Cycle | None = None
+        self._interpolation = 1
 
     @property
     def silent(self) -> bool:
         return not self._buffer and not any(self.value(key) for key in self.values if key.endswith("scale"))
 
+    def read(self, key: str) -> str:
+        return str(int(self._phy.rate_hz) // self._interpolation) if key == DAC_RATE else super().read(key)
+
     def store(self, key: str, text: str) -> None:
-        if key.endswith("scale"):
+        if key == DAC_RATE:
+            factor = round(self._phy.rate_hz / number(text, 1, 1e9))
+            if factor not in (1, INTERPOLATION):
+                raise refusal()
+            self._interpolation = factor
+        elif key.endswith("scale"):
             self.values[key] = f"{number(text, 0, 1):.6f}"
         elif key.endswith("raw"):  # One switch, however many attributes show it.
             self.values.update(
@@ -183,7 +202,7 @@ class Dac(Device):
     def baseband(self, chain: int, rate_hz: float) -> list[Emission]:
         if self._buffer:
             cycle = self._buffer.cycles[:, chain]
-            return [Emission(0.0, cycle, rate_hz)] if cycle.any() else []
+            return [Emission(0.0, cycle, rate_hz / self._interpolation)] if cycle.any() else []
         lines: dict[float, complex] = collections.defaultdict(complex)
         for index, axis in enumerate((1, 1, 1j, 1j), start=4 * chain):
             frequency_hz, phase_millideg, scale, on = (

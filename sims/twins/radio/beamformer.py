@@ -10,6 +10,7 @@ from hil.sims.twins.radio.sysfs import Device, attributes, number, refusal
 STEP_DEG = 2.8125
 LAST_STEP = 127
 SLOTS = 121
+LDO_TRIM = {0x400: 0x55, 0x401: 0x02}  # The kernel writes it when it probes the chip, and never again.
 INPUTS = [f"INPUT voltage{index}" for index in range(4)]
 CHIP_SWITCHES = (
     "rx_load_spi tx_load_spi rx_en tx_en beam_mem_enable bias_mem_enable common_mem_enable bias_enable "
@@ -54,10 +55,11 @@ class Adar1000(Device):
             **dict.fromkeys(("beam_mem_enable", "bias_mem_enable", "common_mem_enable"), "1"),
             "DEBUG direct_reg_access": "0x0",
         }
-        super().__init__("adar1000", defaults, label)
+        super().__init__(f"adar1000_{label[-1]}", defaults, "" if quirks.unlabelled else label)
 
     def restart(self) -> None:
         super().restart()
+        self.registers = dict(LDO_TRIM)  # Those that no attribute shows.
         self.latched = [Setting()] * 4
         self._staged = list(self.latched)
         self._memory: dict[tuple[int, int], Setting] = {}  # By slot and input.
@@ -74,6 +76,13 @@ class Adar1000(Device):
         elif name == "reset":
             if number(text, 0, 1):
                 self.restart()
+                self.registers.clear()
+        elif name == "direct_reg_access":
+            found = re.fullmatch(r"(0x[0-9a-f]{1,4})(?: (0x[0-9a-f]{1,2}))?", text, re.IGNORECASE)
+            if not found:
+                raise refusal()
+            if found[2]:
+                self.registers[int(found[1], 16)] = int(found[2], 16)
         elif name == "rx_load_spi":
             if number(text, 0, 1):
                 self._latch()

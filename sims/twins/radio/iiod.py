@@ -54,6 +54,10 @@ class IiodServer(socketserver.ThreadingTCPServer):
         self.sessions: set[_Session] = set()
         self.stopping = threading.Event()
         self.random = random.Random(0)
+        self.relayed = (
+            False  # Behind a second iiod, as a Phaser's Pluto is, which opens the device only once.
+        )
+        self.relay_is_stale = False  # From a reboot until this is cleared, which restarts the relay.
         self._back_at_s = 0.0
 
     @property
@@ -86,6 +90,7 @@ class IiodServer(socketserver.ThreadingTCPServer):
         """Forget all state. What an old connection had on its way is lost too."""
         with self.lock:
             self.cut(0)
+            self.relay_is_stale = self.relayed
             for device in self.devices.values():
                 device.restart()
             self.changed()
@@ -207,6 +212,8 @@ class _Session(socketserver.StreamRequestHandler):
                 return _counted(self.server.description)
             case ["VERSION"]:
                 return VERSION
+            case _ if self.server.relay_is_stale:  # The relay answers the two above from its own memory.
+                raise refusal(errno.EPIPE)
             case ["TIMEOUT", milliseconds]:
                 _count(milliseconds, 2**32)
             case ["READ", device, *key]:

@@ -7,7 +7,7 @@ from hil.sims.twins.radio.impairments import Impairments
 
 @dataclass
 class Quirks(Impairments):
-    """The defaults are a sound bench. All but `single_receiver` may change while the twin runs."""
+    """The defaults are a sound bench. All but `used`, `single_receiver` and `unlabelled` may change later."""
 
     source_on: bool = True  # The external tone.
     source_hz: float | None = None  # Its true frequency, if not the nominal one.
@@ -21,8 +21,10 @@ class Quirks(Impairments):
     receiver_deg: tuple[float, float] = (0.0, 0.0)
     stock_range: bool = False  # An AD9363, which stops at 3.8 GHz.
     stale_blocks: int = 0  # Buffered beyond what the host asks for.
+    used: bool = True  # It starts as SoapySDR leaves it: receive LO powered down, DAC interpolating.
 
     # A Phaser's alone.
+    unlabelled: bool = False  # The beamformers have their names, and no BEAM labels.
     single_receiver: bool = False
     swapped_cables: bool = False
     mirrored: bool = False  # Element 1 is on the right. The bench entry says so.
