@@ -190,7 +190,7 @@ def _remarks(probe: Probe, correction: Correction) -> tuple[str, ...]:
             f"Element {gain.argmax() + 1} is weak: matching it takes up to {-20 * np.log10(least):.0f} dB "
             "from the others."
         )
-    if probe.rx_gain_db < probe.phaser.settings.rx_gain_db:
+    if probe.phaser.gain_is_fixed and probe.rx_gain_db < probe.phaser.nominal_gain_db:
         remarks.append(f"This source clips the receivers. Set rx_gain_db to {probe.rx_gain_db} or less.")
     return tuple(remarks)
 

@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike, NDArray
 from hil.calibration.file import RECEIVER_OF_ELEMENT
 from hil.calibration.procedure import CalibrationFailed, Procedure
 from hil.drivers.arms import Complexes, Floats, Integers
-from hil.drivers.meters.spectrum import Spectrum
 from hil.drivers.radio.board import PHASE_STEP_DEG, PHASE_STEPS
 from hil.drivers.radio.correction import ELEMENTS, FULL_GAIN_CODE, Correction
 from hil.drivers.radio.phaser import Phaser
@@ -108,7 +107,7 @@ class Probe:
 
     def __init__(self, phaser: Phaser, procedure: Procedure | None = None) -> None:
         self.phaser, self.procedure = phaser, procedure or Procedure()
-        self.rx_gain_db = phaser.settings.rx_gain_db
+        self.rx_gain_db = phaser.nominal_gain_db
         self.source_hz = phaser.frequency_hz  # Follows the drift.
         self._meter = phaser.signal.tone_meter()
         self._random = np.random.default_rng(0)
@@ -132,7 +131,7 @@ class Probe:
             if self.rx_gain_db == phaser.lowest_gain_db:
                 raise CalibrationFailed("the receivers clip even at their lowest gain: move the source away")
             self.rx_gain_db = max(self.rx_gain_db - _BACK_OFF_DB, phaser.lowest_gain_db)
-        restoring = 10 ** ((phaser.settings.rx_gain_db - self.rx_gain_db) / 20)
+        restoring = 10 ** ((phaser.nominal_gain_db - self.rx_gain_db) / 20)
         amplitudes = restoring * self._amplitudes(taken.streams)
         if abs(self.source_hz - phaser.frequency_hz) > _MOST_STRAY * phaser.signal.sample_rate_hz:
             await self.procedure.persist(lambda: phaser.retune(self.source_hz))
@@ -162,11 +161,10 @@ class Probe:
         return fit
 
     def _amplitudes(self, streams: Complexes) -> Complexes:
-        signal = self.phaser.signal
-        if signal.reference:  # No single line to read, so take what the receivers have in common.
+        if self.phaser.signal.reference:  # No single line to read, so take what the receivers have in common.
             powers, vectors = np.linalg.eigh(np.cov(streams))
             return np.asarray(np.sqrt(powers[1] - powers[0]) * vectors[:, 1])
-        tone = self._meter.measure(streams)
+        amplitudes = self._meter.amplitudes(streams)
         if not self.phaser.settings.transmit:
-            self.source_hz = self.phaser.centre_hz + tone.frequency_hz
-        return Spectrum(streams, signal.sample_rate_hz).amplitudes(tone.frequency_hz)
+            self.source_hz = self.phaser.centre_hz + self._meter.frequency_hz
+        return amplitudes

@@ -12,6 +12,7 @@ from hil.drivers.meters.waveform import BLOCK_SUBCARRIERS, SYMBOLS, ReferenceSig
 _LEAST_SINR = 10**-2.3  # The bottom of NR's reporting range, and about this estimator's own floor.
 _SIGNIFICANT = 24.0  # A correlation peak over the mean, which noise reaches in under 1 search in 100,000.
 _UNMISTAKABLE = 0.045  # Of the power at all delays. A wrong offset causes false peaks of about half this.
+_CLEAR_SINR = 1.0  # Below it, the phase of one symbol shows more noise than phase noise.
 _SEARCH_PARTS = 4  # The search uses this fraction of a slot, so its frequency steps can be as many bins.
 
 
@@ -126,6 +127,7 @@ class ReferenceMeter:
         grids = scipy.fft.fft(bodies, norm="forward").take(signal.subcarriers, axis=-1)
         grids *= self._descramblers[-whole_symbols % SYMBOLS :][:symbols]
         grids *= self._unwinding(grids[0])
+        grids *= _common_phase(grids[0]).conj()
 
         # The second grid is what the receiver's DC offset does; taking out the capture's mean left a little.
         means = grids.mean(axis=1)
@@ -146,3 +148,11 @@ class ReferenceMeter:
         )
         step = np.exp(-1j * (common_rad + slope_rad * centred) / half)
         return np.cumprod(np.broadcast_to(step, grid.shape), axis=0)
+
+
+def _common_phase(grid: Samples) -> Samples:
+    """The phase noise that each symbol's subcarriers share, as phasors. A receiver tracks it, so it is no noise."""
+    channel = grid.mean(axis=0)
+    if np.vdot(channel, channel).real <= _CLEAR_SINR * grid.var(axis=0).sum():
+        return np.ones(1, np.complex64)
+    return np.asarray(np.exp(1j * np.angle((grid * channel.conj()).sum(axis=1, keepdims=True))))

@@ -2,19 +2,26 @@
 
 import logging
 import math
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
-from hil.drivers.arms import Complexes
+from hil.drivers.arms import Complexes, Floats
 from hil.drivers.capabilities import Metric, Reading
 from hil.drivers.errors import SettingError
-from hil.drivers.meters import ReferenceMeter, ReferenceSignal, ToneMeter
+from hil.drivers.meters import ReferenceMeter, ReferenceSignal, ToneMeter, find_spurs
 from hil.drivers.radio.settings import RadioSettings
+
+if TYPE_CHECKING:
+    from hil.drivers.radio.sdr import Capture
 
 TONE_METRICS = ("tone_power", "tone_snr")
 # As fractions of the sample rate. At 30 MS/s the tone is 3 MHz from DC, and is sought within 2.5 MHz of that.
 TONE_OFFSET = 1 / 10
 TONE_SEARCH = 1 / 12
 TONE_FILTER = 0.6
-SURE_SNR_DB = 10.0  # No spur stands this far over all the noise.
+SPUR_TUNINGS = (1.0, 1.3)  # Far enough to take the source out of the band.
+MID_BAND_HZ = 2.4e9  # Every AD936x can tune towards this.
+MOST_CLOCK_ERROR = 55e-6  # Two crystals that are each 25 ppm off, and their drift.
 PATIENT_READINGS = 100
 UNITS = {"tone_snr": "dB", "sinr": "dB", "rate": "dB(bit/s)"}
 
@@ -32,6 +39,8 @@ class Signal:
             raise SettingError(f"{self._metric} cannot be read from the {sent} signal that is sent", "metric")
         self.dbm_offset_db: float | None = None
         self.mirrored = mirrored
+        self._max_offset_hz = MOST_CLOCK_ERROR * settings.frequency_hz
+        self._spurs: Floats | None = None
         self.reference = None if is_tone else _reference_signal(settings)
         if self.reference:
             self.sample_rate_hz, self.samples = self.reference.sample_rate_hz, self.reference.capture_samples
@@ -50,10 +59,34 @@ class Signal:
         """Look for the signal afresh, with the radio tuned `followed_hz` from where it was first expected."""
         self.followed_hz = followed_hz
         self.strayed_hz = 0.0  # Of a tone that has drifted towards DC or the filter's edge.
-        self._meter = ReferenceMeter(self.reference) if self.reference else self.tone_meter()
+        self._meter = (
+            ReferenceMeter(self.reference, self._max_offset_hz) if self.reference else self.tone_meter()
+        )
 
     def tone_meter(self) -> ToneMeter:
-        return ToneMeter(self.sample_rate_hz, self.offset_hz, TONE_SEARCH * self.sample_rate_hz)
+        return ToneMeter(self.sample_rate_hz, self.offset_hz, TONE_SEARCH * self.sample_rate_hz, self._spurs)
+
+    async def find_spurs(
+        self,
+        lo_hz: float,
+        tune: Callable[[float], Awaitable[None]],
+        capture: Callable[[], Awaitable["Capture"]],
+    ) -> None:
+        """Learn once which lines are the receiver's own: they keep their place when its LO is tuned away."""
+        if self.reference or self._spurs is not None:
+            return
+        captures = []
+        for tuning in SPUR_TUNINGS:
+            await tune(lo_hz + math.copysign(tuning * self.sample_rate_hz, MID_BAND_HZ - lo_hz))
+            captures.append((await capture()).streams)
+        await tune(lo_hz)
+        self._spurs = find_spurs(captures)
+        self.forget(self.followed_hz)
+
+    @property
+    def unconfirmed(self) -> bool:
+        """Whether the last reading was of a line in a new place, so that it should be taken again."""
+        return isinstance(self._meter, ToneMeter) and self._meter.unconfirmed
 
     @property
     def metric(self) -> Metric:
@@ -65,7 +98,7 @@ class Signal:
         if isinstance(self._meter, ToneMeter):
             tone = self._meter.measure(samples)
             drift_hz = tone.frequency_hz - self.offset_hz
-            if tone.snr_db > SURE_SNR_DB and abs(drift_hz) > TONE_SEARCH * self.sample_rate_hz:
+            if not self.unconfirmed and abs(drift_hz) > TONE_SEARCH * self.sample_rate_hz:
                 self.strayed_hz = drift_hz
             rewards = {"tone_power": tone.power_db + offset_db, "tone_snr": tone.snr_db}
             details = {

@@ -34,7 +34,7 @@ class Receiver:
 
     def __init__(self, ward: Ward, radio: Phaser | Pluto) -> None:
         self.ward, self.radio = ward, radio
-        self.gain_db = radio.settings.rx_gain_db
+        self.gain_db = radio.nominal_gain_db
         self.surveys: dict[str, Survey] = {}
         self.saturated = False  # Even at the lowest gain.
 
@@ -74,7 +74,7 @@ class Receiver:
             await self.ward.persist(lambda: radio.apply(0))
 
     async def check_headroom(self, check: Check, heard: bool) -> None:
-        stated_db = self.radio.settings.rx_gain_db
+        stated_db = self.radio.nominal_gain_db
         await self.ward.read()
         peak = max([(await self.ward.persist(self.radio.capture)).peak for _ in range(LOOKS)])
         headroom_db = round(-20 * math.log10(max(peak, 1e-6)) - (stated_db - self.gain_db), 1)

@@ -16,10 +16,16 @@ LOG_ENTRIES = 200_000
 
 @dataclass(frozen=True)
 class Capture:
-    """What was really in force, by device, when a receiver took its samples."""
+    """What was really in force, by device, when a receiver took its samples.
+
+    A radio adds the truth about the sum of its receivers. With no signal in the band, both levels are -inf.
+    """
 
     time: float  # Unix seconds.
     states: dict[str, Any]
+    signal_dbfs: float | None = None  # The source's whole power, before compression and clipping.
+    snr_db: float | None = None  # Over the noise in the whole sampled band.
+    burst: bool = False  # Whether another user's burst is in the samples.
 
 
 class Air:
@@ -38,7 +44,7 @@ class Air:
             now_s = time.monotonic() - self._start_s
             return self.world.element_channels(now_s, offsets_hz, self.reflections, self.orientation)
 
-    def log_capture(self) -> Capture:
+    def log_capture(self, **truth: Any) -> Capture:
         with self.lock:
-            self.captures.append(Capture(time.time(), dict(self.states)))
+            self.captures.append(Capture(time.time(), dict(self.states), **truth))
             return self.captures[-1]

@@ -92,7 +92,9 @@ class PhaserTwin(RadioTwin):
         """The LO is on the high side, so the spectrum turns over, on the way up as on the way down."""
         if self._lo_hz is None or time.monotonic() < self._lo_changed_s + self.quirks.lo_settle_s:
             return None
-        return Emission(self._lo_hz - emission.centre_hz, emission.cycle.conj(), emission.rate_hz)
+        return Emission(
+            self.clock * self._lo_hz - emission.centre_hz, emission.cycle.conj(), emission.rate_hz
+        )
 
     def _at_receiver(self, emission: Emission) -> Emission | None:
         return self._mixed(emission)

@@ -1,6 +1,7 @@
 """What the twins of both radios share: an AD936x behind its server, and the way from the air to its samples."""
 
 import abc
+import math
 import time
 from collections.abc import Mapping
 from typing import Any, Self
@@ -12,12 +13,14 @@ from hil.sims.twins.air import Air
 from hil.sims.twins.faults import Faults
 from hil.sims.twins.radio.ad936x import MUTED_DB, RX_LO, TX_LO, Adc, Dac, Emission, Phy
 from hil.sims.twins.radio.iiod import IiodServer
+from hil.sims.twins.radio.impairments import ImpairmentModel, resampled
 from hil.sims.twins.radio.quirks import Quirks
 
 RATED_TX_GAIN_DB = -20.0  # At which a full-scale tone is as strong as the world's own source.
 AGC_LEVEL = 0.25
 DC_OFFSET = 0.002 + 0.001j
 RECEIVER_NOISE = 0.01  # Power, beside that of each element's 1.
+QUANTISATION_NOISE = 2 / 12 / 2048**2  # Power, over full scale.
 CHANNEL_POINTS = 129  # Across a wide signal; the channel is interpolated between them.
 
 
@@ -50,8 +53,10 @@ class RadioTwin(abc.ABC):
         self._asks_to_transmit = transmit
         self._source = source or (self if transmit else None)
         self._random = np.random.default_rng(seed)
+        self._impairments = ImpairmentModel(quirks, seed)
         self._start_s = time.monotonic()
-        self._phy, self._dac = Phy(chains, quirks), Dac(chains)
+        self._phy = Phy(chains, quirks)
+        self._dac = Dac(chains, self._phy, quirks)
         facts = {"hw_model": "PlutoSDR twin", "hw_serial": f"twin-{name}", "fw_version": "v0.39"}
         devices = [self._phy, self._dac, Adc(chains, quirks, self._sample)]
         self.sdr = IiodServer(devices, facts, self.faults, air.lock, self._publish)
@@ -85,6 +90,11 @@ class RadioTwin(abc.ABC):
             attenuated = all(self._tx_gain_db(chain) <= MUTED_DB for chain in range(self._chains))
             return attenuated and self._dac.silent and bool(self._phy.value(f"{TX_LO} powerdown"))
 
+    @property
+    def clock(self) -> float:
+        """Every frequency that the radio makes now, over what it was asked for."""
+        return self._impairments.clock(self._age_s)
+
     def bench_entry(self) -> dict[str, Any]:
         asks = {"transmit": {"gain_db": RATED_TX_GAIN_DB}} if self._asks_to_transmit else {}
         return {**self._entry(), "frequency_hz": self.frequency_hz, **asks}
@@ -108,6 +118,10 @@ class RadioTwin(abc.ABC):
         """What the front end makes of (chains, F) channels."""
         return channels
 
+    @property
+    def _age_s(self) -> float:
+        return time.monotonic() - self._start_s
+
     def _state(self) -> dict[str, Any]:
         inputs = [f"INPUT voltage{chain}" for chain in range(self._chains)]
         return {
@@ -126,41 +140,48 @@ class RadioTwin(abc.ABC):
     def _transmitted(self, chain: int) -> list[Emission]:
         if self._phy.value(f"{TX_LO} powerdown") or self._tx_gain_db(chain) <= MUTED_DB:
             return []
-        lo_hz = self._phy.value(f"{TX_LO} frequency")
+        lo_hz, clock = self._phy.value(f"{TX_LO} frequency"), self.clock
         amplitude = 10 ** ((self._tx_gain_db(chain) - RATED_TX_GAIN_DB) / 20)
         return [
-            Emission(lo_hz + part.centre_hz, amplitude * part.cycle, part.rate_hz)
+            Emission(clock * (lo_hz + part.centre_hz), amplitude * part.cycle, clock * part.rate_hz)
             for part in self._dac.baseband(chain, self._phy.rate_hz)
         ]
 
     def _external_tone(self) -> list[Emission]:
         quirks = self.quirks
-        drift_hz = quirks.drift_hz_per_s * (time.monotonic() - self._start_s)
+        drift_hz = quirks.drift_hz_per_s * self._age_s
         tone = Emission((quirks.source_hz or self.frequency_hz) + drift_hz, np.ones(1, complex))
         return [tone] if quirks.source_on and not self._source else []
 
     def _sample(self, count: int) -> Complexes:
-        self.air.log_capture()
-        quirks, weights = self.quirks, self._weights()
-        times_s = np.arange(count) / self._phy.rate_hz
+        quirks, weights, impairments = self.quirks, self._weights(), self._impairments
+        times_s = np.arange(count) / (self._phy.rate_hz * self.clock)
         own = self.emissions()
-        streams = np.zeros((self._chains, count), complex)
+        signal = np.zeros((self._chains, count), complex)
         for emission in own or (self._source.emissions() if self._source else self._external_tone()):
-            streams += self._received(emission, weights, times_s, quirks.leakage_db if own else None)
-        if quirks.image_db is not None:
-            streams += 10 ** (quirks.image_db / 20) * streams.conj()
-        if quirks.spur_db is not None:
-            streams += 10 ** (quirks.spur_db / 20) * np.exp(2j * np.pi * quirks.spur_offset_hz * times_s)
-        noise = self._random.standard_normal((self._chains, 2 * count)).view(np.complex128)
-        streams += noise * np.sqrt(((np.abs(weights) ** 2).sum(axis=1, keepdims=True) + RECEIVER_NOISE) / 2)
-        return np.array([self._amplified(chain, stream) for chain, stream in enumerate(streams)]) + DC_OFFSET
+            signal += self._received(emission, weights, times_s, quirks.leakage_db if own else None)
+        noise_powers = (np.abs(weights) ** 2).sum(axis=1) + RECEIVER_NOISE
+        streams = self._random.standard_normal((self._chains, 2 * count)).view(np.complex128)
+        streams *= np.sqrt(noise_powers / 2)[:, None]
+        burst = impairments.burst(count)
+        streams += impairments.with_image_and_spur(signal if burst is None else signal + burst, times_s)
+        gains = np.array([self._gain(chain, stream) for chain, stream in enumerate(streams)])
+
+        summed = (gains[:, None] * signal).sum(axis=0)
+        power = np.vdot(summed, summed).real / count
+        signal_dbfs = 10 * math.log10(power) if power else -math.inf
+        noise_dbfs = 10 * math.log10((np.abs(gains) ** 2 * noise_powers + QUANTISATION_NOISE).sum())
+        self.air.log_capture(
+            signal_dbfs=signal_dbfs, snr_db=signal_dbfs - noise_dbfs, burst=burst is not None
+        )
+        return impairments.compressed(gains[:, None] * streams) + DC_OFFSET
 
     def _received(
         self, emission: Emission, weights: Complexes, times_s: Floats, leakage_db: float | None
     ) -> Complexes:
         heard = self._at_receiver(emission)
-        offset_hz = heard.centre_hz - self._phy.value(f"{RX_LO} frequency") if heard else np.inf
-        if not heard or abs(offset_hz) > self._phy.rate_hz / 2:
+        offset_hz = heard.centre_hz - self.clock * self._phy.value(f"{RX_LO} frequency") if heard else np.inf
+        if not heard or not self._phy.receiving or abs(offset_hz) > self._phy.rate_hz / 2:
             return np.zeros((1, 1), complex)
         period = len(heard.cycle)
         lines_hz = np.fft.fftfreq(period, 1 / heard.rate_hz)
@@ -169,17 +190,18 @@ class RadioTwin(abc.ABC):
         on_air += 0 if leakage_db is None else 10 ** (leakage_db / 20)
         channels = np.array([np.interp(lines_hz, grid_hz, row) for row in on_air])
         edge = 2 * (offset_hz + lines_hz) / self._phy.value("INPUT voltage0 rf_bandwidth")
-        cycles = np.fft.ifft(
-            self._front_end_phase(channels) * np.fft.fft(heard.cycle) / np.sqrt(1 + edge**24)
-        )
-        # Captures are separate snapshots: each starts anywhere in the cycle, at any phase.
-        at = (np.rint(times_s * heard.rate_hz).astype(int) + self._random.integers(period)) % period
-        return np.asarray(cycles[:, at] * np.exp(2j * np.pi * (offset_hz * times_s + self._random.random())))
+        spectra = self._front_end_phase(channels) * np.fft.fft(heard.cycle) / np.sqrt(1 + edge**24)
+        # Captures are separate snapshots: each starts anywhere in the cycle.
+        positions = (times_s - times_s[len(times_s) // 2]) * heard.rate_hz + self._random.integers(period)
+        carrier = self._impairments.carrier(offset_hz, times_s, free_running=not self._source)
+        return resampled(spectra, positions) * carrier
 
-    def _amplified(self, chain: int, stream: Complexes) -> Complexes:
+    def _gain(self, chain: int, stream: Complexes) -> complex:
         name = f"INPUT voltage{chain}"
-        stream = stream * np.exp(1j * np.radians(self.quirks.receiver_deg[chain]))
+        turn = np.exp(1j * np.radians(self.quirks.receiver_deg[chain]))
         if self._phy.values[f"{name} gain_control_mode"] != "manual":
-            return np.asarray(stream * AGC_LEVEL / np.sqrt(np.mean(np.abs(stream) ** 2)))
+            return complex(turn * AGC_LEVEL / np.sqrt(np.mean(np.abs(stream) ** 2)))
         gain_db = self._phy.value(f"{name} hardwaregain") + self.quirks.receiver_db[chain]
-        return np.asarray(stream * 10 ** ((gain_db + self.noise_dbfs) / 20))
+        return complex(
+            turn * 10 ** ((gain_db + self._impairments.gain_db(self._age_s) + self.noise_dbfs) / 20)
+        )
