@@ -13,6 +13,7 @@ from hil.errors import DeviceFailed, describe
 from hil.record.writer import TrialLog
 
 Step = dict[str, Any]
+_BOUNDS = {"clipped": "at_least_db", "below-range": "at_most_db"}
 
 
 @dataclass
@@ -32,8 +33,8 @@ def usable(reading: Reading) -> Reading:
 
 
 def policy_reward_db(step: Step) -> float | None:
-    """What a policy learns from a closed step. A clipped reading counts as its lower bound."""
-    reward_db: float | None = step.get("at_least_db") if step["status"] == "clipped" else step["reward_db"]
+    """What a policy learns from a closed step. A reading beyond the scale counts as its bound."""
+    reward_db: float | None = step.get(_BOUNDS.get(step["status"], "reward_db"))
     return reward_db
 
 

@@ -27,6 +27,15 @@ def test_failed_measurements_are_recorded_and_teach_nothing(tmp_path):
     assert (fault["tti"], fault["device"], fault["message"]) == (1, "box", "no answer")
 
 
+def test_a_reading_beyond_the_scale_teaches_its_bound_and_is_no_reward(tmp_path):
+    policy, updates = spy()
+    script = {1: {"status": "clipped", "at_least_db": 7.0}, 2: {"status": "below-range", "at_most_db": -40.0}}
+    recorded = run(tmp_path, bench=scripted_bench(script=script), policies=[policy], ttis=3)
+
+    assert recorded.steps["reward_db"].to_list() == [0, None, None]
+    assert updates == [(0, 0, 0), (1, 1, 7.0), (2, 2, -40.0)]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -58,6 +58,8 @@ class Scripted:
                 raise DeviceFault("timeout", "no answer")
             case "clipped":
                 return Reading(0.0, "clipped")
+            case {"status": status, **details}:
+                return Reading(None, status, details=details)
             case "nan":
                 return Reading(float("nan"))
             case "bug":
