@@ -24,10 +24,12 @@ class ReceiveGain:
         """The gain that may be set in place of the wanted one."""
         return self.db if self.is_fixed else min(max(math.floor(wanted_db), lowest_db), self.nominal_db)
 
-    def wanted_db(self, headroom_db: float) -> int:
-        """Call it after each sound capture. A burst, or a UE's pass by the source, must not cost gain for good."""
-        self._quiet_captures = self._quiet_captures + 1 if headroom_db > QUIET_HEADROOM_DB else 0
-        if self._quiet_captures < QUIET_CAPTURES:
-            return self.db
-        self._quiet_captures = 0
-        return self.db + BACK_OFF_DB
+    @property
+    def has_room_to_rise(self) -> bool:
+        """A burst, or a UE's pass by the source, must not cost gain for good."""
+        return self._quiet_captures == QUIET_CAPTURES
+
+    def note(self, headroom_db: float) -> None:
+        """Take in a capture's headroom."""
+        quiet = headroom_db > QUIET_HEADROOM_DB
+        self._quiet_captures = self._quiet_captures % QUIET_CAPTURES + 1 if quiet else 0

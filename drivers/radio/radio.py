@@ -176,30 +176,13 @@ class Radio(abc.ABC):
         }
 
     async def measure(self) -> Reading:
-        """A capture that clips is taken again at a lower gain, if the gain may be lowered."""
-        capture = await self.capture()
-        while capture.clipped and await self._move_gain(self.rx_gain_db - BACK_OFF_DB):
-            capture = await self.capture()
-        # The receivers' gains go in whole decibels, so the rest of their balance is made here.
-        weights = 10 ** (self._balance_db % 1 / 20)
-        levels = {"rx_gain_db": self.rx_gain_db, "headroom_db": round(capture.headroom_db, 1)}
-        if capture.clipped:
-            read = self.signal.reading(
-                self._gain.to_nominal * clipped_sum(weights[:, None] * capture.streams)
-            )
-            bound = {"at_least_db": self._lower_bound.at_least_db(read)}
-            return Reading(
-                None, "clipped", details=bound | levels | {"detected": (read.details or {})["detected"]}
-            )
-        reading = self.signal.reading(self._gain.to_nominal * weights @ capture.streams)
-        reading.details = {**(reading.details or {}), **levels}
-        self._lower_bound.note(reading)
+        reading = await self._read()
+        if self.signal.unconfirmed:
+            reading = await self._read()
         if self.signal.strayed_hz and not self._transmit:
             self.frequency_hz += self.signal.strayed_hz
             self.signal.forget(self.signal.followed_hz + self.signal.strayed_hz)
             await self._tune()
-        if (wanted_db := self._gain.wanted_db(capture.headroom_db)) > self.rx_gain_db:
-            await self._move_gain(wanted_db)
         return reading
 
     async def verify(self) -> None:
@@ -260,6 +243,7 @@ class Radio(abc.ABC):
             await self._sdr.set_gains(self._rx_gains_db())
         else:
             await self._sdr.open_buffer()
+        await self.signal.find_spurs(self._lo_hz, self._sdr.tune, self._sdr.capture)
         if not self._transmit:
             return
         if self._watchdog and not self._watchdog.alive:
@@ -269,6 +253,28 @@ class Radio(abc.ABC):
         self._watchdog = self._watchdog or Watchdog(addresses, self._radio_settings.timeout_s)
         await self._watchdog.wait_until_ready()
         await self._sdr.transmit(self._lo_hz, self._transmit.gain_db)
+
+    async def _read(self) -> Reading:
+        """A capture that clips is taken again at a lower gain, if the gain may be lowered."""
+        if self._gain.has_room_to_rise:
+            await self._move_gain(self.rx_gain_db + BACK_OFF_DB)
+        capture = await self.capture()
+        while capture.clipped and await self._move_gain(self.rx_gain_db - BACK_OFF_DB):
+            capture = await self.capture()
+        self._gain.note(capture.headroom_db)
+        # The receivers' gains go in whole decibels, so the rest of their balance is made here.
+        weights = 10 ** (self._balance_db % 1 / 20)
+        summed = (
+            clipped_sum(weights[:, None] * capture.streams) if capture.clipped else weights @ capture.streams
+        )
+        read = self.signal.reading(self._gain.to_nominal * summed)
+        details = read.details or {}
+        levels = {"rx_gain_db": self.rx_gain_db, "headroom_db": round(capture.headroom_db, 1)}
+        if capture.clipped:
+            bound = {"at_least_db": self._lower_bound.at_least_db(read), "detected": details["detected"]}
+            return Reading(None, "clipped", details=bound | levels)
+        self._lower_bound.note(read)
+        return Reading(read.reward_db, details={**details, **levels})
 
     async def _move_gain(self, wanted_db: float) -> bool:
         """As far as the bench and the chip allow. Returns whether it changed."""

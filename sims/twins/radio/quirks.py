@@ -12,10 +12,6 @@ class Quirks(Impairments):
     source_on: bool = True  # The external tone.
     source_hz: float | None = None  # Its true frequency, if not the nominal one.
     source_db: float = 0.0  # Over the world's own level. Enough of it clips.
-    drift_hz_per_s: float = 0.0
-    image_db: float | None = None  # Of the receiver's mirror image, relative to the signal.
-    spur_db: float | None = None  # Over one element's noise. It stays put when the radio is retuned.
-    spur_offset_hz: float = -5e6
     leakage_db: float | None = 10.0  # From its own transmitter at the rated gain, over one element's noise.
     receiver_db: tuple[float, float] = (0.0, 0.0)  # Gain errors.
     receiver_deg: tuple[float, float] = (0.0, 0.0)
