@@ -1,4 +1,4 @@
-"""Reads CSV as labs save it: finds the separator, the header and the data among titles and empty rows."""
+"""Reads CSV as labs save it: finds the header and the data among titles and empty rows."""
 
 import csv
 import re
@@ -10,19 +10,26 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hil.drivers.arms import Floats, Integers
+from hil.sims.replay.separator import find_separator
+from hil.sims.replay.settings import ReplaySettings
 from hil.sims.replay.table import Table, TraceError, Words, refuse_too_large
 
 Flags: TypeAlias = NDArray[np.bool_]
 
-_SEPARATORS = "\t;|, "  # A later one may stand inside the cells of an earlier one.
 _BETWEEN_CELLS = "\x1f"
 _NO_VALUE = ["", "-", "--", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"]
-_UNIT = re.compile(r"[(\[]?(dB[a-z]*|m?W|m?s|m|deg|rad|°|-|)[)\]]?", re.IGNORECASE)
+_UNIT = re.compile(
+    r"[(\[]?(dB.{0,4}|[munµμ]?[Ws]|sec(onds)?|min|m|[kMG]?Hz|deg(rees)?|rad|°|lin(ear)?|UTC|units?|#|-*)[)\]]?",
+    re.IGNORECASE,
+)
+_GROUPED = r"^[-+]?[1-9]\d{{0,2}}({}\d{{3}})+"  # With the mark between thousands.
 _HEAD_LINES = 200
 _MAX_TEXT_COLUMNS = 64
 
 
-def read_delimited(path: Path, encoding: str) -> Table:
+def read_delimited(path: Path, settings: ReplaySettings, prefix: str) -> Table:
+    """A text file's table. `prefix` starts the names of the settings that a message gives."""
+    encoding = settings.encoding
     try:
         text = path.read_text(encoding, errors="replace").removeprefix("\ufeff")
     except LookupError:
@@ -32,30 +39,17 @@ def read_delimited(path: Path, encoding: str) -> Table:
             path, f"this is not {encoding} text; for Unicode text set encoding: utf-16", "encoding"
         )
     try:
-        return _Sheet(path, text).table()
+        return _Sheet(path, text, settings, prefix).table()
     except csv.Error as error:
         raise TraceError(path, f"this is not a table: {error}") from None
 
 
-def _separator(lines: list[str]) -> str:
-    """Sniffed on the line that is most nearly all numbers, so that titles and ragged lines have no say."""
-    samples = [line[:2000].strip(" ") for line in lines[:_HEAD_LINES] if not line.startswith(("#", "%"))]
-    sample = max(
-        samples, key=lambda line: sum(map(str.isdigit, line)) - 3 * sum(map(str.isalpha, line)), default=""
-    )
-    if not set(sample) & set(_SEPARATORS):
-        return _BETWEEN_CELLS
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_SEPARATORS)
-    return sniffer.sniff(sample, _SEPARATORS).delimiter
-
-
-def _split(path: Path, text: str) -> tuple[pl.Series, Integers]:
+def _split(path: Path, text: str, separator: str | None, key: str) -> tuple[pl.Series, Integers]:
     """Each line's cells, and its number. Lines with nothing in them are left out."""
     lines = pl.Series([text]).str.split("\n").explode()
     filled = lines.str.contains(r"""[^\s,;|"]""")
     lines = lines.filter(filled)
-    separator = _separator(lines.head(_HEAD_LINES).to_list())
+    separator = separator or find_separator(path, lines.head(_HEAD_LINES).to_list(), key) or _BETWEEN_CELLS
     if separator == " ":
         lines = lines.str.strip_chars("# ").str.replace_all(" +", " ")
     refuse_too_large(path, int(lines.str.count_matches(separator, literal=True).sum()) + len(lines))
@@ -73,15 +67,19 @@ def _split(path: Path, text: str) -> tuple[pl.Series, Integers]:
 class _Sheet:
     """Every filled line of a file, padded or cut to the usual number of cells."""
 
-    def __init__(self, path: Path, text: str) -> None:
-        self._path = path
+    def __init__(self, path: Path, text: str, settings: ReplaySettings, prefix: str) -> None:
+        self._path, self._settings = path, settings
         if not re.search(r"\d", text):
             raise TraceError(path, "it holds no numbers")
         self._ends_in_newline = text.endswith("\n")
-        rows, self._lines = _split(path, text)
+        rows, self._lines = _split(path, text, settings.separator, f"{prefix}separator")
         self._widths = rows.list.len().to_numpy().astype(np.int64)
         self._starts = np.cumsum(self._widths) - self._widths
         self._cells = rows.explode().str.strip_chars()
+        if settings.decimal:
+            mark = "." if settings.decimal == "," else ","
+            grouped = self._cells.str.contains(_GROUPED.format(re.escape(mark)) + r"([.,]\d+)?$")
+            self._cells = self._cells.str.replace_all(mark, "", literal=True).zip_with(grouped, self._cells)
         numbers, is_text = self._parse()
 
         # Each line votes with its numbers, so that many titles cannot outvote a short table.
@@ -115,8 +113,7 @@ class _Sheet:
     def table(self) -> Table:
         later = slice(len(self._lines) // 2, None)
         mostly_text = self._is_text[later].sum(axis=0) > (~np.isnan(self._numbers[later])).sum(axis=0)
-        first = self._first_data_row(~mostly_text)
-        names = self._header(first, ~mostly_text)
+        first, names = self._header(self._first_data_row(~mostly_text), ~mostly_text)
         cut_short = self._blank_cut_cell(first, ~mostly_text)
         self._refuse_ragged(first, len(self._lines) - cut_short)
         self._refuse_mixed_marks(first)
@@ -166,14 +163,22 @@ class _Sheet:
             first -= 1
         return first
 
-    def _header(self, first: int, numeric: Flags) -> list[str] | None:
-        """The names above the data. What stands above those is a title, unless it looks like damaged data."""
+    def _header(self, first: int, numeric: Flags) -> tuple[int, list[str] | None]:
+        """The first row of data, and its columns' names with any units from a row under them.
+
+        What stands above those is a title, unless it looks like damaged data.
+        """
         for row in range(max(first - _HEAD_LINES, 0), first):
             self._refuse_damaged(row, numeric)
-        names = self._names(first - 1) if first else None
-        if names and first > 1 and all(map(_UNIT.fullmatch, names)) and (above := self._names(first - 2)):
-            return [f"{name} {unit}".strip() for name, unit in zip(above, names, strict=True)]
-        return names
+        # A header of numbers, or a row of dashes for units, was taken for the first row of data.
+        for row in range(max(first - 1, 1), min(first + 2, len(self._lines) - 1)):
+            units, names = (self._row(row) + [""] * self._width)[: self._width], self._names(row - 1)
+            alike = row < first and self._width > 2 and len(set(units[1:])) == 1
+            if names and (alike or all(map(_UNIT.fullmatch, units))) and (row <= first or self._filled[row]):
+                return row + 1, [
+                    f"{name} {unit.strip('-')}".strip() for name, unit in zip(names, units, strict=True)
+                ]
+        return first, self._names(first - 1) if first else None
 
     def _refuse_damaged(self, row: int, numeric: Flags) -> None:
         slips = np.flatnonzero(self._is_text[row] & numeric)
@@ -230,9 +235,14 @@ class _Sheet:
         start = int(self._starts[first])
         if not self._has_comma[start:].any():
             return
-        pointed = self._cells[start:].str.contains(r"^[-+]?\d*\.\d+([eE][-+]?\d+)?$")
+        cells, with_comma = self._cells[start:], start + int(self._has_comma[start:].argmax())
+        pointed = cells.str.contains(r"^[-+]?\d*\.\d+([eE][-+]?\d+)?$")
+        shown = [start + int(pointed.arg_true()[0]), with_comma] if pointed.any() else [with_comma]
+        place = self._place(int(np.searchsorted(self._starts, max(shown), side="right")) - 1)
+        quoted = " and ".join(f"'{self._cells[cell]}'" for cell in shown)
         if pointed.any():
-            cells = start + int(pointed.arg_true()[0]), start + int(self._has_comma[start:].argmax())
-            row = int(np.searchsorted(self._starts, max(cells), side="right")) - 1
-            both = " and ".join(f"'{self._cells[cell]}'" for cell in cells)
-            raise TraceError(self._place(row), f"{both} use different decimal marks; save it with one")
+            raise TraceError(place, f"{quoted} use different decimal marks; save it with one, or set decimal")
+        grouped = cells.filter(self._has_comma[start:]).str.contains(_GROUPED.format(",") + "$")
+        if self._settings.unit == "linear" and not self._settings.decimal and grouped.all():
+            mend = 'set decimal: "," if it is a fraction, or decimal: "." if it is a whole number'
+            raise TraceError(place, f"the comma of {quoted} may group thousands; {mend}", "decimal")

@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from hil.drivers.arms import MAX_ARMS, Arm, Directions, Floats, Indexed
+from hil.drivers.arms import MAX_ARMS, Arm, Directions, Floats, Indexed, Phases
 from hil.drivers.capabilities import Metric, Reading
 from hil.drivers.errors import DeviceFault, SettingError
 from hil.drivers.geometry import direction
 from hil.drivers.settings import choose
 from hil.sims.channel.draws import Draws
 from hil.sims.replay.files import read_table, sha256, trace_files
+from hil.sims.replay.folders import folders_trace, is_in_folders
+from hil.sims.replay.frequency import at_frequency
 from hil.sims.replay.labels import with_header
 from hil.sims.replay.levels import levels_db
 from hil.sims.replay.long import is_long, long_trace, per_arm_trace
 from hil.sims.replay.names import angles_deg
+from hil.sims.replay.patterns import read_patterns
 from hil.sims.replay.positions import locate
 from hil.sims.replay.settings import ReplaySettings
 from hil.sims.replay.table import Table, TraceError
@@ -35,7 +38,7 @@ class Replay:
 
     def __init__(self, settings: ReplaySettings) -> None:
         paths = trace_files(settings.file, settings.exclude)
-        tables = [read_table(path, settings.variable, settings.encoding) for path in paths]
+        tables = [read_table(path, settings) for path in paths]
         trace = _arrange(tables, settings)
         self._settings = settings
         self._levels_db = levels_db(trace, settings)
@@ -44,6 +47,7 @@ class Replay:
         if settings.start_row >= self._rows:
             raise TraceError(paths[0], f"its rows are 0 to {self._rows - 1}", "start_row")
         self._azimuths_deg = _azimuths_deg(trace, settings)
+        self._patterns = read_patterns(settings.patterns, trace) if settings.patterns else None
         located = locate(trace, settings)
         self._degrees = located[0] if located else None
         self._east_north_m = located[1] if located else None
@@ -54,10 +58,8 @@ class Replay:
 
     def _describe(self, trace: Trace, tables: list[Table]) -> dict[str, Any]:
         settings = self._settings
-        located_by = [
-            path for path in (settings.positions, settings.array_position) if isinstance(path, Path)
-        ]
-        paths = [table.path for table in tables] + located_by
+        others = settings.positions, settings.array_position, settings.patterns
+        paths = [table.path for table in tables] + [path for path in others if isinstance(path, Path)]
         return {
             "driver": "replay",
             "files": [{"path": str(path), "sha256": sha256(path)} for path in paths],
@@ -76,8 +78,13 @@ class Replay:
     async def close(self) -> None:
         """The files were closed as soon as they were read."""
 
-    def control(self, mode: str) -> Directions | Indexed:
-        if choose(mode, ("steering", "codebook"), "control") == "codebook":
+    def control(self, mode: str) -> Directions | Phases | Indexed:
+        mode = choose(mode, ("steering", "phases", "codebook"), "control")
+        if mode != "steering" and self._patterns:
+            return self._patterns
+        if mode == "phases":
+            raise SettingError("phases needs each arm's cells; set patterns to their file", "patterns")
+        if mode == "codebook":
             return Indexed(self._arms)
         if self._azimuths_deg is None:
             mend = "set azimuth_deg: [first, last], or use the control 'codebook'"
@@ -140,7 +147,12 @@ def _arrange(tables: list[Table], settings: ReplaySettings) -> Trace:
     for table in tables:
         if not len(table.whole_lines().numbers):
             raise TraceError(table.path, "it holds no whole line of measurements")
-    if len(tables) > 1:
+    tables = [at_frequency(table, settings) for table in tables]
+    if is_in_folders([table.path for table in tables]):
+        trace = folders_trace(tables, settings)
+    elif (settings.layout or "").startswith("folder"):
+        raise TraceError(settings.file[0], "no names of files recur from folder to folder", "layout")
+    elif len(tables) > 1:
         trace = per_arm_trace(tables, settings)
     elif is_long(tables[0], settings):
         trace = long_trace(tables[0], settings)

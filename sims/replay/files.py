@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from hil.drivers.settings import nearest
 from hil.sims.replay.names import natural_order
+from hil.sims.replay.settings import ReplaySettings
 from hil.sims.replay.table import Table, TraceError, refuse_too_large
 
 MAX_BYTES = 2**28
@@ -56,9 +57,10 @@ def _refuse_strays(paths: list[Path]) -> None:
     forms = [re.sub(r"[-+]?\d+(\.\d+)?", "#", path.name) for path in paths]
     usual, count = Counter(forms).most_common(1)[0]
     if 1 < count < len(paths):
-        stray = next(path for path, form in zip(paths, forms, strict=True) if form != usual)
-        mend = f"set exclude: {stray.name}, or list the files if it is an arm"
-        raise TraceError(stray, f"its name is unlike the others ({usual}); {mend}")
+        strays = [path for path, form in zip(paths, forms, strict=True) if form != usual]
+        listed = ", ".join(sorted({stray.name for stray in strays})[:5])
+        mend = f"set exclude: [{listed}], or list the files if it is an arm"
+        raise TraceError(strays[0], f"its name is unlike the others ({usual}); {mend}")
 
 
 def _refuse_bytes(path: Path, size: int) -> None:
@@ -71,7 +73,9 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def read_table(path: Path, variable: str | None, encoding: str, variable_key: str = "variable") -> Table:
+def read_table(path: Path, settings: ReplaySettings, prefix: str = "") -> Table:
+    """A file's cells. `prefix` starts the names of the settings that a message gives."""
+    variable, variable_key = settings.variable, f"{prefix}variable"
     suffix = path.suffix.lower()
     if not path.is_file():
         raise TraceError(path, "this is not a file" if path.exists() else "there is no such file")
@@ -82,12 +86,11 @@ def read_table(path: Path, variable: str | None, encoding: str, variable_key: st
     _refuse_bytes(path, path.stat().st_size)
     try:
         if suffix in _TEXT_SUFFIXES:
-            from hil.sims.replay.delimited import read_delimited  # Loads polars.
+            from hil.sims.replay.delimited import read_delimited  # Loads polars and CleverCSV.
 
-            return read_delimited(path, encoding)
-        return _array_table(
-            path, _read_npy(path) if suffix == ".npy" else _read_mat(path, variable, variable_key)
-        )
+            return read_delimited(path, settings, prefix)
+        array = _read_npy(path) if suffix == ".npy" else _read_mat(path, variable, variable_key)
+        return _array_table(path, array, settings)
     except OSError as error:
         raise TraceError(path, f"it cannot be read: {error.strerror or error}") from None
 
@@ -127,19 +130,32 @@ def _choose_variable(path: Path, shapes: dict[str, tuple[int, ...]], variable: s
         return variable
     if not shapes:
         raise TraceError(path, "it holds no numeric array outside a struct or cell")
-    dimensions = {name: sum(size > 1 for size in shape) for name, shape in shapes.items()}
+    dimensions = {name: min(2, sum(size > 1 for size in shape)) for name, shape in shapes.items()}
     candidates = [name for name in shapes if dimensions[name] == max(dimensions.values())]
     if len(candidates) > 1:
         raise TraceError(path, f"set {key} to one of {', '.join(candidates)}", key)
     return candidates[0]
 
 
-def _array_table(path: Path, array: NDArray[Any]) -> Table:
+def _array_table(path: Path, array: NDArray[Any], settings: ReplaySettings) -> Table:
     if array.dtype.kind not in "fiu":
         hint = "; save the power, abs(x)**2" if array.dtype.kind == "c" else ""
         raise TraceError(path, f"it holds {array.dtype} values, not real numbers{hint}")
     refuse_too_large(path, array.size)
-    array = array.squeeze() if array.ndim > 2 else array
-    if array.ndim not in (1, 2) or not array.size:
+    if not array.ndim or not array.size:
         raise TraceError(path, f"its shape is {array.shape}, not rows by columns")
+    if settings.arm_axis:
+        if settings.arm_axis > array.ndim or settings.layout == "row-per-arm":
+            raise TraceError(path, f"set arm_axis to 1 to {array.ndim}, and no layout", "arm_axis")
+        array = np.moveaxis(array, settings.arm_axis - 1, -1)
+        array = array.reshape(-1, array.shape[-1])
+    elif array.ndim > 2:
+        shape, array = array.shape, np.atleast_1d(array.squeeze())
+        if array.ndim > 2 and settings.layout == "row-per-moment":
+            array = array.reshape(-1, array.shape[-1])
+        elif array.ndim > 2 and settings.layout != "row-per-arm":
+            mend = (
+                f"set arm_axis to the axis of the arms, such as arm_axis: {len(shape)} for {shape[-1]} arms"
+            )
+            raise TraceError(path, f"its shape is {shape}; {mend}", "arm_axis")
     return Table(path, np.array(array, dtype=np.float64).reshape(len(array), -1))

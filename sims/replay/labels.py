@@ -83,6 +83,22 @@ def _heads_labels(table: Table, corner: str) -> bool:
     return not corner and len(down) > 1 and _is_even(down)
 
 
+def frequency_column(table: Table) -> int | None:
+    """The one column that is named as a frequency or, with no header, holds round carriers in hertz."""
+    if table.names:
+        found = [
+            column
+            for column, name in enumerate(table.names)
+            if names.says(name, names.FREQUENCY) and not names.says(name, names.POWER)
+            if not names.is_numbered(name) and not table.is_text(column)
+        ]
+    else:
+        cells = table.whole_lines().numbers[:_SAMPLE, :-1]
+        carriers = (cells >= 1e8) & (cells < 1e12) & (cells == cells.round(-4))
+        found = np.flatnonzero(carriers.all(axis=0)).tolist() if table.lines is not None else []
+    return found[0] if len(found) == 1 and np.isfinite(table.numbers[:, found[0]]).any() else None
+
+
 def label_columns(table: Table, settings: ReplaySettings) -> list[int]:
     """The columns that say when or where a row was measured, or which arm it is."""
     if settings.label_columns is not None:
@@ -91,12 +107,14 @@ def label_columns(table: Table, settings: ReplaySettings) -> list[int]:
     usual, count = forms.most_common(1)[0] if forms else (None, 0)
     arms_are_numbered = count > 1
     labels: list[int] = []
+    frequency = frequency_column(table)
     for column in table.columns:
         name = table.name(column)
         like_an_arm = arms_are_numbered and names.form(name) == usual
         if like_an_arm and (column or usual != "#"):  # A corner may be filled with a number, as in MATLAB.
             continue
-        if _is_named_as_label(table, column) or (table.is_text(column) and (name or column == len(labels))):
+        is_text = table.is_text(column) and (name or column == len(labels))
+        if is_text or column == frequency or _is_named_as_label(table, column):
             labels.append(column)
             continue
         verdict = _Verdict.MEASURED

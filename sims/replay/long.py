@@ -77,8 +77,14 @@ def _arm_column(table: Table, candidates: list[int], settings: ReplaySettings) -
     if len(named) == 1:
         return named[0]
     # Otherwise it is the last, provided that it is also swept fastest.
+    candidates = [column for column in candidates if np.ptp(table.numbers[:, column]) != 0]
     changes = np.count_nonzero(np.diff(table.numbers[:, candidates], axis=0), axis=0)
-    if named or not candidates or changes[-1] < changes.max():
+    if (
+        named
+        or not candidates
+        or changes[-1] < changes.max()
+        or names.says(table.name(candidates[-1]), names.MOMENT - names.NEUTRAL)
+    ):
         choices = ", ".join(map(table.describe, named or candidates))
         raise TraceError(table.path, f"set arm_column to the one that names the arm: {choices}", "arm_column")
     return candidates[-1]

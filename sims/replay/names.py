@@ -16,12 +16,14 @@ LONGITUDE = {"lon", "lng", "long", "longitude"}
 USUALLY_DB = {"snr", "sinr", "rssi", "rsrp"}
 DB = {"db", "dbm", "dbfs"}
 POWER = {"power", "pwr", "rss", "level", "gain", "value", "reward", *USUALLY_DB, *DB}
+FREQUENCY = {"freq", "frequency", "hz", "khz", "mhz", "ghz"}
 MEAN = {"mean", "avg", "average"}
 SUMMARY = {"total", "sum", "max", "min", *MEAN}
 TIME = {"t", "time", "timestamp", "date", "datetime", "seconds", "ms", "tti"}
 NEUTRAL = {"index", "idx", "id", "row"}  # They may count moments or arms.
 MOMENT = {
     *("sample", "seq", "step", "frame", "moment", "scene", "sweep", "pass", "position", "distance", "pan"),
+    *("pos", "loc", "location"),
     *TIME,
     *NEUTRAL,
     *LATITUDE,
@@ -89,6 +91,8 @@ def angles_deg(names: list[str], heading: str = "") -> Floats | None:
     names = [name.replace("\N{MINUS SIGN}", "-") for name in names]
     with_unit = [found for name in names if (found := _WITH_UNIT.search(name))]
     if len(with_unit) == len(names):
+        if len({tuple(_WITH_UNIT.findall(name)[1:]) for name in names}) > 1:
+            return None  # The arms differ in a second angle too.
         texts, unit = [found[1] for found in with_unit], with_unit[0][2]
     elif all(len(re.findall(_NUMBER, name)) == 1 for name in names):
         texts, unit = [re.findall(_NUMBER, name)[0] for name in names], f"{names[0]} {heading}"

@@ -1,6 +1,7 @@
 """Whether a wide table's rows are moments or arms. Played the wrong way round, it would still look right."""
 
 import itertools
+import re
 
 import numpy as np
 
@@ -33,6 +34,7 @@ def layout_of(table: Table, labels: list[int], headings: list[str], settings: Re
         doubt = (
             _doubt_of_header(headings)
             or _doubt_of_labels(table, leading)
+            or (_doubt_of_pairs(table, headings) if leading else None)
             or _doubt_of_azimuths(table, leading or [0], settings)
             or (_doubt_of_shape(table, headings, settings) if leading else None)
         )
@@ -61,7 +63,7 @@ def _doubt_of_header(headings: list[str]) -> str | None:
     if names.says(headings[0], _MOMENT) or names.are_times(headings):
         return f"'{headings[0][:40]}' may name a moment or an arm"
     try:
-        numbers = np.array(headings, dtype=float)
+        numbers = np.array([re.sub(r"[ (\[]+dB.*", "", heading) for heading in headings], dtype=float)
     except ValueError:
         return None
     # Arms are numbered in whole steps, and their angles in degrees stay within a turn.
@@ -79,6 +81,13 @@ def _doubt_of_labels(table: Table, columns: list[int]) -> str | None:
         if _names_arms(table.name(column)):
             return f"{table.describe(column)} may say which arm each row is"
     return None
+
+
+def _doubt_of_pairs(table: Table, headings: list[str]) -> str | None:
+    cell = _cells(table, 0)[0]
+    is_pair = re.fullmatch(r"[(\[]?#( ?[;,|] ?#)+[)\]]?", names.form(cell).replace("°", ""))
+    doubt = f"'{cell}' may be a beam's two angles or a place"
+    return doubt if is_pair and names.angles_deg(headings) is None else None
 
 
 def _doubt_of_azimuths(table: Table, columns: list[int], settings: ReplaySettings) -> str | None:

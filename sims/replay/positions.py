@@ -1,6 +1,7 @@
 """Where the receiver was at each moment of a trace."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,12 @@ def locate(trace: Trace, settings: ReplaySettings) -> tuple[Floats, Floats] | No
 
 def _read(path: Path, variable: str | None, settings: ReplaySettings, key: str, trace: Trace) -> Floats:
     try:
-        table = read_table(path, variable, settings.encoding, "positions_variable")
+        own: dict[str, Any] = {
+            "variable": variable,
+            "encoding": settings.encoding,
+            "separator": settings.positions_separator,
+        }
+        table = read_table(path, ReplaySettings(file=(path,), unit="dB", **own), "positions_")
         degrees = table.values(position_columns(table) or list(table.columns))
     except TraceError as error:
         raise SettingError(str(error), key if error.key == "file" else error.key) from None

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hil.drivers.arms import Floats, Integers
 from hil.drivers.errors import SettingError
@@ -92,16 +93,18 @@ class Table:
             raise TraceError(self.place(row, column), f"'{text[:40]}' is not a number")
         return self.numbers[:, columns]
 
+    def only_rows(self, rows: NDArray[np.bool_] | slice) -> Self:
+        """The table without its other rows."""
+        lines = None if self.lines is None else self.lines[rows]
+        return replace(self, numbers=self.numbers[rows], lines=lines)
+
     def whole_lines(self) -> Self:
-        if not self.cut_short or self.lines is None:
-            return self
-        return replace(self, numbers=self.numbers[:-1], lines=self.lines[:-1], cut_short=False)
+        return replace(self.only_rows(slice(-1)), cut_short=False) if self.cut_short else self
 
     def under_first_row(self) -> Self:
         """The table with its first row as the header."""
         names = [
             self.spell(column, number) or self.name(column) for column, number in enumerate(self.numbers[0])
         ]
-        lines = None if self.lines is None else self.lines[1:]
         words = {at: replace(text, first_row=max(text.first_row - 1, 0)) for at, text in self.words.items()}
-        return replace(self, numbers=self.numbers[1:], lines=lines, names=names, words=words)
+        return replace(self.only_rows(slice(1, None)), names=names, words=words)

@@ -139,12 +139,12 @@ SCATTER = np.random.default_rng(0).uniform(0.1, 0.9, (20, 10))
     [
         (LEVELS_DB, {"unit": "linear"}, "unit", "row 1, column 1: -30 is no linear power"),
         (SCATTER, {}, "unit", "between 0 and 1"),
-        ([[-60, -999]], {}, "unit", "column 2: -999 is too large"),
+        ([[-60, -999]], {}, "no_data", "column 2: -999 is too large"),
         ([[1, 0]], {"unit": "linear"}, "zeros", "column 2: 0 is zero power"),
         ([[np.nan, np.nan]], {}, "file", "no measurement"),
         (np.array([[{}, {}]]), {}, "file", "plain numbers"),
         (POWER + 0j, {}, "file", "save the power"),
-        (np.ones((2, 2, 2)), {}, "file", "shape is"),
+        (np.ones((2, 2, 2)), {}, "arm_axis", "shape is"),
         ([-1, -5, -2], {}, "layout", "3 moments by 1 arms"),
         (np.ones((1, 65_537)), {}, "layout", "2 to 65,536 arms"),
         (np.c_[np.arange(20), SCATTER], {}, "label_columns", "column 1 may be an index"),
@@ -210,11 +210,11 @@ def test_deepsense(scenario, rows, first_beam, figures_db):
 
 def test_talon():
     folder = shared_file("data/talon-ad7200")
-    with pytest.raises(SettingError, match="exclude: pattern_planar_default_sector_rx"):
+    with pytest.raises(SettingError, match=r"exclude: \[.*pattern_planar_default_sector_rx.csv]"):
         load(folder / "*.csv")
     with pytest.raises(SettingError, match="unit"):
         load(folder / "*_6?.csv", "linear")
-    replay = load(folder / "*.csv", exclude="*_rx.csv")
+    replay = load(folder / "pattern*.csv", exclude="*_rx.csv")
     levels, sectors = everything(replay), [name[-2:] for name in identity(replay)["arm_names"]]
     assert levels.shape == (427, 36)
     assert np.isnan(levels[:2]).all()

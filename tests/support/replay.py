@@ -31,7 +31,7 @@ def play(replay, steps):
 
 def everything(replay, field="reward_db"):
     """(TTIs, arms) of one field of the readings, NaN where it is None."""
-    shape = replay.available_ttis, replay.control("codebook").size
+    shape = replay.available_ttis, identity(replay)["arms"]
     return np.array([getattr(reading, field) for reading in play(replay, np.ndindex(shape))], float).reshape(
         shape
     )
