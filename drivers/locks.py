@@ -3,6 +3,9 @@
 import contextlib
 import hashlib
 import os
+import re
+import socket
+import stat
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -10,6 +13,10 @@ from filelock import FileLock, Timeout
 from hil.drivers.errors import DeviceUnusable
 
 LOCK_FOLDER = Path("/tmp/hil-device-locks")  # Not TMPDIR, which differs from user to user.
+_IIOD_PORT = 30431  # Left out of a key.
+_USB_MAJOR = 189  # Of Linux's /dev/bus/usb.
+
+_locks_held: "set[DeviceLock]" = set()
 
 
 class DeviceLock:
@@ -43,11 +50,47 @@ class DeviceLock:
             lock.release()
             raise DeviceUnusable(f"cannot lock {self._key} in {LOCK_FOLDER}: {error.strerror}") from None
         self._held = lock
+        _locks_held.add(self)
 
     def release(self) -> None:
         if self._held:
             self._held.release()
             self._held = None
+        _locks_held.discard(self)
+
+    def covers(self, descriptor: int) -> bool:
+        """Whether an open descriptor leads to this device. Raises OSError for some that do not."""
+        found = os.fstat(descriptor)
+        if self._key.startswith("usb:"):
+            return stat.S_ISCHR(found.st_mode) and os.major(found.st_rdev) == _USB_MAJOR
+        if not stat.S_ISSOCK(found.st_mode):
+            return os.path.samestat(found, os.stat(self._key))
+        with socket.socket(fileno=os.dup(descriptor)) as connection:
+            if connection.family not in (socket.AF_INET, socket.AF_INET6):
+                return False
+            host, port, *_ = connection.getpeername()
+        address = re.sub(r"^\w+:(//)?|%\w+|[][]", "", self._key)
+        return address == f"{host}:{port}" or (address, port) == (host, _IIOD_PORT)
+
+
+def _let_go_in_child() -> None:
+    """A forked worker would keep a device's buffers and ports busy after its owner had closed them, or died.
+
+    filelock does the same for the locks. Each number stays taken, since some object will yet close it.
+    """
+    if not _locks_held:
+        return
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        for lock in _locks_held:
+            with contextlib.suppress(OSError):
+                if lock.covers(descriptor):
+                    os.dup2(nothing, descriptor, inheritable=False)
+    os.close(nothing)
+    _locks_held.clear()
+
+
+os.register_at_fork(after_in_child=_let_go_in_child)
 
 
 def _pid_in(owner: Path) -> str:

@@ -1,23 +1,27 @@
-"""A small process that mutes the transmitter when its controller dies without doing so.
+"""A small process that mutes the transmitter when its controller cannot.
 
-It waits on a pipe that the operating system closes with the controller, and holds the radio's
-watchdog lock until it has muted, so that no new controller starts meanwhile.
+That is when the controller has died, or has had a stop signal while its event loop, which sends a heartbeat,
+stands still. The watchdog holds a lock until it has muted, so that no new controller starts meanwhile.
 """
 
 import asyncio
 import contextlib
+import json
+import os
+import select
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.locks import DeviceLock
 from hil.drivers.radio.libiio import load_libiio
 from hil.drivers.radio.link import Link
 from hil.drivers.radio.muting import make_safe
+from hil.drivers.radio.signal_log import STACKS_SIGNAL, STOP_SIGNALS, logging_signals
 from hil.drivers.worker import Worker
 
 ROLE = "controller's watchdog"
@@ -25,6 +29,11 @@ START_TIMEOUT_S = 30.0
 HANDOVER_S = 5.0  # How long a new controller waits for the last one's watchdog.
 PATIENCE_S = 30.0  # How long a watchdog keeps trying a radio that does not answer.
 RETRY_S = 0.1
+HEARTBEAT_S = 0.1
+POLL_S = 0.05
+HUNG_S = 1.0  # With no heartbeat after a stop signal. It leaves half of the promised 2 s for muting.
+STOPPING_S = 5.0  # A controller that still beats this long after a signal has chosen to carry on.
+SHOWN_FRAMES = 3
 
 
 async def wait_for_other_watchdog(address: str) -> None:
@@ -39,30 +48,40 @@ async def wait_for_other_watchdog(address: str) -> None:
 
 
 class Watchdog:
-    """The controller's end. `addresses` are the Pluto's and, on a Phaser, then the Pi's."""
+    """The controller's end, made in its event loop. `addresses` are the Pluto's and, on a Phaser, then the Pi's."""
 
     def __init__(self, addresses: Sequence[str], timeout_s: float) -> None:
+        self._held = contextlib.ExitStack()
+        logs = self._held.enter_context(logging_signals())
+        arguments = [os.getpid(), threading.get_ident(), list(logs.items()), timeout_s, addresses]
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(timeout_s), *addresses],
+            [sys.executable, "-P", "-m", __name__, json.dumps(arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            pass_fds=list(logs.values()),
             bufsize=0,
             start_new_session=True,  # Out of reach of the terminal's signals, and of a kill of our group.
         )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._beats = self._held.enter_context(self._process.stdin)
+        self._answers = self._held.enter_context(self._process.stdout)
+        os.set_blocking(self._beats.fileno(), False)
         self._ready = False
+        self._beat()
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        """False once it has ended, or has said that it is muting."""
+        spoke = self._ready and select.select([self._answers], [], [], 0)[0]
+        return self._process.poll() is None and not spoke
 
     async def wait_until_ready(self) -> None:
         if self._ready:
             return
-        assert self._process.stdout
         worker = Worker("the watchdog")
         try:
-            self._ready = bool(await worker.call(self._process.stdout.readline, START_TIMEOUT_S))
+            self._ready = bool(await worker.call(self._answers.readline, START_TIMEOUT_S))
         finally:
             worker.stop()
         if not self._ready:
@@ -72,35 +91,101 @@ class Watchdog:
 
     def dismiss(self, muted: bool) -> None:
         """Unless the radio is known to be muted, the watchdog sets about it."""
-        assert self._process.stdin
-        assert self._process.stdout
+        self._next_beat.cancel()
         if muted:
             self._process.kill()
-        self._process.stdin.close()
-        self._process.stdout.close()
+        else:
+            self._send(b"!")  # A forked worker may keep the pipe from closing.
+        self._held.close()
         threading.Thread(target=self._process.wait, daemon=True).start()
 
+    def _beat(self) -> None:
+        self._send(b".")
+        self._next_beat = asyncio.get_running_loop().call_later(HEARTBEAT_S, self._beat)
 
-async def _mute(links: Sequence[Link]) -> None:
-    give_up_s = time.monotonic() + PATIENCE_S
-    while time.monotonic() < give_up_s:
-        with contextlib.suppress(DeviceFault, DeviceUnusable):
-            return await make_safe(links, attempts=1)
-        await asyncio.sleep(RETRY_S)
-    return None
+    def _send(self, byte: bytes) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._beats.write(byte)
 
 
-def _watch(timeout_s: str, *addresses: str) -> None:
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):  # A service manager sends these to the whole family.
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+def _hangs(controller: int, logs: dict[int, int], sizes: dict[int, int]) -> Iterator[signal.Signals]:
+    """Yields each stop signal that the controller hangs through. Ends when it dies or lets go."""
+    pending: dict[signal.Signals, float] = {}
+    beat_s = time.monotonic()
+    while os.getppid() == controller:
+        now_s = time.monotonic()
+        if select.select([sys.stdin], [], [], POLL_S)[0]:
+            if not os.read(sys.stdin.fileno(), 1 << 16).endswith(b"."):
+                return
+            beat_s = time.monotonic()
+        for number in STOP_SIGNALS:
+            if (size := os.fstat(logs[number]).st_size) > sizes[number]:
+                sizes[number] = size
+                pending.setdefault(number, now_s)
+        for number, signalled_s in list(pending.items()):
+            if beat_s > signalled_s + STOPPING_S:
+                del pending[number]
+            elif now_s > max(beat_s, signalled_s) + HUNG_S:
+                del pending[number]
+                yield number
+
+
+def _stack(controller: int, thread: int, log: int) -> str:
+    """The innermost frames of one of the controller's threads."""
+    start = os.fstat(log).st_size
+    os.kill(controller, STACKS_SIGNAL)
+    time.sleep(RETRY_S)
+    stacks = os.pread(log, 1 << 20, start).decode(errors="replace")
+    own = stacks.partition(f"{thread:x} ")[2].partition("\n\n")[0]
+    return "".join(f"{frame}\n" for frame in own.splitlines()[1 : 1 + SHOWN_FRAMES])
+
+
+def _say(text: str) -> None:
+    """Neither a terminal that has hung up nor a full pipe may hold back the muting."""
+    with contextlib.suppress(OSError):
+        if select.select([], [sys.stderr], [], 0)[1]:
+            os.write(sys.stderr.fileno(), text.encode())
+
+
+def _mute(addresses: Sequence[str], timeout_s: float) -> bool:
+    async def attempt() -> None:
+        await make_safe([Link(address, timeout_s) for address in addresses], attempts=1)
+
+    try:
+        asyncio.run(attempt())
+    except (DeviceFault, DeviceUnusable):
+        return False
+    return True
+
+
+def _watch(
+    controller: int, thread: int, log_of: list[tuple[int, int]], timeout_s: float, addresses: list[str]
+) -> None:
+    for number in STOP_SIGNALS:  # A service manager sends these to the whole family.
+        signal.signal(number, signal.SIG_IGN)
     load_libiio()
-    lock = DeviceLock(addresses[0], ROLE)
+    lock, logs = DeviceLock(addresses[0], ROLE), dict(log_of)
     lock.acquire()
+    sizes = {number: os.fstat(log).st_size for number, log in logs.items()}
     print("ready", flush=True)
-    sys.stdin.buffer.read()
-    asyncio.run(_mute([Link(address, float(timeout_s)) for address in addresses]))
+    with contextlib.suppress(OSError):  # The controller has gone after all.
+        for number in _hangs(controller, logs, sizes):
+            print("muting", flush=True)
+            stack = _stack(controller, thread, logs[STACKS_SIGNAL])
+            _say(f"hil: {number.name} has not stopped the run. It is waiting for:\n{stack}")
+            # Ctrl-C must not cost a notebook its kernel, unless the radio can be reached no other way.
+            if number == signal.SIGINT and _mute(addresses, timeout_s):
+                _say(f"The transmitter is muted. To end the run: kill {controller}\n")
+            else:
+                _say("It is killed, and the transmitter is being muted. 'hil resume' carries the run on.\n")
+                os.kill(controller, signal.SIGKILL)
+    os.dup2(
+        os.open(os.devnull, os.O_WRONLY), 2
+    )  # Whoever reads the controller's output need not wait for us.
+    give_up_s = time.monotonic() + PATIENCE_S
+    while not _mute(addresses, timeout_s) and time.monotonic() < give_up_s:
+        time.sleep(RETRY_S)
 
 
 if __name__ == "__main__":
-    _watch(*sys.argv[1:])
+    _watch(*json.loads(sys.argv[1]))

@@ -23,13 +23,16 @@ def record(
 
 
 def safe(bench: BenchArgument) -> None:
-    """Mute every transmitter on a bench."""
-    from hil.engine.assembly import load_devices
-    from hil.engine.bench import make_safe
+    """Mute every transmitter on a bench, and name any device that is not known to be safe."""
+    from hil.engine.safe import make_safe
     from hil.engine.stop import run_to_end
+    from hil.errors import DeviceFailed
 
-    muted = run_to_end(make_safe(load_devices(bench)))
-    print(f"Muted: {', '.join(muted)}." if muted else "Nothing on this bench can transmit.")
+    outcomes = run_to_end(make_safe(bench))
+    for name, outcome in outcomes.items():
+        print(f"{name}: {outcome.text}", flush=True)
+    if unsafe := [name for name, outcome in outcomes.items() if not outcome.safe]:
+        raise DeviceFailed(f"not known to be safe: {', '.join(unsafe)}. Switch it off, or cut its power.")
 
 
 def twin(
@@ -45,6 +48,10 @@ def twin(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Such as world.speed_kmh=4 or array.swapped_cables=true."),
     ] = None,
+    clean: Annotated[
+        bool,
+        Option("--clean", help="No phase noise, sidebands, drift or modem filter but what --set asks for."),
+    ] = False,
     latency_ms: Annotated[float, Option(min=0, max=60_000, help="Added to each round trip.")] = 0.0,
     fault: Annotated[
         list[str] | None,
@@ -56,4 +63,4 @@ def twin(
     """Serve simulated devices over the real protocols until stopped, and print a bench file for them."""
     from hil.cli.serving import serve_twins
 
-    serve_twins(bench, experiment, out, seed, settings or [], latency_ms, fault or [])
+    serve_twins(bench, experiment, out, seed, settings or [], clean, latency_ms, fault or [])

@@ -33,6 +33,7 @@ def serve_twins(
     out: Path | None,
     seed: int,
     settings: list[str],
+    clean: bool,
     latency_ms: float,
     faults: list[str],
 ) -> None:
@@ -43,7 +44,7 @@ def serve_twins(
     for key, value in _pairs("--set", settings).items():
         owner, _, setting = key.rpartition(".")
         by_owner.setdefault(owner or "world", {})[setting] = value
-    twins = Twins(bench, world=by_owner.pop("world", None), quirks=by_owner, seed=seed)
+    twins = Twins(bench, world=by_owner.pop("world", None), quirks=by_owner, seed=seed, rough=not clean)
     rates = _pairs("--fault", faults)
     for twin in twins.served:
         twin.faults.latency_s = latency_ms / 1e3

@@ -22,12 +22,6 @@ def load_bench(source: BenchSource) -> Bench:
     return assemble(open_bench(source))
 
 
-def load_devices(source: BenchSource) -> dict[str, Device]:
-    """The devices alone, so that a transmitter can be muted whatever else is wrong with its bench."""
-    place = open_bench(source)
-    return {name: _construct(place / "devices" / name)[0] for name in place.read(BenchFile).devices}
-
-
 def assemble(place: Place) -> Bench:
     file = place.read(BenchFile)
     resolved = file.model_dump(mode="json", exclude={"devices", "world"})
@@ -35,7 +29,7 @@ def assemble(place: Place) -> Bench:
     devices: dict[str, Any] = {}
     code_sha256: dict[str, str] = {}
     for name in file.devices:
-        devices[name], resolved["devices"][name], driver = _construct(place / "devices" / name)
+        devices[name], resolved["devices"][name], driver = construct(place / "devices" / name)
         code_sha256 |= driver.code_sha256
     resolved["world"] = _join_world(place, devices)
     _check_bands(place, devices)
@@ -75,7 +69,7 @@ def assemble(place: Place) -> Bench:
     return bench
 
 
-def _construct(place: Place) -> tuple[Device, dict[str, Any], UserClass]:
+def construct(place: Place) -> tuple[Device, dict[str, Any], UserClass]:
     """The device, its entry with every default written out, and its driver."""
     named = place / "driver"
     if not isinstance(named.value, str):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any
@@ -18,6 +19,7 @@ from hil.drivers import (
     Simulated,
     Verifiable,
 )
+from hil.drivers.identity import other_unit
 from hil.drivers.remote import Remote
 from hil.engine.arms import Arms
 from hil.engine.clock import sleep_until
@@ -86,6 +88,7 @@ class Bench:
                 await self._connect(self.devices)
             except BenchFault as fault:
                 raise DeviceFailed(str(fault)) from None
+            self._refuse_one_radio_twice()
             if self.check_identities:
                 self.check_identities(self.identities)
             if not self.simulated:
@@ -161,6 +164,14 @@ class Bench:
             await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
 
+    def _refuse_one_radio_twice(self) -> None:
+        """A Pluto has both a network and a USB address, and locks go by address."""
+        radios = [name for name, device in self.devices.items() if hasattr(device, "make_safe")]
+        for first, second in itertools.combinations(radios, 2):
+            serial = self.identities[first].get("serial")
+            if serial and serial == self.identities[second].get("serial"):
+                raise DeviceFailed(f"'{first}' and '{second}' are the same unit (serial {serial})")
+
     def _checks(self) -> list[tuple[str, Awaitable[None]]]:
         return [(name, self.devices[name].verify()) for name in self._verified]
 
@@ -177,7 +188,10 @@ class Bench:
 
     async def _connect(self, names: Iterable[str]) -> None:
         async def connect(name: str) -> None:
-            self.identities[name] = await self.devices[name].connect() or {}
+            identity = await self.devices[name].connect() or {}
+            if change := other_unit(self.identities.get(name, {}), identity):
+                raise DeviceUnusable(f"it came back as {change}")
+            self.identities[name] = identity
             self.health[name] = "ok"
 
         await self._together({name: connect(name) for name in names})
@@ -208,16 +222,6 @@ class Bench:
                 errors[name] = error
         if errors:
             raise _failure(errors)
-
-
-async def make_safe(devices: Mapping[str, Any]) -> list[str]:
-    """Mute each device that can transmit, whichever others fail. Returns their names."""
-    names = [name for name, device in devices.items() if hasattr(device, "make_safe")]
-    try:
-        await _gather([(name, devices[name].make_safe()) for name in names])
-    except (BenchFault, DeviceFailed) as error:
-        raise DeviceFailed(f"{error}\nIt is not known to be muted: cut its power.") from None
-    return names
 
 
 async def _gather(calls: list[tuple[str, Awaitable[Any]]]) -> list[Any]:

@@ -3,9 +3,14 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import ctypes
+import logging
+import os
 import signal
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Coroutine, Iterator
 from types import FrameType
 from typing import Any, TypeVar
@@ -13,6 +18,10 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _PATIENCE_S = 3.0
+_HUNG_S = 0.5  # Half of what a transmitter's watchdog allows, so that it need not kill the process.
+_SHOWN_FRAMES = 3
+
+_log = logging.getLogger("hil")
 
 
 class Stop:
@@ -23,6 +32,9 @@ class Stop:
         self.signal: int | None = None
         self._requested_s = 0.0
         self._interrupt: Callable[[], object] | None = None
+        self._pid = os.getpid()
+        self._thread: int | None = None  # That runs the guarded work, until the work has heard of the stop.
+        self._hung = False
 
     def request(self, by_signal: int | None = None) -> None:
         if self.requested:
@@ -34,21 +46,28 @@ class Stop:
 
     def check(self) -> None:
         if self.requested:
+            self._thread = None
             raise asyncio.CancelledError
 
     async def guard(self, work: Coroutine[Any, Any, object]) -> None:
         """Run `work` until it ends or a stop cancels it, which happens once at most."""
         task = asyncio.ensure_future(work)
-        self._interrupt = lambda: task.get_loop().call_soon_threadsafe(task.cancel)
-        if self.requested:
+
+        def cancel() -> None:
+            self._thread = None
             task.cancel()
+
+        self._thread = threading.get_ident()
+        self._interrupt = lambda: task.get_loop().call_soon_threadsafe(cancel)
+        if self.requested:
+            cancel()
         try:
             await task
         except asyncio.CancelledError:
             if not self.requested:
                 raise
         finally:
-            self._interrupt = None
+            self._interrupt = self._thread = None
 
     @contextlib.contextmanager
     def on_signals(self) -> Iterator[None]:
@@ -78,9 +97,36 @@ class Stop:
             raise SystemExit(128 + self.signal)
 
     def _handle(self, number: int, _frame: FrameType | None) -> None:
-        if self.requested and time.monotonic() - self._requested_s > _PATIENCE_S:
-            self.raise_if_signalled()  # Asked again: a user's policy may be in an endless loop.
-        self.request(number)
+        if os.getpid() != self._pid:  # A policy's forked worker, which its pool ends with SIGTERM.
+            if number == signal.SIGTERM:
+                os._exit(128 + number)
+        elif self._hung:
+            self._hung = False
+            if self._thread:
+                self.raise_if_signalled()
+        elif not self.requested:
+            self.request(number)
+            timer = threading.Timer(_HUNG_S, self._break_off, [number])
+            timer.daemon = True
+            timer.start()
+        elif time.monotonic() - self._requested_s > _PATIENCE_S:
+            self.raise_if_signalled()
+
+    def _break_off(self, number: int) -> None:
+        """Interrupt work that has not returned to its event loop since the signal, such as a hung policy."""
+        thread = self._thread
+        if thread is None or not (frame := sys._current_frames().get(thread)):
+            return
+        stack = reversed(traceback.extract_stack(frame, _SHOWN_FRAMES))
+        places = "".join(f'\n  File "{at.filename}", line {at.lineno} in {at.name}' for at in stack)
+        _log.warning("%s is interrupting the run. It is waiting for:%s", signal.Signals(number).name, places)
+        if thread == threading.main_thread().ident:
+            self._hung = True
+            signal.siginterrupt(number, True)
+            signal.pthread_kill(thread, number)  # Only a signal ends a sleep, or a wait for a lock.
+        elif self._thread:
+            interrupt = ctypes.py_object(KeyboardInterrupt)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), interrupt)
 
 
 def run_to_end(work: Coroutine[Any, Any, Result]) -> Result:

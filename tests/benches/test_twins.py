@@ -160,7 +160,7 @@ def test_hil_twin_prints_a_bench_that_other_commands_take(tmp_path):
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as twin:
         try:
             wait_until((tmp_path / "twin.yaml").exists)
-            assert cli("safe", "twin.yaml", cwd=tmp_path).stdout == "Muted: array.\n"
+            assert cli("safe", "twin.yaml", cwd=tmp_path).stdout == "array: muted\n"
             assert cli("record", "twin.yaml", "--out", "t", "--sweeps", 1, cwd=tmp_path).returncode == 0
         finally:
             twin.terminate()
