@@ -76,7 +76,7 @@ class RadioSettings(Settings):
     uri: Uri
     frequency_hz: FrequencyHz
     metric: Literal["tone_power", "tone_snr", "rsrp", "sinr", "rate"] | None = None
-    rx_gain_db: int | None = 20  # Its range depends on the band. Left out: lowered while it would clip.
+    rx_gain_db: int | None = None  # Its range depends on the band. Left out: lowered while it would clip.
     signal_wait_s: float = Field(10.0, ge=0, le=3600)  # For a source that is not yet on when a run starts.
     transmit: Transmit | None = None
     discard: int | None = Field(None, ge=0, le=MOST_STALE_BLOCKS)  # Stale captures. Left out: measured.
@@ -94,7 +94,6 @@ class PlutoSettings(RadioSettings):
 class PhaserSettings(RadioSettings, ArrayArms):
     uri: NetworkUri
     sdr_uri: Uri
-    rx_gain_db: int | None = 6
     spacing_mm: float = Field(14.0, gt=0, le=100)
     mirror: bool = False
     beam_memory: bool = False

@@ -11,6 +11,7 @@ from hil.drivers.radio.phaser import Phaser
 from hil.drivers.radio.pluto import Pluto
 from hil.sims.twins.air import Air
 from hil.sims.twins.radio import PhaserTwin, PlutoTwin
+from hil.sims.twins.radio.impairments import CLEAN
 from hil.sims.world import World, WorldSettings
 from support import require_libiio
 
@@ -24,12 +25,13 @@ def line_of_sight(**world):
     return Air(World(WorldSettings(**plain | world)))
 
 
-def phaser_twin(world=None, **quirks):
-    return PhaserTwin(line_of_sight(**world or {}), "array", **quirks)
+def phaser_twin(world=None, rough=False, **quirks):
+    """Clean unless `rough`, so that a reading can be held to a closed form."""
+    return PhaserTwin(line_of_sight(**world or {}), "array", **({} if rough else CLEAN) | quirks)
 
 
-def pluto_twin(world=None, **quirks):
-    return PlutoTwin(line_of_sight(**world or {}), "sdr", **quirks)
+def pluto_twin(world=None, rough=False, **quirks):
+    return PlutoTwin(line_of_sight(**world or {}), "sdr", **({} if rough else CLEAN) | quirks)
 
 
 def driver_for(twin, mode="steering", **settings):

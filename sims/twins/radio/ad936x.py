@@ -148,14 +148,14 @@ class _Blocks:
 class Dac(Device):
     """Plays its buffer while one is open, and falls back to its tone generators when it closes."""
 
-    def __init__(self, chains: int, phy: Phy | None = None, quirks: Quirks | None = None) -> None:
+    def __init__(self, chains: int, phy: Phy, quirks: Quirks) -> None:
         self.scan = Scan("OUTPUT", 2 * chains, "le:S16/16>>0")
         self._chains, self._phy = chains, phy
         generators = [f"altvoltage{index}" for index in range(4 * chains)]
         prefixes = [f"OUTPUT {generator}" for generator in generators]
         defaults = attributes(prefixes, frequency=9_279_985, phase=0, scale="0.000000", raw=1)
-        super().__init__("cf-ad9361-dds-core-lpc", defaults | ({DAC_RATE: ""} if phy else {}))
-        self._interpolation = INTERPOLATION if quirks and quirks.used else 1
+        super().__init__("cf-ad9361-dds-core-lpc", defaults | {DAC_RATE: ""})
+        self._interpolation = INTERPOLATION if quirks.used else 1
         names = [
             f"TX{chain + 1}_{part}_F{tone}" for chain in range(chains) for part in "IQ" for tone in (1, 2)
         ]

@@ -14,7 +14,7 @@ from support.radios import phaser_twin, pluto_twin
 
 @pytest.fixture(scope="module")
 def stock():
-    twin = phaser_twin(lo_settle_s=0, used=False)
+    twin = phaser_twin(lo_settle_s=0)
     import adi
 
     with twin:
@@ -79,7 +79,7 @@ def test_writes_are_staged_and_the_kernel_mishandles_odd_phases(stock):
 
 
 def test_a_stock_pluto_script_sends_clips_and_leaves_its_tone_on():
-    with pluto_twin(frequency_hz=2.4e9, source_on=False, used=False) as twin:
+    with pluto_twin(frequency_hz=2.4e9, source_on=False) as twin:
         import adi
 
         sdr = adi.Pluto(twin.sdr.uri)
