@@ -27,7 +27,6 @@ _GOOD_ERROR_DEG = 0.35
 _BACK_OFF_DB = 6
 _MOST_IMBALANCE_DB = 20.0
 _MOST_MISFIT = 0.35
-_MOST_STRAY = 0.06  # Of the sample rate. Further, and a drifting tone nears DC or the filter's edge.
 _REWEIGHTINGS = 3
 
 
@@ -118,7 +117,18 @@ class Probe:
         await self.procedure.persist(lambda: self.phaser.set_rx_gain(self.rx_gain_db))
 
     async def read(self, phase_deg: ArrayLike, gain_codes: ArrayLike) -> Complexes:
-        """The signal's amplitude in each receiver, as it would be at the bench's own gain."""
+        """The signal's amplitude in each receiver, as it would be at the nominal gain."""
+        phaser = self.phaser
+        amplitudes = await self._read_once(phase_deg, gain_codes)
+        if self._meter.unconfirmed:
+            amplitudes = await self._read_once(phase_deg, gain_codes)
+        if not phaser.settings.transmit and (away_hz := phaser.signal.retuning_hz(self._meter.frequency_hz)):
+            tuning_hz = phaser.frequency_hz + away_hz
+            await self.procedure.persist(lambda: phaser.retune(tuning_hz))
+            self._meter = phaser.signal.tone_meter()
+        return amplitudes
+
+    async def _read_once(self, phase_deg: ArrayLike, gain_codes: ArrayLike) -> Complexes:
         phaser = self.phaser
 
         async def capture() -> Capture:
@@ -132,11 +142,7 @@ class Probe:
                 raise CalibrationFailed("the receivers clip even at their lowest gain: move the source away")
             self.rx_gain_db = max(self.rx_gain_db - _BACK_OFF_DB, phaser.lowest_gain_db)
         restoring = 10 ** ((phaser.nominal_gain_db - self.rx_gain_db) / 20)
-        amplitudes = restoring * self._amplitudes(taken.streams)
-        if abs(self.source_hz - phaser.frequency_hz) > _MOST_STRAY * phaser.signal.sample_rate_hz:
-            await self.procedure.persist(lambda: phaser.retune(self.source_hz))
-            self._meter = phaser.signal.tone_meter()
-        return np.asarray(amplitudes)
+        return np.asarray(restoring * self._amplitudes(taken.streams))
 
     async def measure(
         self, gain_codes: ArrayLike = FULL_GAIN_CODE, base_deg: ArrayLike = 0.0, most: int = FEWEST_CAPTURES
@@ -165,6 +171,6 @@ class Probe:
             powers, vectors = np.linalg.eigh(np.cov(streams))
             return np.asarray(np.sqrt(powers[1] - powers[0]) * vectors[:, 1])
         amplitudes = self._meter.amplitudes(streams)
-        if not self.phaser.settings.transmit:
+        if not self.phaser.settings.transmit and not self._meter.unconfirmed:
             self.source_hz = self.phaser.centre_hz + self._meter.frequency_hz
         return amplitudes

@@ -151,7 +151,7 @@ class ReferenceMeter:
 
 
 def _common_phase(grid: Samples) -> Samples:
-    """The phase noise that each symbol's subcarriers share, as phasors. A receiver tracks it, so it is no noise."""
+    """The phase noise that each symbol's subcarriers share, as phasors. Receivers track it out."""
     channel = grid.mean(axis=0)
     if np.vdot(channel, channel).real <= _CLEAR_SINR * grid.var(axis=0).sum():
         return np.ones(1, np.complex64)

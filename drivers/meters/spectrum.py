@@ -4,12 +4,17 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.fft
+from numpy.typing import NDArray
 
 from hil.drivers.arms import Complexes, Floats, Integers
 from hil.drivers.meters.samples import LEAST_NOISE, Samples, decibels
+
+Reals: TypeAlias = NDArray[np.floating[Any]]
 
 MIN_SAMPLES = 64
 _SIGNIFICANT = 20.0  # Times the local floor, which noise alone reaches in fewer than one bin in ten million.
@@ -37,16 +42,16 @@ class Peak:
 
 
 @functools.lru_cache(maxsize=8)
-def _hann(count: int) -> Floats:
-    return np.hanning(count + 1)[:-1].astype(np.float64) * (2 / count)
+def _hann(count: int) -> Reals:
+    return np.hanning(count + 1)[:-1].astype(np.float32) * (2 / count)
 
 
 @functools.lru_cache(maxsize=8)
-def _tukey(count: int) -> Floats:
+def _tukey(count: int) -> Reals:
     """Flat but for an eighth at each end, so that it wastes few samples. The bins add up to the mean power."""
     from_end = np.minimum(np.arange(count), np.arange(count, 0, -1)) / count
     window = np.sin(np.pi / 2 * np.minimum(8 * from_end, 1)) ** 2
-    return np.asarray(window / np.sqrt(count * window @ window))
+    return np.asarray(window / np.sqrt(count * window @ window), np.float32)
 
 
 class Spectrum:
@@ -61,16 +66,19 @@ class Spectrum:
         if count < MIN_SAMPLES:
             raise ValueError(f"a capture needs at least {MIN_SAMPLES} samples, not {count}")
         self._bin_hz = sample_rate_hz / count
+        streams = streams.astype(np.complex64)  # Twice as fast, and far finer than a converter.
+        streams -= streams[:, :1].copy()  # So that pure DC leaves no rounding error.
         self._streams = streams - (streams * _hann(count)).sum(axis=1, keepdims=True)
-        self._bins = scipy.fft.fft(self._streams * _hann(count))
-        self.power: Floats = _squared(self._bins).sum(axis=0) / (len(streams) * _NOISE_BANDWIDTH_BINS)
+        self._bins = scipy.fft.fft(self._streams * _hann(count), overwrite_x=True)
+        self.power: Reals = _squared(self._bins).sum(axis=0) / (len(streams) * _NOISE_BANDWIDTH_BINS)
         self.floor = _local_floor(self.power)
         self._spurs: Integers = np.zeros(0, np.int64)
         if spurs is not None:
-            self._spurs = np.flatnonzero(self.power < _SPUR_MARGIN * spurs * self.floor)
-        if self._spurs.size:
-            beside = np.setdiff1d((self._spurs[:, None] + [-1, 1]) % count, self._spurs)
-            self.power[self._spurs] = np.interp(self._spurs, beside, self.power[beside])
+            is_spur = self.power < _SPUR_MARGIN * spurs * self.floor
+            self._spurs = np.flatnonzero(is_spur)
+            if self._spurs.size:
+                beside = np.flatnonzero(~is_spur)
+                self.power[self._spurs] = np.interp(self._spurs, beside, self.power[beside])
 
     def peaks(self) -> Iterator[Peak]:
         """Strongest first. What the skirts of a stronger line can explain is not a line."""
@@ -81,7 +89,7 @@ class Spectrum:
         heights, floors = self.power[at], self.floor[at]
         while at.size:
             # By the power nearby, since a wide line's top may be lower than a faint narrow one's.
-            running = np.append(0, heights.cumsum())
+            running = np.append(0, heights.cumsum(dtype=float))
             first, last = at.searchsorted(at - least), at.searchsorted(at + least, "right")
             best = int((running[last] - running[first]).argmax())
             top = int(at[first[best] + heights[first[best] : last[best]].argmax()])
@@ -107,7 +115,7 @@ class Spectrum:
 
     def noise(self, line: Peak) -> float:
         """The noise power in the whole sampled band, whatever its shape, without `line` or any other."""
-        if line.power_db > decibels(_ENVELOPE_SNR * self.floor.sum()):
+        if line.power_db > decibels(_ENVELOPE_SNR * float(self.floor.sum())):
             return max(self._envelope_noise(), LEAST_NOISE)
         between, band = self.power.copy(), self._band(line)
         between[band] = np.minimum(self.floor[band], self.floor[-band])
@@ -119,10 +127,14 @@ class Spectrum:
         With a total power T, noise of power N gives the squared envelope a variance of 2 T N - N^2. Other
         lines only add beats, which are left out.
         """
+        count = len(self.power)
         envelopes = _squared(self._streams)
-        totals = envelopes.mean(axis=1, keepdims=True)
-        beats = _squared(scipy.fft.rfft((envelopes - totals) * _tukey(envelopes.shape[1]))).mean(axis=0)
-        variance, total = 2 * _sum_between_lines(beats, _local_floor(beats)), float(totals.mean())
+        totals = envelopes.sum(axis=1, keepdims=True) / count
+        beats = _squared(scipy.fft.rfft((envelopes - totals) * _tukey(count))).sum(axis=0) / len(totals)
+        variance, total = (
+            2 * _sum_between_lines(beats, _local_floor(beats)),
+            float(totals.sum()) / len(totals),
+        )
         return total - math.sqrt(max(total**2 - variance, 0))
 
     def _line(self, top: int, least: int) -> tuple[float, int, float]:
@@ -133,13 +145,15 @@ class Spectrum:
         """
         count = len(self.power)
         reaches = [least << octave for octave in range(max((count // 4 // least).bit_length(), 2))]
-        # The receiver's filter is symmetric, and the other side of DC is far from the skirts.
-        floor = float(min(self.floor[top], self.floor[-top]))
+        # A quarter of the rate beyond DC is far from the skirts, and still within the receiver's passband.
+        floor = float(min(self.floor[top], self.floor[count // 4 * (-1 if top < count / 2 else 1)]))
         around = self.power.take(np.arange(top - reaches[-1], top + reaches[-1] + 1), mode="wrap") - floor
-        running = np.append(0, around.cumsum())
-        lower, upper = (running[reaches[-1] + np.array(reaches) * way + (way > 0)] for way in (-1, 1))
-        sums = (upper - lower).tolist()
-        octaves = (2 * np.minimum(upper[1:] - upper[:-1], lower[:-1] - lower[1:])).tolist()
+        running = np.append(0, around.cumsum(dtype=float))
+        edges = [
+            (running.item(reaches[-1] - reach), running.item(reaches[-1] + reach + 1)) for reach in reaches
+        ]
+        sums = [upper - lower for lower, upper in edges]
+        octaves = [2 * min(inner[0] - outer[0], outer[1] - inner[1]) for inner, outer in pairwise(edges)]
         taken = 0
         for index, octave in enumerate(octaves[:-1]):
             scatter = 2 * floor * math.sqrt(2 * reaches[index])
@@ -160,28 +174,35 @@ class Spectrum:
         return np.arange(centre - reach, centre + reach + 1) % len(self.power)
 
 
-def _squared(values: Samples) -> Floats:
-    return np.asarray(values.real**2 + values.imag**2)
+def _squared(values: Samples) -> Reals:
+    return np.asarray(np.abs(values) ** 2)
 
 
-def _local_floor(power: Floats) -> Floats:
+def _local_floor(power: Reals) -> Reals:
     """Mean noise in each bin, from medians nearby: a receiver's filter leaves the band far from flat."""
     count = len(power)
     width = max(count // _FLOOR_BLOCKS, 8)
     blocks = count // width
     medians = np.sort(power[: blocks * width].reshape(blocks, width))[:, width // 2] / math.log(2)
-    nearby = np.arange(blocks)[:, None] + np.arange(-_FLOOR_REACH_BLOCKS, _FLOOR_REACH_BLOCKS + 1)
+    nearby, adjacent, block_of_bin = _floor_layout(count, width)
     # A second median removes a wide line and keeps the passband's edge.
-    levels = np.sort(medians.take(nearby, mode="wrap"))[:, _FLOOR_REACH_BLOCKS]
+    levels = np.sort(medians[nearby])[:, _FLOOR_REACH_BLOCKS]
     # The highest neighbour, or the edge of the passband would pass for a row of peaks.
-    highest = levels.take(nearby[:, _FLOOR_REACH_BLOCKS - 1 : _FLOOR_REACH_BLOCKS + 2], mode="wrap").max(
-        axis=1
+    return np.asarray(levels[adjacent].max(axis=1, initial=LEAST_NOISE / count).take(block_of_bin))
+
+
+@functools.lru_cache(maxsize=8)
+def _floor_layout(count: int, width: int) -> tuple[Integers, Integers, Integers]:
+    """For each block of bins, those within reach and those next to it; and each bin's block."""
+    blocks = count // width
+    nearby, adjacent = (
+        (np.arange(blocks)[:, None] + np.arange(-reach, reach + 1)) % blocks
+        for reach in (_FLOOR_REACH_BLOCKS, 1)
     )
-    floors = np.maximum(highest, LEAST_NOISE / count)
-    return np.append(floors, floors[-1]).repeat([width] * blocks + [count - blocks * width])
+    return nearby, adjacent, np.minimum(np.arange(count) // width, blocks - 1)
 
 
-def _sum_between_lines(power: Floats, floor: Floats) -> float:
+def _sum_between_lines(power: Reals, floor: Reals) -> float:
     lines = np.flatnonzero(power > _SIGNIFICANT / 2 * floor)
     covered = (lines[:, None] + np.arange(-2, 3)) % len(power)
     between = power.copy()

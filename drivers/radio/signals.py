@@ -5,6 +5,8 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from hil.drivers.arms import Complexes, Floats
 from hil.drivers.capabilities import Metric, Reading
 from hil.drivers.errors import SettingError
@@ -19,6 +21,7 @@ TONE_METRICS = ("tone_power", "tone_snr")
 TONE_OFFSET = 1 / 10
 TONE_SEARCH = 1 / 12
 TONE_FILTER = 0.6
+SPUR_CLEARANCE = 1 / 60  # A tone that comes nearer to a spur is tuned away from it.
 SPUR_TUNINGS = (1.0, 1.3)  # Far enough to take the source out of the band.
 MID_BAND_HZ = 2.4e9  # Every AD936x can tune towards this.
 MOST_CLOCK_ERROR = 55e-6  # Two crystals that are each 25 ppm off, and their drift.
@@ -41,6 +44,7 @@ class Signal:
         self.mirrored = mirrored
         self._max_offset_hz = MOST_CLOCK_ERROR * settings.frequency_hz
         self._spurs: Floats | None = None
+        self._spurs_hz: Floats = np.zeros(0)
         self.reference = None if is_tone else _reference_signal(settings)
         if self.reference:
             self.sample_rate_hz, self.samples = self.reference.sample_rate_hz, self.reference.capture_samples
@@ -58,7 +62,7 @@ class Signal:
     def forget(self, followed_hz: float = 0.0) -> None:
         """Look for the signal afresh, with the radio tuned `followed_hz` from where it was first expected."""
         self.followed_hz = followed_hz
-        self.strayed_hz = 0.0  # Of a tone that has drifted towards DC or the filter's edge.
+        self.strayed_hz = 0.0  # How far to retune, for a tone that nears DC, a spur or the filter's edge.
         self._meter = (
             ReferenceMeter(self.reference, self._max_offset_hz) if self.reference else self.tone_meter()
         )
@@ -80,7 +84,9 @@ class Signal:
             await tune(lo_hz + math.copysign(tuning * self.sample_rate_hz, MID_BAND_HZ - lo_hz))
             captures.append((await capture()).streams)
         await tune(lo_hz)
-        self._spurs = find_spurs(captures)
+        # Runs read the receivers' sum, and calibration reads them apart.
+        self._spurs = np.maximum(find_spurs(captures), find_spurs([each.sum(axis=0) for each in captures]))
+        self._spurs_hz = np.fft.fftfreq(self.samples, 1 / self.sample_rate_hz)[self._spurs > 0]
         self.forget(self.followed_hz)
 
     @property
@@ -98,8 +104,8 @@ class Signal:
         if isinstance(self._meter, ToneMeter):
             tone = self._meter.measure(samples)
             drift_hz = tone.frequency_hz - self.offset_hz
-            if not self.unconfirmed and abs(drift_hz) > TONE_SEARCH * self.sample_rate_hz:
-                self.strayed_hz = drift_hz
+            if tone.detected and not self.unconfirmed:
+                self.strayed_hz = self.retuning_hz(tone.frequency_hz)
             rewards = {"tone_power": tone.power_db + offset_db, "tone_snr": tone.snr_db}
             details = {
                 "power_db": rewards["tone_power"],
@@ -120,6 +126,20 @@ class Signal:
             }
         self._warn_if_never_found(bool(details["detected"]))
         return Reading(rewards[self._metric], details=details)
+
+    def retuning_hz(self, tone_hz: float) -> float:
+        """How far to retune for a tone at this offset: 0 while it is within the search and clear of spurs."""
+        search_hz, clearance_hz = TONE_SEARCH * self.sample_rate_hz, SPUR_CLEARANCE * self.sample_rate_hz
+
+        def clear(offset_hz: float, by_hz: float) -> bool:
+            return bool(np.all(np.abs(self._spurs_hz - offset_hz) > by_hz))
+
+        within = abs(tone_hz - self.offset_hz) <= search_hz
+        if within and clear(tone_hz, clearance_hz):
+            return 0.0
+        places_hz = (self.offset_hz + step * clearance_hz for step in (0, 1, -1, 2, -2, 3, -3))
+        otherwise_hz = tone_hz if within else self.offset_hz
+        return tone_hz - next((hz for hz in places_hz if clear(hz, 2 * clearance_hz)), otherwise_hz)
 
     def _warn_if_never_found(self, detected: bool) -> None:
         self._readings_until_warning = -1 if detected else self._readings_until_warning - 1

@@ -59,6 +59,7 @@ class Receiver:
         while True:
             self.surveys = await survey_controls(self.ward)
             readings = [await self.ward.read(), *(r for s in self.surveys.values() for r in s.readings)]
+            self.gain_db = self.radio.rx_gain_db  # One that is not fixed comes down by itself.
             clipped = any(reading.status == "clipped" for reading in readings)
             if not clipped or self.gain_db == self.radio.lowest_gain_db:
                 self.saturated = clipped
@@ -74,18 +75,22 @@ class Receiver:
             await self.ward.persist(lambda: radio.apply(0))
 
     async def check_headroom(self, check: Check, heard: bool) -> None:
-        stated_db = self.radio.nominal_gain_db
+        radio, lowest_db = self.radio, self.radio.lowest_gain_db
         await self.ward.read()
-        peak = max([(await self.ward.persist(self.radio.capture)).peak for _ in range(LOOKS)])
-        headroom_db = round(-20 * math.log10(max(peak, 1e-6)) - (stated_db - self.gain_db), 1)
-        better_db = stated_db + math.floor(headroom_db - GOOD_HEADROOM_DB)
-        remedy = f"set rx_gain_db to {better_db}"
-        if self.saturated or better_db < self.radio.lowest_gain_db:
-            remedy = f"weaken the source or move it away, and set rx_gain_db to {self.radio.lowest_gain_db}"
+        peak = max([(await self.ward.persist(radio.capture)).peak for _ in range(LOOKS)])
+        # Where the bench does not fix the gain, a run may go down to the lowest.
+        judged_db = radio.nominal_gain_db if radio.gain_is_fixed else lowest_db
+        headroom_db = round(-20 * math.log10(max(peak, 1e-6)) - (judged_db - radio.rx_gain_db), 1)
+        better_db = judged_db + math.floor(headroom_db - GOOD_HEADROOM_DB)
+        remedy = f"set rx_gain_db to {better_db}, or remove it"
+        if self.saturated or better_db < lowest_db:
+            remedy = "weaken the source or move it away" + (
+                ", and remove rx_gain_db" if radio.gain_is_fixed else ""
+            )
         if self.saturated:
             check.fail("clipping, even at the lowest gain", remedy)
-        elif self.gain_db < stated_db:
-            message = f"clipping at rx_gain_db {stated_db}: the strongest arms give no reward"
+        elif self.gain_db < judged_db:
+            message = f"clipping at rx_gain_db {judged_db}: the strongest arms give no reward"
             check.fail(message, remedy, headroom_db=headroom_db)
         elif not heard:
             raise CannotCheck("needs a signal")
@@ -94,7 +99,10 @@ class Receiver:
         else:
             has_cells = any(isinstance(arms, Cells) for arms in self.ward.controls.values())
             caveat = "; a learnt pattern will be stronger" if has_cells else ""
-            check.ok(f"{headroom_db:g} dB on the strongest arm tried{caveat}", headroom_db=headroom_db)
+            at_gain = "" if radio.gain_is_fixed else ", at the lowest gain that a run may choose"
+            check.ok(
+                f"{headroom_db:g} dB on the strongest arm tried{at_gain}{caveat}", headroom_db=headroom_db
+            )
 
     async def check_source(self, check: Check, recalibration_due: bool) -> bool:
         """Whether a signal is heard, if need be after retuning to it."""

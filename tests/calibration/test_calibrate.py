@@ -58,9 +58,11 @@ def command(twins, out, *options):
     return subprocess.Popen(line, text=True, cwd=out.parent, **pipes)
 
 
-@pytest.mark.parametrize(("seed", "azimuth_deg"), [(1, 0.0), (4, -40.0)])
-def test_hidden_errors_are_removed_within_the_budget(out, seed, azimuth_deg):
-    with faulty_phaser(seed, azimuth_deg) as twins:
+@pytest.mark.parametrize(
+    ("seed", "azimuth_deg", "width_hz"), [(1, 0.0, 5e3), (4, -40.0, 50e3), (2, 0.0, 300e3)]
+)
+def test_hidden_errors_are_removed_within_the_budget(out, seed, azimuth_deg, width_hz):
+    with faulty_phaser(seed, azimuth_deg, line_width_hz=width_hz) as twins:
         found = calibrate(twins.bench, out, plot=False, source_azimuth_deg=azimuth_deg)
         captures, twin = list(twins.air.captures), twins.devices["array"]
         assert_on_target(true_responses(twins, out, azimuth_deg))
@@ -144,8 +146,9 @@ def test_a_source_under_the_dc_offset_and_a_stronger_spur():
     async def look(phaser):
         return await find_source(phaser), await Probe(phaser).measure()
 
+    exact = {"clock_ppm": 0.0, "clock_drift_ppm": 0.0, "line_width_hz": 0.0}  # To stay under DC.
     first_pass_centre_hz = 10.0e9 + 16.2e6 * 20.25
-    with faulty_phaser(8, source_hz=first_pass_centre_hz, drift_hz_per_s=0.0, spur_db=30.0) as twins:
+    with faulty_phaser(8, source_hz=first_pass_centre_hz, drift_hz_per_s=0.0, spur_db=30.0, **exact) as twins:
         source, fit = while_connected(load_uncalibrated(twins.bench), look)
     assert source.frequency_hz == pytest.approx(first_pass_centre_hz, abs=5e3)
     assert fit.alive.all()

@@ -55,11 +55,11 @@ def test_a_healthy_bench_raises_no_alarm(planted, template, world):
         ("phaser", {"swapped_cables": True}, "cables", "swapped"),
         ("phaser", {"single_receiver": True}, "receivers", "2r2t"),
         ("phaser", {"source_on": False, "spur_db": 15, "spur_offset_hz": 3.5e6}, "source", "no source"),
-        ("phaser", {"source_hz": 10.4e9}, "source", "frequency_hz to 10.400"),
+        ("phaser", {"source_hz": 10.4005e9}, "source", "frequency_hz to 10.400"),
         ("phaser", {"source_db": 60}, "headroom", "clipping"),
         ("ris", {"stock_range": True}, "tuning range", "ad9364"),
         ("ris", {"source_on": False, "spur_db": 15}, "source", "no source"),
-        ("ris", {"source_hz": 5.52e9, "image_db": -25}, "source", "frequency_hz to 5.520"),
+        ("ris", {"source_hz": 5.5205e9, "image_db": -25}, "source", "frequency_hz to 5.520"),
     ],
 )
 def test_a_radio_s_fault_is_named_alone(planted, only_fault, template, quirks, check, words):

@@ -26,9 +26,9 @@ class Impairments:
     gain_drift_db: float = 0.3
     drift_period_s: float = 600.0
     image_db: float | None = -50.0  # Of the receiver's mirror image, relative to the signal.
-    spur_db: float | None = None  # Over one element's noise. It stays put when the radio is retuned.
+    spur_db: float | None = -10.0  # Over one element's noise. It stays put when the radio is retuned.
     spur_offset_hz: float = -5e6
-    burst_share: float = 0.0
+    burst_share: float = 0.005
     burst_db: float = 0.0  # Another user's carrier, anywhere in the band, over one element's noise.
     compression_db: float = 0.1  # The gain that is lost at full scale.
 

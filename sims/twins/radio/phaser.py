@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hil.drivers.arms import Complexes
-from hil.drivers.geometry import wavelength_m
+from hil.sims.channel.geometry import wavelength_m
 from hil.sims.twins.air import Air
 from hil.sims.twins.radio.ad936x import Emission
 from hil.sims.twins.radio.beamformer import PINS, Adar1000, monitor, pins, pll
@@ -31,7 +31,8 @@ class PhaserTwin(RadioTwin):
     def __init__(self, air: Air, name: str, frequency_hz: float = 10.25e9, **options: Any) -> None:
         super().__init__(air, name, frequency_hz, **options)
         leftwards = (3.5 - np.arange(8)) * (-1 if self.quirks.mirrored else 1)
-        air.world.mount_array(np.outer(leftwards, [0, SPACING_M / wavelength_m(frequency_hz), 0]))
+        spacing = SPACING_M / wavelength_m(self.quirks.source_hz or frequency_hz)
+        air.world.mount_array(np.outer(leftwards, [0, spacing, 0]))
         self.chips = [Adar1000(f"BEAM{number}", self.quirks) for number in range(2)]
         self._pll, self._pins = pll(), pins()
         self._lo_hz: float | None = None
