@@ -17,6 +17,7 @@ class Level:
     clipped: bool = False  # The true power lies somewhere beyond the end of the scale.
     unit: str | None = None  # If the power is not in dBm.
     raw: str | None = None
+    problem: str | None = None  # Why `raw`, or a line of it, could not be understood.
 
 
 @dataclass(frozen=True)

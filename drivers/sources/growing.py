@@ -11,7 +11,7 @@ from hil.drivers.sources.base import Clock
 
 MAX_LINE_BYTES = 2**16
 _MOST_NEWS_BYTES = 2**22
-_OVERLAP_BYTES = 256
+_OVERLAP_BYTES = 2**14  # Holds the whole of a file of statistics that is rewritten in place.
 
 
 class LineSplitter:
@@ -42,6 +42,11 @@ class GrowingFile:
         self._file: BinaryIO | None = None
         self._looked: float | None = None
         self._rewind()
+
+    @property
+    def unfinished(self) -> str:
+        """What has come of a line that has no ending yet."""
+        return self._splitter.unfinished.decode(errors="replace")
 
     def look(self, clock: Clock) -> News:
         """What has come since the last look. Old news is the file's first line and its last few."""

@@ -6,8 +6,9 @@ import time
 
 from hil.drivers.errors import DeviceFault
 from hil.drivers.serial.link import PortSettings, SerialLink
-from hil.drivers.sources.at import Cesq, Qeng
+from hil.drivers.sources.at import Cesq, Cpsi, Qeng
 from hil.drivers.sources.base import Clock, Emit, Measurement
+from hil.drivers.sources.monitor import InputMonitor
 
 _FINAL = re.compile(r"OK$|ERROR$|\+CM[ES] ERROR")
 _MOST_LINES = 32
@@ -16,8 +17,12 @@ _MOST_LINES = 32
 class Modem:
     """`window_s` is how far back a reading may reach from the moment that it is asked for."""
 
-    def __init__(self, port: PortSettings, query: Cesq | Qeng, window_s: float, period_s: float) -> None:
+    def __init__(
+        self, port: PortSettings, query: Cesq | Cpsi | Qeng, window_s: float, period_s: float
+    ) -> None:
         self._link = SerialLink(port)
+        self._monitor = InputMonitor(self._link.name)
+        self._heard = ""  # The last line since the last question.
         self._timeout_s = port.timeout_s
         self._query = query
         self._window_s = window_s
@@ -32,6 +37,7 @@ class Modem:
         while True:
             next_s, asked = time.monotonic() + self._period_s, clock()
             level = self._query.parse(await self._ask())
+            self._monitor.note(level)
             await emit([Measurement.between(level, asked - self._window_s, clock())])
             while await self._answer(next_s) and time.monotonic() < next_s:
                 pass  # Nothing is asked, so nothing that comes now can be dated.
@@ -62,18 +68,22 @@ class Modem:
         raise self._silence()
 
     async def _send(self, command: str) -> float:
+        self._heard = ""
         await self._link.send(f"{command}\r".encode())
         return time.monotonic() + self._timeout_s
 
     async def _answer(self, deadline_s: float) -> list[str] | None:
         """The lines up to the next result code, with any echo and unsolicited lines among them."""
         while line := await self._link.read_line(deadline_s):
-            self._lines.append(line.decode("ascii", "replace"))
-            if _FINAL.match(self._lines[-1]):
+            self._heard = line.decode("ascii", "replace")
+            self._lines.append(self._heard)
+            if _FINAL.match(self._heard):
                 return [self._lines.popleft() for _ in range(len(self._lines))]
             if time.monotonic() > deadline_s + self._timeout_s:
                 break  # It talks without end, as a modem's NMEA port does.
         return None
 
     def _silence(self) -> DeviceFault:
+        if heard := self._heard or self._link.unread.decode("ascii", "replace").strip():
+            self._monitor.pass_over(heard, f"expected an answer to {self._query.command}")
         return DeviceFault("timeout", f"{self._link.name} does not answer; is it the modem's AT port?")

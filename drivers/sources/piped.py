@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from hil.drivers.errors import DeviceUnusable
 from hil.drivers.sources.base import Clock, Emit, Level, Measurement
 from hil.drivers.sources.growing import MAX_LINE_BYTES, LineSplitter
+from hil.drivers.sources.monitor import InputMonitor
 
 POLL_S = 0.005
 STARTING_S = 10.0  # How long a line may have waited for the agent to start.
-_ALWAYS_WARN = 10
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,8 @@ class Piped:
     def __init__(self, descriptor: int, window_s: float) -> None:
         self._descriptor = descriptor
         self._window_s = window_s
-        self._lines = self._bad_lines = 0
+        self._lines = 0
+        self._monitor = InputMonitor("standard input")
 
     async def run(self, emit: Emit, clock: Clock) -> None:
         splitter, empty_at, ended = LineSplitter(), clock() - STARTING_S, False
@@ -62,6 +63,10 @@ class Piped:
                 continue
             ended, latest = not data, clock()
             lines = splitter.feed(b"\n" if ended and splitter.unfinished else data)
+            if lines:
+                self._monitor.accept()
+            elif splitter.unfinished:
+                self._monitor.pass_over(splitter.unfinished.decode(errors="replace"), "a line has no end")
             parsed = (self._parse(line, empty_at, latest) for line in lines)
             if measurements := [measurement for measurement in parsed if measurement]:
                 await emit(measurements)
@@ -70,8 +75,8 @@ class Piped:
             await asyncio.sleep(0)
 
     async def close(self) -> None:
-        if self._bad_lines:
-            logger.warning("standard input: skipped %d of %d lines", self._bad_lines, self._lines)
+        if skipped := self._monitor.rejected.total():
+            logger.warning("standard input: skipped %d of %d lines", skipped, self._lines)
 
     def _read(self) -> bytes | None:
         try:
@@ -85,9 +90,8 @@ class Piped:
         try:
             return parse_line(line, earliest, latest, self._window_s) if line else None
         except ValidationError as error:
-            self._bad_lines += 1
-            if self._bad_lines <= _ALWAYS_WARN or self._bad_lines.bit_count() == 1:
-                problem = error.errors()[0]
-                cause = ": ".join([*map(str, problem["loc"][:1]), problem["msg"]])
-                logger.warning("standard input, line %d is skipped: %s", self._lines, cause)
+            problem = error.errors()[0]
+            self._monitor.reject(
+                line, ": ".join([*map(str, problem["loc"][:1]), problem["msg"]]), self._lines
+            )
             return None

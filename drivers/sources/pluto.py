@@ -20,7 +20,8 @@ class PlutoSource:
             details = reading.details or {}
             snr_db = details.get("snr_db", details.get("sinr_db"))
             clipped = reading.status == "clipped"
-            level = Level(reading.reward_db, snr_db, clipped=clipped, unit=self._radio.metric.unit)
+            power_db = details.get("at_least_db") if clipped else reading.reward_db
+            level = Level(power_db, snr_db, clipped=clipped, unit=self._radio.metric.unit)
             await emit([Measurement.between(level, start, clock())])
             await asyncio.sleep(self._period_s)
 

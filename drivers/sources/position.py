@@ -15,6 +15,7 @@ import pynmea2
 from hil.drivers.errors import DeviceFault
 from hil.drivers.serial.link import PortSettings, SerialLink
 from hil.drivers.sources.base import Clock, Emit, Level, Measurement
+from hil.drivers.sources.monitor import InputMonitor
 
 STALE_S = 2.0
 SILENCE_S = 5.0
@@ -126,6 +127,7 @@ class Track:
 class Nmea:
     def __init__(self, port: PortSettings) -> None:
         self._link = SerialLink(port)
+        self._monitor = InputMonitor(self._link.name)
 
     async def run(self, found: Callable[[Fix], None]) -> None:
         if not self._link.is_open:
@@ -135,18 +137,27 @@ class Nmea:
             # Binary messages may come before the sentence on the same line.
             if fix := parse_nmea(line[line.rfind(b"$") :].decode("ascii", "replace")):
                 deadline_s = time.monotonic() + SILENCE_S
+                self._monitor.accept()
                 found(fix)
-            elif time.monotonic() > deadline_s:
+                continue
+            self._pass_over(line)
+            if time.monotonic() > deadline_s:
                 break
+        if unfinished := self._link.unread.strip():
+            self._pass_over(unfinished)
         raise DeviceFault("timeout", f"{self._link.name} sends no NMEA position; check the port and its baud")
 
     async def close(self) -> None:
         await self._link.close()
 
+    def _pass_over(self, line: bytes) -> None:
+        self._monitor.pass_over(line.decode("ascii", "replace"), "expected RMC or GGA with a valid checksum")
+
 
 class Gpsd:
     def __init__(self, host: str, port: int) -> None:
         self._host, self._port = host, port
+        self._monitor = InputMonitor(f"gpsd at {host}:{port}")
 
     async def run(self, found: Callable[[Fix], None]) -> None:
         try:
@@ -157,7 +168,12 @@ class Gpsd:
                     async for line in reader:
                         if fix := parse_gpsd(line):
                             patience.reschedule(asyncio.get_running_loop().time() + SILENCE_S)
+                            self._monitor.accept()
                             found(fix)
+                        else:
+                            self._monitor.pass_over(
+                                line.decode(errors="replace").strip(), "expected a TPV report"
+                            )
             cause = "it closed the connection"
         except TimeoutError:
             cause = "it sends no position; has it a receiver?"

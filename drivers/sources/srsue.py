@@ -1,21 +1,18 @@
 """srsUE's metrics file, CSV or JSON. srsUE buffers it, so a row is dated by its content and not by its arrival."""
 
-import asyncio
 import math
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import orjson
 
-from hil.drivers.errors import DeviceFault
-from hil.drivers.sources.base import Clock, Emit, Level, Measurement
-from hil.drivers.sources.growing import GrowingFile, News
+from hil.drivers.sources.base import Level, Measurement
+from hil.drivers.sources.growing import News
 
-POLL_S = 0.02
 WRITING_S = 0.02  # Allowed from the end of a period until its row is stamped or written.
 LOST_PER_ROW_S = 0.005  # The CSV's clock sums whole milliseconds and leaves out the time spent reporting.
 _MOST_OBJECT_LINES = 5000
-_MOST_STRANGE_LINES = 500
+_SEPARATORS = ";,\t"  # srsUE writes the first, and its forks the others.
+_FIRST_NR_ARFCN = 100_000  # LTE's bands are numbered below this, and NR's above.
 
 
 class _Row(NamedTuple):
@@ -30,28 +27,46 @@ class CsvMetrics:
     def __init__(self, carrier: int) -> None:
         self._carrier = carrier
         self._columns: list[str] = []
+        self._separator = ";"
         self._last_s: float | None = None
 
     def read(self, news: News) -> list[Measurement]:
         measurements: list[Measurement] = []
         rows: list[_Row] = []
         for line in news.lines:
-            fields = line.split(";")
+            is_header = self._read_header(line)
+            fields = _fields(line, self._separator)
             row = dict(zip(self._columns, fields, strict=False))
             end_ms = _number(row.get("time"))
-            is_header = {"time", "rsrp"} <= set(fields)
             is_ours = len(fields) >= len(self._columns) and _number(row.get("cc", 0)) == self._carrier
             restarted = is_ours and end_ms is not None and end_ms / 1e3 < (self._last_s or 0)
             if is_header or line == "#eof" or restarted:
                 measurements += _dated(rows, news, flushed_later=True)
                 rows, self._last_s = [], 0.0
-                self._columns = fields if is_header else self._columns
             if is_ours and end_ms is not None:
                 if self._last_s is not None and end_ms / 1e3 > self._last_s:
-                    connected = _number(row.get("is_attached")) != 0
-                    rows.append(_Row(self._last_s, end_ms / 1e3, _level(row if connected else {}, line)))
+                    rows.append(_Row(self._last_s, end_ms / 1e3, _level(row if _is_live(row) else {}, line)))
                 self._last_s = end_ms / 1e3
         return measurements + _dated(rows, news, flushed_later=news.unfinished)
+
+    def _read_header(self, line: str) -> bool:
+        """Take the columns and their separator from the line, if it is a header."""
+        for separator in _SEPARATORS:
+            if {"time", "rsrp"} <= set(columns := _fields(line.lower(), separator)):
+                self._columns, self._separator = columns, separator
+                return True
+        return False
+
+
+def _fields(line: str, separator: str) -> list[str]:
+    return [field.strip(' "') for field in line.split(separator)]
+
+
+def _is_live(row: dict[str, str]) -> bool:
+    """`is_attached` is the LTE stack's state even in an NR carrier's row, so in 5G SA it is always 0."""
+    channel = _number(row.get("earfcn"))
+    is_nr = channel is not None and not 0 < channel < _FIRST_NR_ARFCN
+    return is_nr or _number(row.get("is_attached")) != 0
 
 
 def _dated(rows: list[_Row], news: News, flushed_later: bool) -> list[Measurement]:
@@ -102,8 +117,11 @@ class JsonMetrics:
         try:
             carrier = dict(metrics["carrier_list"][self._carrier]["carrier_container"])
         except (LookupError, TypeError, ValueError):
-            carrier = {}
-        return Measurement.between(_level(carrier, orjson.dumps(carrier).decode()), start - WRITING_S, end)
+            problem = "it lacks that carrier. The JSON lists LTE carriers only, so for NR use the CSV"
+            level = Level(unit="dB", raw=orjson.dumps(metrics).decode(), problem=problem)
+        else:
+            level = _level(carrier, orjson.dumps(carrier).decode())
+        return Measurement.between(level, start - WRITING_S, end)
 
 
 def _level(values: dict[str, Any], raw: str) -> Level:
@@ -122,25 +140,12 @@ def _number(value: Any) -> float | None:
         return None
 
 
-class Srsue:
-    """Rows that are in the file at the start are not reported."""
+class SrsueMetrics:
+    """Either form. Each finds nothing in the other's lines."""
 
-    def __init__(self, path: Path, carrier: int = 0) -> None:
-        self._path = path
-        self._file = GrowingFile(path)
-        self._forms = (CsvMetrics(carrier), JsonMetrics(carrier))  # Each finds nothing in the other's lines.
-        self._carrier = carrier
+    def __init__(self, carrier: int) -> None:
+        self._forms = (CsvMetrics(carrier), JsonMetrics(carrier))
+        self.expected = f"srsUE's metrics for carrier {carrier}, as JSON or under a header with time and rsrp"
 
-    async def run(self, emit: Emit, clock: Clock) -> None:
-        strange_lines = 0
-        while strange_lines < _MOST_STRANGE_LINES:
-            news = self._file.look(clock)
-            found = [measurement for form in self._forms for measurement in form.read(news)]
-            strange_lines = 0 if found else strange_lines + len(news.lines)
-            if found and not news.old:
-                await emit(found)
-            await asyncio.sleep(POLL_S)
-        raise DeviceFault("corrupted", f"{self._path} holds no srsUE metrics for carrier {self._carrier}")
-
-    async def close(self) -> None:
-        self._file.close()
+    def read(self, news: News) -> list[Measurement]:
+        return [measurement for form in self._forms for measurement in form.read(news)]

@@ -11,18 +11,20 @@ from hil.drivers import FrequencyHz, SettingError, Settings, UserPath
 from hil.drivers.radio.settings import PlutoSettings, Uri
 from hil.drivers.serial.link import PortSettings
 from hil.drivers.settings import TopicName
-from hil.drivers.sources.at import Cesq, Qeng, Rat
+from hil.drivers.sources.at import Cesq, Cpsi, Qeng, Rat
 from hil.drivers.sources.base import Source
+from hil.drivers.sources.logfile import LogFile
 from hil.drivers.sources.modem import Modem
+from hil.drivers.sources.oai import MacStatistics
 from hil.drivers.sources.piped import Piped
 from hil.drivers.sources.pluto import PlutoSource
 from hil.drivers.sources.position import Gpsd, Nmea
-from hil.drivers.sources.srsue import Srsue
+from hil.drivers.sources.srsue import SrsueMetrics
 from hil.mqtt.settings import MqttSettings
 
 GPSD_PORT = 2947
-_SOURCES = ("cesq", "qeng", "srsue", "pluto", "stdin")
-_MODEMS = ("cesq", "qeng")
+_MODEMS = ("cesq", "qeng", "cpsi")
+_SOURCES = (*_MODEMS, "srsue", "oai", "pluto", "stdin")
 _ONLY_WITH = {
     "window_s": (*_MODEMS, "stdin"),
     "period_s": (*_MODEMS, "pluto"),
@@ -31,6 +33,7 @@ _ONLY_WITH = {
     "rat": _MODEMS,
     "lte_sinr": ("qeng",),
     "carrier": ("srsue",),
+    "rnti": ("oai",),
     "frequency_hz": ("pluto",),
     "rx_gain_db": ("pluto",),
     "metric": ("pluto",),
@@ -47,7 +50,9 @@ class Options(Settings):
 
     cesq: UserPath | None = None
     qeng: UserPath | None = None
+    cpsi: UserPath | None = None
     srsue: UserPath | None = None
+    oai: UserPath | None = None
     pluto: Uri | None = None
     stdin: bool = False
     window_s: float = Field(1.0, ge=0, le=3600)
@@ -57,8 +62,9 @@ class Options(Settings):
     rat: Rat | None = None
     lte_sinr: Literal["db", "x/5-20", "2x-20"] | None = None
     carrier: int = Field(0, ge=0)
+    rnti: str | None = None
     frequency_hz: FrequencyHz | None = None
-    rx_gain_db: int = Field(20, ge=-3, le=71)
+    rx_gain_db: int | None = Field(None, ge=-3, le=71)
     metric: Literal["tone_power", "rsrp"] = "tone_power"
 
     gpsd: tuple[str, int] | None = None
@@ -74,6 +80,13 @@ class Options(Settings):
         if not found or not 0 < int(found[3] or GPSD_PORT) < 2**16:
             raise ValueError("write HOST or HOST:PORT, such as localhost:2947")
         return found[1] or found[2], int(found[3] or GPSD_PORT)
+
+    @field_validator("rnti")
+    @classmethod
+    def _four_hex_digits(cls, given: str | None) -> str | None:
+        if given is not None and not re.fullmatch("(0x)?[0-9a-f]{1,4}", given.lower()):
+            raise ValueError("write the hex digits that the gNB prints, such as 1a2b")
+        return given and f"{int(given, 16):04x}"
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -98,13 +111,22 @@ class Options(Settings):
         return (self.spool or state / "hil") / self.bench / f"{self.id}.sqlite"
 
     def source(self) -> Source | None:
-        if port := self.cesq or self.qeng:
-            query = Cesq(self.rat) if self.cesq else Qeng(self.rat, self.lte_sinr)
-            return Modem(self._port(port, self.baud), query, self.window_s, self.period_s)
+        queries: list[tuple[Path | None, Cesq | Cpsi | Qeng]] = [
+            (self.cesq, Cesq(self.rat)),
+            (self.qeng, Qeng(self.rat, self.lte_sinr)),
+            (self.cpsi, Cpsi(self.rat)),
+        ]
+        for port, query in queries:
+            if port:
+                return Modem(self._port(port, self.baud), query, self.window_s, self.period_s)
         if self.srsue:
-            return Srsue(self.srsue, self.carrier)
+            return LogFile(self.srsue, SrsueMetrics(self.carrier))
+        if self.oai:
+            return LogFile(self.oai, MacStatistics(self.rnti))
         if self.pluto:
-            radio = self.model_dump(include={"frequency_hz", "rx_gain_db", "metric", "timeout_s"})
+            radio = self.model_dump(
+                include={"frequency_hz", "rx_gain_db", "metric", "timeout_s"}, exclude_none=True
+            )
             return PlutoSource(PlutoSettings.model_validate(radio | {"uri": self.pluto}), self.period_s)
         return Piped(0, self.window_s) if self.stdin else None
 

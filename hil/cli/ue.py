@@ -12,8 +12,10 @@ def ue(
     id: Annotated[str, Option("--id", metavar="ID", help="This UE's 'id' in the bench file.")],
     cesq: Annotated[str | None, Option(metavar="PORT", help="Poll a modem with AT+CESQ.")] = None,
     qeng: Annotated[str | None, Option(metavar="PORT", help="Poll a Quectel modem with AT+QENG.")] = None,
+    cpsi: Annotated[str | None, Option(metavar="PORT", help="Poll a SIMCom modem with AT+CPSI?.")] = None,
     srsue: Annotated[str | None, Option(metavar="FILE", help="Follow srsUE's CSV or JSON metrics.")] = None,
-    pluto: Annotated[str | None, Option(metavar="URI", help="Measure with a Pluto at ip:HOST.")] = None,
+    oai: Annotated[str | None, Option(metavar="FILE", help="Follow an OpenAirInterface gNB's log.")] = None,
+    pluto: Annotated[str | None, Option(metavar="URI", help="Measure with the Pluto at this URI.")] = None,
     stdin: Annotated[bool, Option("--stdin", help="Read JSON lines from standard input.")] = False,
     gpsd: Annotated[str | None, Option(metavar="HOST[:PORT]", help="Take the position from gpsd.")] = None,
     nmea: Annotated[str | None, Option(metavar="PORT", help="Take the position from an NMEA port.")] = None,
@@ -27,8 +29,13 @@ def ue(
         str | None, Option(metavar="db|x/5-20|2x-20", help="The modem's LTE SINR scale. Default: no SINR.")
     ] = None,
     carrier: Annotated[int | None, Option(help="Which of srsUE's carriers. Default: 0.")] = None,
+    rnti: Annotated[
+        str | None, Option(metavar="HEX", help="Which of the gNB's UEs, if it has several.")
+    ] = None,
     frequency_hz: Annotated[float | None, Option(help="Where the Pluto listens.")] = None,
-    rx_gain_db: Annotated[int | None, Option(help="The Pluto's. Default: 20.")] = None,
+    rx_gain_db: Annotated[
+        int | None, Option(help="Fixes the Pluto's gain. Default: 20, less while it would clip.")
+    ] = None,
     metric: Annotated[
         str | None, Option(metavar="tone_power|rsrp", help="The Pluto's. Default: tone_power.")
     ] = None,

@@ -214,6 +214,7 @@ def test_a_full_spool_drops_the_oldest(tmp_path, caplog):
         ({"stdin": True, "window_s": -1.0}, "--window-s: should be greater"),
         ({"srsue": "file", "window_s": 1.0}, "--window-s: this goes with --cesq"),
         ({"qeng": "port", "rat": "5g"}, "--rat: unknown rat '5g'"),
+        ({"oai": "file", "rnti": "phone"}, "--rnti: write the hex digits"),
         ({"gpsd": ":2947"}, "--gpsd: write HOST or"),
         ({"pluto": "ip:127.0.0.1:1"}, "--frequency-hz: --pluto needs it"),
         ({"pluto": "ip:127.0.0.1:1", "frequency_hz": 28e9}, "--frequency-hz: this radio works from"),

@@ -166,3 +166,14 @@ def test_a_pluto_reports_dbfs_and_rides_through_a_cut(heard):
     assert report["unit"] == "dBFS"
     assert report["rsrp_dbm"] == pytest.approx(PlutoTwin.noise_dbfs + 20 + 30, abs=1)
     assert any(0 <= report["time"] - capture.time <= report["window_s"] for capture in air.captures)
+
+
+def test_a_saturated_pluto_reports_a_lower_bound(heard):
+    require_libiio()
+    with (
+        PlutoTwin(make_air(azimuth_deg=0, snr_db=70), "ue") as pluto,
+        heard.agent(pluto=pluto.sdr.uri, frequency_hz=5.5e9, rx_gain_db=40, period_s=0.01),
+    ):
+        report = heard.next_report()
+    assert report["clipped"]
+    assert -30 < report["rsrp_dbm"] <= PlutoTwin.noise_dbfs + 40 + 70

@@ -10,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from hil.drivers.sources.at import Cesq, Qeng
+from hil.drivers.sources.at import Cesq, Cpsi, Qeng
 from hil.drivers.sources.growing import News
 from hil.drivers.sources.piped import parse_line
 from hil.drivers.sources.position import Fix, Track, parse_gpsd, parse_nmea
 from hil.drivers.sources.srsue import CsvMetrics, JsonMetrics
+from support import shared_file
 
 LTE = '+QENG: "servingcell","NOCONN","LTE","FDD",262,01,1A2D003,311,1300,3,5,5,5E1F,-97,-11,-66,15,9,-,30'
 SA = '+QENG: "servingcell","NOCONN","NR5G-SA","TDD",001,01,66C000,500,7,632628,78,3,-83,-12,21,1,-'
@@ -22,6 +23,11 @@ STATE = '+QENG: "servingcell","CONNECT"'
 ANCHOR = '+QENG: "LTE","FDD",262,01,1A2D003,311,1300,3,5,5,5E1F,-101,-9,-70,140,9,-,-'
 NSA = '+QENG:"NR5G-NSA",262,01,747,-88,17,-11,627264,78,12,1'
 NO_NSA = '+QENG: "NR5G-NSA",262,01,65535,-32768,-32768,-32768'
+EMTC = '+QENG: "servingcell","NOCONN","eMTC","FDD",001,01,5C0D1,42,6300,20,3,3,7A,-91,-9,-64,14,33'
+SIM_LTE = "+CPSI: LTE,Online,001-01,0x7A,2561,42,EUTRAN-BAND3,1300,5,5,-98,-912,-640,14"
+SIM_CAT_M = "+CPSI: LTE CAT-M1,Online,001-01,0x7A,2561,42,EUTRAN-BAND20,6300,3,3,-10,-104,-80,14"
+SIM_SA = "+CPSI: NR5G_SA,Online,001-01,0x7A,9001,5,NR5G_BAND78,632628,-795,-110,210"
+SIM_NSA = "+CPSI: NR5G_NSA,7,NR5G_BAND78,632628,-880,-120,95"
 RMC = "GPRMC,123519.50,A,4807.038,N,01131.000,W,022.4,084.4,230326,,,A"
 GGA = "GNGGA,000001,3330.000,S,15115.000,E,4,08,0.9,545.4,M,46.9,M,,"
 TPV = '{"class":"TPV","mode":3,"time":"2026-03-23T12:35:19.500Z","lat":48.1173,"lon":-11.5,"altHAE":5.0}'
@@ -51,11 +57,49 @@ def sentence(body):
         (Qeng(), f"{STATE}\n{ANCHOR}\n{NSA}", (-88, 17, "NR PCI 747", False)),
         (Qeng("lte", "x/5-20"), f"{STATE}\n{ANCHOR}\n{NSA}", (-101, 8, "LTE PCI 311 ID 1A2D003", False)),
         (Qeng(), f"{STATE}\n{ANCHOR}\n{NO_NSA}", (-101, None, "LTE PCI 311 ID 1A2D003", False)),
+        *[
+            (Qeng(), EMTC.replace("eMTC", name), (-91, None, "LTE PCI 42 ID 5C0D1", False))
+            for name in ("eMTC", "NBIoT", "CAT-M", "CAT-NB")
+        ],
+        (Qeng(), EMTC.replace("-91", "-145"), (-145, None, "LTE PCI 42 ID 5C0D1", False)),
+        (Cpsi(), SIM_LTE, (-91.2, None, "LTE PCI 42 ID 2561", False)),
+        (Cpsi(), SIM_LTE.replace("-912", "-440"), (-44, None, "LTE PCI 42 ID 2561", True)),
+        (Cpsi(), SIM_CAT_M, (-104, None, "LTE PCI 42 ID 2561", False)),
+        (Cpsi(), SIM_SA, (-79.5, None, "NR PCI 5 ID 9001", False)),
+        (Cpsi(), SIM_SA.replace("001-01", "001,01"), (-79.5, None, "NR PCI 5 ID 9001", False)),
+        (Cpsi(), f"{SIM_LTE}\n{SIM_NSA}", (-88, None, "NR PCI 7", False)),
+        (Cpsi("lte"), f"{SIM_LTE}\n{SIM_NSA},1,12", (-91.2, None, "LTE PCI 42 ID 2561", False)),
     ],
 )
 def test_modem_lines(query, line, expected):
     level = query.parse(line.splitlines())
     assert (level.rsrp_dbm, level.snr_db, level.cell, level.clipped, level.raw) == (*expected, line)
+    assert level.problem is None
+
+
+@pytest.mark.parametrize(
+    ("query", "name", "rsrp_dbm"), [(Qeng(), "qeng-emtc.txt", -93), (Cpsi(), "simcom-cpsi.txt", -84.5)]
+)
+def test_the_reported_modems(query, name, rsrp_dbm):
+    assert query.parse(shared_file(f"cases/{name}").read_text().splitlines()).rsrp_dbm == rsrp_dbm
+
+
+@pytest.mark.parametrize(
+    ("query", "line"),
+    [
+        (Cesq(), "+CESQ: 99,99"),
+        (Qeng(), EMTC.replace("eMTC", "NR6G")),
+        (Qeng(), EMTC.replace("3,3,", "")),  # The RSSI is where the RSRP should be.
+        (Cpsi(), SIM_SA.replace("632628,", "") + ",0"),  # And here the RSRQ, which would pass for whole dBm.
+        (Cpsi(), SIM_LTE.replace("-98,-912", "21,67")),  # Some models give indices.
+        (Cpsi(), SIM_LTE[: SIM_LTE.index("-912") + 3]),
+        (Cpsi(), "+CPSI: GSM,Online,001-01,0x7A,2561,27 EGSM 900,-64,2110,42-42"),
+    ],
+)
+def test_an_unknown_form_is_named_and_gives_no_value(query, line):
+    level = query.parse([line])
+    assert (level.rsrp_dbm, level.raw) == (None, line)
+    assert "known form" in level.problem
 
 
 @pytest.mark.parametrize(
@@ -74,6 +118,8 @@ def test_modem_lines(query, line, expected):
         (Qeng(), LTE.replace("-97", "0")),
         (Qeng(), LTE[: LTE.index("-97") + 3]),
         (Qeng(), f'{LTE}\n+QENG: "servingcell","SEARCH"'),
+        (Cpsi(), f"{SIM_LTE}\n+CPSI: NO SERVICE,Online"),
+        (Cpsi(), SIM_SA.replace("-795", "-32768")),
         (Qeng("nr"), f"{STATE}\n{ANCHOR}\n{NO_NSA}"),
     ],
 )
@@ -149,11 +195,13 @@ def mutated(draw, *lines):
 @FUZZ
 @given(
     st.lists(
-        mutated(LTE, SA, STATE, ANCHOR, NSA, "+CESQ: 99,99,255,255,20,46,60,70,77"), min_size=1, max_size=3
+        mutated(LTE, SA, STATE, ANCHOR, NSA, SIM_LTE, SIM_SA, SIM_NSA, "+CESQ: 99,99,255,255,20,46,60,70,77"),
+        min_size=1,
+        max_size=3,
     )
 )
 def test_fuzzed_modem_lines_give_a_possible_power_or_none(lines):
-    for query in (Cesq(), Qeng(lte_sinr="db")):
+    for query in (Cesq(), Cpsi(), Qeng(lte_sinr="db")):
         rsrp_dbm = query.parse(lines).rsrp_dbm
         assert rsrp_dbm is None or -157 <= rsrp_dbm <= -31
 

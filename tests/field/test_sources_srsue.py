@@ -9,6 +9,7 @@ import pytest
 from hil.drivers import DeviceFault, DeviceUnusable
 from hil.drivers.sources.growing import GrowingFile
 from hil.drivers.sources.srsue import CsvMetrics, JsonMetrics
+from support import shared_file
 
 HEADER = "time;cc;earfcn;pci;rsrp;pl;cfo;pci_neigh;dl_snr;is_attached;cpu_0;cpu_1\n"
 
@@ -83,6 +84,22 @@ def test_a_row_in_pieces_is_read_whole_and_idle_rows_have_no_value(follower):
     assert follower.sees(HEADER + whole[:16], 10) == []
     rest = whole[16:] + row(2000, "0.0") + row(3000, -70, attached="0.0") + row(4000, "-nan")
     assert powers(follower.sees(rest, 13)) == [-85, None, None, None]
+
+
+@pytest.mark.parametrize("separator", ",\t")
+def test_the_header_decides_the_separator(follower, separator):
+    text = HEADER + row(1000, -66) + row(2000, -67)
+    assert powers(follower.sees(text.replace(";", separator), 10)) == [-66, -67]
+
+
+def test_the_reported_file_with_commas(follower):
+    assert set(powers(follower.sees(shared_file("cases/srsue-commas.csv").read_text(), 10))) == {-66}
+
+
+@pytest.mark.parametrize("arfcn", ["368500", "0"])
+def test_in_5g_sa_the_lte_state_does_not_void_a_row(follower, arfcn):
+    text = HEADER + row(1000, 38, attached="0.0") + row(2000, "0.0", attached="0.0")
+    assert powers(follower.sees(text.replace("3350", arfcn), 10)) == [38, None]
 
 
 def test_truncation_appending_after_a_restart_and_rotation(follower):
