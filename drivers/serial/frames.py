@@ -17,7 +17,7 @@ from hil.drivers.settings import Settings, nearest
 Template = Annotated[str, Field(min_length=1, max_length=1024)]
 
 _FIELDS = ("{from}", "{cells}", "{to}", "{checksum}")
-_ENDINGS = {"lf": b"\n", "crlf": b"\r\n", "cr": b"\r"}
+_ENDINGS = {"lf": b"\n", "crlf": b"\r\n", "cr": b"\r", "none": b""}
 _ENCODINGS = {"text": ("hex", "decimal", "bits"), "binary": ("packed", "bytes")}
 
 
@@ -67,7 +67,7 @@ class WireFormat(Settings):
     encoding: Literal["hex", "decimal", "bits", "packed", "bytes"] | None = None
     bit_order: Literal["msb-first", "lsb-first"] = "msb-first"
     separator: str = Field("", max_length=4)
-    line_ending: Literal["lf", "crlf", "cr"] = "lf"
+    line_ending: Literal["lf", "crlf", "cr", "none"] = "lf"
     command: Template = "{cells}"
     checksum: Literal["none", "sum8", "xor8", "crc8", "crc16-ccitt", "crc16-modbus"] = "none"
     ack: Template | None = "OK"
@@ -100,6 +100,8 @@ class Frames:
             raise SettingError("a checksum needs both its kind here and {checksum} in command", "checksum")
         self.ack = self._message(wire.ack, "ack")
         self.nak = self._message(wire.nak, "nak")
+        if not self.ending and self.ack and self.nak.startswith(self.ack):
+            raise SettingError("with no line ending, a nak that starts as ack does would pass for it", "nak")
         self.banner = self._message(wire.banner, "banner")
         self.query = b""
         self._reply: list[bytes | str] = []
@@ -112,6 +114,18 @@ class Frames:
 
     def command(self, levels: Integers) -> bytes:
         return self._fill(self._command, levels) + self.ending
+
+    def reply_length(self, levels: Integers) -> int:
+        """How many bytes a read-back of these levels has."""
+        return len(self._fill(self._reply, levels))
+
+    def bare_answer(self, length: int) -> re.Pattern[bytes]:
+        """Where there are no line endings, an answer ends at its expected length."""
+        return re.compile((rb"\s*\S.{%d}" if self.is_text else rb"..{%d}") % (length - 1), re.DOTALL)
+
+    def unexpected(self, received: bytes, last_command: bytes) -> bytes:
+        """What is left of bytes that came unasked, without blank space and an echo of the command."""
+        return received.strip().removeprefix(last_command.strip()) if self.is_text else received
 
     def shows(self, reply: bytes, levels: Integers) -> bool:
         """Whether a read-back holds these levels. Once they match, its own checksum has nothing to add."""

@@ -1,4 +1,4 @@
-"""`grbl`: an orientation stage of up to three axes on a GRBL 1.1 controller, one unit to the degree."""
+"""`grbl`: an orientation stage of up to three axes on GRBL 1.1, grblHAL or FluidNC, one unit to the degree."""
 
 import collections
 import contextlib
@@ -21,14 +21,6 @@ _MOTORS = "XYZ"
 _ROUNDING_DEG = 0.0015  # Commands and reports have three decimals.
 _ASSUMED_STEPS_PER_DEG = 10.0
 _MAX_MISSES = 4  # At one pose in a row. More than that is no accident on the wire.
-_FATAL_ALARMS = {
-    "ALARM:1": "the stage ran into a limit switch; free it, then check travel_deg and home_deg",
-    "ALARM:7": "homing stopped because the safety door is open",
-    "ALARM:8": "homing could not leave the switch; check its wiring and the pull-off, $27",
-    "ALARM:9": "homing found no switch; check its wiring, the direction, $23, and the travel, $130 to $132. "
-    "As it comes, GRBL homes Z, X and Y: with fewer axes, change HOMING_CYCLE in its config.h",
-    "ALARM:10": "homing found only one switch of a dual axis; check their wiring",
-}
 
 
 class MotorAxis(Axis):
@@ -69,6 +61,7 @@ class Grbl:
         self._link = SerialLink(settings)
         self._grbl = GrblProtocol(self._link, settings.timeout_s, settings.status_interval_s)
         self._controller: dict[str, float] | None = None  # Its `$` settings.
+        self._serial: str | None = None
         self._tolerance_deg: Floats = np.full(3, _ROUNDING_DEG)
         self._misses: collections.Counter[int] = collections.Counter()
         # Machine coordinates: of home, of the last known rest, and of the move last asked for.
@@ -89,7 +82,7 @@ class Grbl:
     async def connect(self) -> Mapping[str, Any]:
         self._arm, self._in_step = None, False
         if not self._link.is_open:  # An open port is kept: opening one restarts an Arduino.
-            self._was_deaf = True
+            self._was_deaf, self._controller = True, None
             await self._link.open()
         await self._stop_and_check_zero()
         if self._controller is None:
@@ -105,7 +98,13 @@ class Grbl:
             self._home = self._target = np.where(self._motor_turns.any(axis=0), 0.0, self._rest)
         await self._set_modes()
         self._in_step, self._grbl.resetting = True, False
-        return {"model": "GRBL", "firmware": self._grbl.version, "settings": self._controller}
+        grbl = self._grbl
+        return {
+            "model": grbl.model,
+            "firmware": grbl.version,
+            "serial": self._serial,
+            "settings": self._controller,
+        }
 
     async def park(self) -> None:
         """With no homing, whoever opens the port next, such as the next condition, takes this pose for home."""
@@ -162,7 +161,7 @@ class Grbl:
             return
         try:
             if self._activity == "moving" and not self._grbl.alarmed:  # Homing ignores a hold.
-                with contextlib.suppress(DeviceFault):
+                with contextlib.suppress(DeviceFault, DeviceUnusable):
                     await self._grbl.brake()
         finally:
             with contextlib.suppress(DeviceFault):
@@ -172,8 +171,11 @@ class Grbl:
         assert self._home is not None
         self._activity = "moving"
         self._target = self._home + (angles_deg - self._home_deg) @ self._motor_turns
-        work = self._target - self._grbl.work_offset
-        await self._grbl.command("G0 " + " ".join(f"{_MOTORS[i]}{work[i]:z.3f}" for i in range(3)))
+        offset = self._grbl.work_offset
+        work = self._target if offset is None else self._target - offset
+        # grblHAL can be set never to report its work offset. G53 moves in machine coordinates.
+        move = "G53 G0 " if offset is None and self._grbl.model == "grblHAL" else "G0 "
+        await self._grbl.command(move + " ".join(f"{_MOTORS[i]}{work[i]:z.3f}" for i in range(3)))
         await self._grbl.finish("G4 P0.01", self.settings.move_timeout_s, self._check_course)
         self._check_arrived(await self._grbl.status())
         self._rest, self._activity = self._target, "none"
@@ -194,17 +196,12 @@ class Grbl:
         return bool((np.abs(first - second) <= self._tolerance_deg).all())
 
     def _give_up_if_hopeless(self, arm: int, fault: DeviceFault) -> None:
-        self._stop_on_fatal_alarm(fault)
         self._misses[arm] += isinstance(fault, Refusal | _OffTarget)
         if self._misses[arm] >= _MAX_MISSES:
             raise DeviceUnusable(
                 f"the stage keeps missing yaw, pitch and roll {self._angles_deg[arm].tolist()}: {fault}; "
                 "check travel_deg and home_deg against the soft limits, $130 to $132"
             ) from None
-
-    def _stop_on_fatal_alarm(self, fault: DeviceFault) -> None:
-        if isinstance(fault, Refusal) and fault.answer in _FATAL_ALARMS:
-            raise DeviceUnusable(f"{fault}: {_FATAL_ALARMS[fault.answer]}") from None
 
     async def _stop_and_check_zero(self) -> None:
         grbl = self._grbl
@@ -247,9 +244,15 @@ class Grbl:
         first, values = await self._read_values(), await self._read_values()
         if first != values:
             raise DeviceFault("corrupted", f"GRBL on {name} gave two different lists of its settings")
+        label = await self._read_label() if values else None
+        serial = self._link.usb_serial or label
+        if self._serial not in (None, serial):
+            raise DeviceFault(
+                "rejected", f"{name} now leads to controller {serial or '?'}, not {self._serial}"
+            )
         if values.get("$13"):
             raise DeviceUnusable(f"GRBL on {name} reports in inches; set $13=0")
-        if self.settings.homing and values.get("$22") == 0:
+        if self.settings.homing and values.get("$22", 1) % 2 == 0:  # grblHAL keeps options in the other bits.
             raise DeviceUnusable(
                 f"GRBL on {name} has homing disabled; fit switches and set $22=1, "
                 "or set homing: false and turn the stage to its home angles by hand before each run"
@@ -259,7 +262,15 @@ class Grbl:
                 raise DeviceUnusable(f"travel_deg of motor {_MOTORS[motor]} exceeds GRBL's limit, $13{motor}")
         steps_per_deg = np.array([values.get(f"$10{motor}") or _ASSUMED_STEPS_PER_DEG for motor in range(3)])
         self._tolerance_deg = 0.5 / steps_per_deg + _ROUNDING_DEG
-        self._controller = values
+        self._controller, self._serial = values, serial
+
+    async def _read_label(self) -> str | None:
+        """The name that its owner stored with `$I=`."""
+        reports = ["\n".join(await self._ask_if_known("$I")) for _ in range(2)]
+        first, second = (re.findall(r"^\[VER:[^:]*:(.+)\]$", report, re.MULTILINE) for report in reports)
+        if first != second:
+            raise DeviceFault("corrupted", f"GRBL on {self._link.name} gave two different names")
+        return str(first[0]) if first else None
 
     async def _read_values(self) -> dict[str, float]:
         report = "\n".join(await self._ask_if_known("$$"))
@@ -276,11 +287,7 @@ class Grbl:
 
     async def _find_home(self) -> None:
         self._activity, self._zero_lost = "homing", True
-        try:
-            await self._grbl.finish("$H", self.settings.move_timeout_s)
-        except Refusal as refusal:
-            self._stop_on_fatal_alarm(refusal)
-            raise
+        await self._grbl.finish("$H", self.settings.move_timeout_s)
         self._activity = "none"
         status = await self._grbl.steady_status()
         self._target = status.position

@@ -1,4 +1,4 @@
-"""A conversation with GRBL 1.1: lines and their `ok`, status reports, alarms and restarts."""
+"""A conversation with GRBL 1.1, grblHAL or FluidNC: lines and their `ok`, status reports, alarms and restarts."""
 
 import asyncio
 import re
@@ -12,12 +12,37 @@ from hil.drivers.arms import Floats
 from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.serial.link import SerialLink
 
-_BANNER = re.compile(r"Grbl (\d\.\w+)")
-_STATUS = re.compile(r"<([A-Z][a-z]+(?::\d)?)\|([MW])Pos:([^|<>]+)((?:\|[^|<>]+)*)>")
+_BANNER = re.compile(r"Grbl(?:HAL)? (\d\.\w+)")
+_STATUS = re.compile(r"<([A-Z][a-z]+(?::\d+)?)\|([MW])Pos:([^|<>]+)((?:\|[^|<>]+)*)>")
 _COORDINATES = re.compile(r"(-?\d{1,7}\.\d+),(-?\d{1,7}\.\d+),(-?\d{1,7}\.\d+)(,-?\d+\.\d+)*")
 _MOVING = ("Run", "Jog", "Home", "Hold:1")
 _SHORTEST_POLL_S = 0.05
 _BRAKING_S = 5.0
+_ALARM_PAUSE_S = 0.5  # GRBL and FluidNC do nothing for this long after they report an alarm.
+_LONGEST_BOOT_S = 30.0  # FluidNC answers nothing until it has joined its Wi-Fi network, or given up.
+_MOST_REPORT_LINES = 2000  # grblHAL has some hundreds of settings.
+
+# Alarms up to 9 mean the same in all three. grblHAL can be built to give GRBL's banner, so they share a table.
+_SHARED_ALARMS = {
+    "ALARM:1": "the stage ran into a limit switch; free it, then check travel_deg and home_deg",
+    "ALARM:7": "homing stopped because the safety door is open",
+    "ALARM:8": "homing could not leave the switch; check its wiring and the pull-off, $27",
+    "ALARM:9": "homing found no switch; check its wiring, the direction, $23, and the travel, $130 to $132. "
+    "As it comes, GRBL homes Z, X and Y: with fewer axes, change HOMING_CYCLE in its config.h",
+}
+_GRBL_ALARMS = _SHARED_ALARMS | {
+    "ALARM:10": "the emergency stop is pressed (grblHAL), or homing missed a dual axis's switch (GRBL)",
+    "ALARM:12": "a limit switch is engaged; free the stage",
+    "ALARM:15": "homing found only one switch of a dual axis; check their wiring",
+    "ALARM:16": "the controller failed its self-test",
+    "ALARM:17": "a motor's driver reports a fault",
+    "ALARM:18": "homing is set up wrongly; check the homing cycles, $44 to $46",
+}
+_FLUIDNC_ALARMS = _SHARED_ALARMS | {
+    "ALARM:11": "a control input, such as the emergency stop, is active",
+    "ALARM:12": "a switch that serves both ends of an axis is engaged; free the stage",
+    "ALARM:13": "the stage made a hard stop",
+}
 
 
 class Refusal(DeviceFault):
@@ -37,21 +62,21 @@ class Status:
 
 class GrblProtocol:
     def __init__(self, link: SerialLink, timeout_s: float, status_interval_s: float) -> None:
-        self.version = ""
-        self.work_offset: Floats = np.zeros(3)
+        self.model, self.version = "GRBL", ""
+        self.work_offset: Floats | None = None  # Until a report gives it.
         self.restarted = False  # Set by any banner that was not asked for.
         self.alarmed = False  # Until the next reset.
         self.resetting = False  # While true, a late banner may be that of our own reset.
         self._link = link
         self._timeout_s = timeout_s
         self._status_interval_s = status_interval_s
-        self._asked_status_s = -np.inf
+        self._asked_status_s = self._alarm_s = self._message_s = -np.inf
 
     async def command(self, line: str) -> list[str]:
         """Send a line, and return what came before its `ok`. For a move, that means queued, not arrived."""
         await self._send_line(line)
         report: list[str] = []
-        while len(report) < 500:
+        while len(report) < _MOST_REPORT_LINES:
             heard = await self._hear(self._deadline_s())
             if heard is None:
                 break
@@ -107,9 +132,10 @@ class GrblProtocol:
 
     async def first_status(self, within_s: float) -> Status:
         """A status from a controller that may be booting, or still answering older lines."""
-        give_up_s = time.monotonic() + within_s
+        start_s = time.monotonic()
         while True:
-            last_try = time.monotonic() >= give_up_s
+            busy_s = min(max(self._message_s, start_s), start_s + _LONGEST_BOOT_S)
+            last_try = time.monotonic() >= busy_s + within_s
             try:
                 return await self.status()
             except DeviceFault as fault:
@@ -132,11 +158,37 @@ class GrblProtocol:
         self.resetting = True
         await self._link.send(b"\x18")
         deadline_s = self._deadline_s()
-        while (line := await self._link.read_line(deadline_s)) and time.monotonic() < deadline_s + 1:
-            if banner := _BANNER.search(line.decode("latin-1")):
-                self.version, self.work_offset, self.alarmed = banner[1], np.zeros(3), False
+        line = ""
+        while (heard := await self._read_line(deadline_s)) and time.monotonic() < deadline_s + 2:
+            if self._read_banner(line := heard):
+                self.work_offset, self.alarmed = None, False
                 return
+        if line:
+            raise DeviceFault(
+                "timeout", f"{self._link.name} answers a reset with {line[:80]!r}, not GRBL's banner"
+            )
         raise self._silence("a reset")
+
+    def _read_banner(self, line: str) -> bool:
+        """Take the firmware's name and version from the line, if it is a banner."""
+        if not (banner := _BANNER.search(line)):
+            return False
+        if not self.version and banner[1].startswith("0"):
+            raise DeviceUnusable(f"{self._link.name} runs GRBL {banner[1]}; flash GRBL 1.1")
+        self.model = "grblHAL" if "GrblHAL" in line else "FluidNC" if "FluidNC" in line else "GRBL"
+        self.version = banner[1]
+        return True
+
+    async def _read_line(self, deadline_s: float) -> str:
+        """Empty if none comes in time. A deadline of 0 takes only what has come."""
+        if deadline_s:
+            deadline_s = max(deadline_s, self._alarm_s + _ALARM_PAUSE_S + self._timeout_s)
+        line = (await self._link.read_line(deadline_s) or b"").decode("latin-1")
+        if line.startswith("ALARM:"):
+            self._alarm_s = time.monotonic()
+        elif line.startswith("[MSG:"):
+            self._message_s = time.monotonic()
+        return line
 
     async def _send_line(self, line: str) -> None:
         await self._expect_nothing()
@@ -160,18 +212,21 @@ class GrblProtocol:
             raise DeviceFault("corrupted", f"{self._link.name} sent {str(heard)[:80]!r} unasked")
 
     async def _hear(self, deadline_s: float) -> Status | str | None:
-        received = await self._link.read_line(deadline_s)
-        if not received:
+        line, port = await self._read_line(deadline_s), self._link.name
+        if not line:
             return None
-        line, port = received.decode("latin-1"), self._link.name
-        if banner := _BANNER.search(line):
+        if self._read_banner(line):
             self.restarted |= not self.resetting
-            if not self.version and banner[1].startswith("0"):
-                raise DeviceUnusable(f"{port} runs GRBL {banner[1]}; flash GRBL 1.1")
             raise DeviceFault("reset", f"GRBL on {port} restarted")
+        is_fluidnc = self.model == "FluidNC"
+        if line in (("ALARM:14", "ALARM:15") if is_fluidnc else ("ALARM:11",)):
+            return "[MSG:Homing is required]"  # It follows a banner, where GRBL sends a message.
         if line.startswith(("error:", "ALARM:")):
             self.alarmed |= line.startswith("ALARM:")
-            raise Refusal(line[:80], port)
+            refusal = Refusal(line[:80], port)
+            # Until a banner has named the firmware, the higher numbers could mean anything.
+            fatal = _FLUIDNC_ALARMS if is_fluidnc else _GRBL_ALARMS if self.version else _SHARED_ALARMS
+            raise DeviceUnusable(f"{refusal}: {fatal[line]}") if line in fatal else refusal
         return self._parse_status(line) if line.startswith("<") else line
 
     def _parse_status(self, line: str) -> Status:
@@ -180,7 +235,8 @@ class GrblProtocol:
             raise DeviceFault("corrupted", f"{self._link.name} sent the garbled status {line[:80]!r}")
         if offset := re.search(r"\|WCO:([^|]*)", report[4]):  # In a few reports only, and after each change.
             self.work_offset = self._coordinates(offset[1])
-        return Status(report[1], self._coordinates(report[3]), report[2] == "M")
+        state = "Alarm" if report[1].startswith("Alarm") else report[1]  # grblHAL may add its number.
+        return Status(state, self._coordinates(report[3]), report[2] == "M")
 
     def _coordinates(self, text: str) -> Floats:
         numbers = _COORDINATES.fullmatch(text)

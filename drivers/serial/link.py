@@ -1,4 +1,4 @@
-"""A serial port that never blocks the event loop, keeps its deadlines and fails in one way."""
+"""A link to a board, by serial port or TCP, that never blocks the event loop and fails in one way."""
 
 import asyncio
 import contextlib
@@ -9,12 +9,15 @@ import termios
 import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from typing import Annotated, Any
 
 import serial
-from pydantic import Field
+from pydantic import BeforeValidator, Field, TypeAdapter
+from serial.tools import list_ports
 
 from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.locks import DeviceLock
+from hil.drivers.serial.tcp import TcpPort, parse_address
 from hil.drivers.settings import Settings, UserPath
 from hil.drivers.worker import Worker
 
@@ -26,33 +29,85 @@ _STUCK_S = 3.0
 _LINE = re.compile(rb"\s*(\S[^\r\n]*)[\r\n]")
 
 
+def _path_or_url(given: Any) -> Path | str:
+    if not isinstance(given, str | Path):
+        raise ValueError("write a serial port's path, such as /dev/ttyUSB0")
+    if "://" in str(given):
+        parse_address(str(given))
+        return str(given)
+    return TypeAdapter[Path](UserPath).validate_python(given)
+
+
 class PortSettings(Settings):
-    port: UserPath
+    port: Annotated[Path | str, BeforeValidator(_path_or_url)]  # Text is a `socket://` URL.
     baud: int = Field(115_200, ge=300, le=12_000_000)
     timeout_s: float = Field(0.5, gt=0, le=60)  # For an answer, beyond its wire time.
     boot_s: float = Field(2.5, ge=0, le=60)  # How long a board may stay silent after its port opens.
 
 
+class SerialPort:
+    """One opening of a port: 8N1, no flow control, RTS and DTR asserted. Only `open` and `close` may block."""
+
+    def __init__(self, path: Path, baud: int, name: str) -> None:
+        self.lock_key = str(path.resolve())
+        self.advice = "is it plugged in?"
+        self.usb_serial: str | None = None
+        self._path, self._name = path, name
+        self._port = serial.Serial(baudrate=baud, timeout=0, exclusive=True)
+        self._port.port = self.lock_key
+        self.close, self.fileno, self.read = self._port.close, self._port.fileno, self._port.read
+
+    def open(self) -> None:
+        port, name = self._port, self._name
+        try:
+            port.open()
+        except ValueError as error:
+            raise DeviceUnusable(f"{name} cannot run at {port.baudrate} baud: {error}") from None
+        except serial.SerialException as error:
+            if error.errno == errno.EACCES:
+                remedy = "join its group (sudo usermod -aG dialout $USER) and log in again"
+                raise DeviceUnusable(f"no permission to open {name}; {remedy}") from None
+            if error.errno in (errno.EAGAIN, errno.EBUSY):
+                raise DeviceUnusable(f"another program holds {name}; close it first") from None
+            if self._path.exists() and not self._path.is_char_device():
+                raise DeviceUnusable(f"{name} is not a serial port; look in {STABLE_NAMES}") from None
+            raise
+        # An FTDI adapter otherwise holds each short answer for 16 ms. Other ports have no such mode.
+        with contextlib.suppress(AttributeError, NotImplementedError, ValueError):
+            port.set_low_latency_mode(True)
+        number = next(
+            (info.serial_number for info in list_ports.comports() if info.device == port.port), None
+        )
+        # Every CP2102 leaves its factory as 0001, which tells none from another.
+        self.usb_serial = number if number and number.lstrip("0") not in ("", "1") else None
+
+
 class SerialLink:
-    """8N1 with no flow control, RTS and DTR asserted. Deadlines are on `time.monotonic`.
+    """Carries bytes, and knows nothing of frames. Deadlines are on `time.monotonic`.
 
     Opening and closing may block, and run on a thread. An exchange does not, since each hand-over costs time.
     """
 
     def __init__(self, settings: PortSettings) -> None:
         self.name = str(settings.port)
-        self._path = settings.port
+        self.usb_serial: str | None = None  # The adapter's serial number, once the port has been open.
+        self._address = settings.port
         self._baud = settings.baud
         self._unread = b""
-        self._port: serial.Serial | None = None
+        self._port: SerialPort | TcpPort | None = None
         self._worker: Worker | None = None
-        self._lock: tuple[Path, DeviceLock] | None = None
+        self._lock: tuple[str, DeviceLock] | None = None
         self._was_open = False
         self._end_wait: Callable[[bool], None] = lambda _: None
 
     @property
     def is_open(self) -> bool:
         return self._port is not None
+
+    @property
+    def unread(self) -> bytes:
+        """What has come and no read has taken, such as a line with no ending."""
+        return self._unread
 
     def wire_s(self, byte_count: int) -> float:
         return byte_count * 10 / self._baud
@@ -83,12 +138,10 @@ class SerialLink:
                 if data and not await self._ready(port, deadline_s, to_write=True):
                     raise DeviceFault("timeout", f"{self.name} takes no more data")
 
-    async def send_if_quiet(self, data: bytes, padding: bytes) -> bytes:
-        """Send, unless something other than `padding` has come unasked. That is returned instead."""
+    async def take_unasked(self) -> bytes:
+        """All that has come by now."""
         await self._receive(0.0)
-        unasked, self._unread = self._unread.strip(padding), b""
-        if not unasked:
-            await self.send(data)
+        unasked, self._unread = self._unread, b""
         return unasked
 
     async def read_line(self, deadline_s: float) -> bytes | None:
@@ -96,8 +149,9 @@ class SerialLink:
         line = await self._read(_LINE.match, deadline_s)
         return line and line.strip()
 
-    async def read_bytes(self, count: int, deadline_s: float) -> bytes | None:
-        return await self._read(re.compile(rb".{%d}" % count, re.DOTALL).match, deadline_s)
+    async def read_match(self, wanted: re.Pattern[bytes], deadline_s: float) -> bytes | None:
+        """The next bytes, once they match."""
+        return await self._read(wanted.match, deadline_s)
 
     async def skip_past(self, wanted: re.Pattern[bytes], deadline_s: float) -> bytes | None:
         """Everything up to the end of the first match."""
@@ -129,7 +183,7 @@ class SerialLink:
                 await self._ready(port, deadline_s)
             self._unread += port.read(_READ_BYTES)
 
-    async def _ready(self, port: serial.Serial, deadline_s: float, to_write: bool = False) -> bool:
+    async def _ready(self, port: SerialPort | TcpPort, deadline_s: float, to_write: bool = False) -> bool:
         """Whether the port can be read, or written, by the deadline."""
         loop, descriptor = asyncio.get_running_loop(), port.fileno()
         outcome: asyncio.Future[bool] = loop.create_future()
@@ -151,50 +205,33 @@ class SerialLink:
         return ready
 
     async def _open(self) -> None:
-        real = self._path.resolve()
-        if self._lock is None or self._lock[0] != real:
+        address = self._address
+        port = TcpPort(address) if isinstance(address, str) else SerialPort(address, self._baud, self.name)
+        if self._lock is None or self._lock[0] != port.lock_key:
             self._unlock()
-            lock = DeviceLock(str(real))
+            lock = DeviceLock(port.lock_key)
             lock.acquire()
-            self._lock = real, lock
-        self._port, self._unread = serial.Serial(baudrate=self._baud, timeout=0, exclusive=True), b""
-        self._port.port, self._worker = str(real), Worker(self.name)
-        async with self._using() as port:
-            await self._worker.call(lambda: self._open_port(port), _STUCK_S)
-        self._path = _stable_name(real) or self._path
-
-    def _open_port(self, port: serial.Serial) -> None:
-        try:
-            port.open()
-        except ValueError as error:
-            raise DeviceUnusable(f"{self.name} cannot run at {self._baud} baud: {error}") from None
-        except serial.SerialException as error:
-            if error.errno == errno.EACCES:
-                remedy = "join its group (sudo usermod -aG dialout $USER) and log in again"
-                raise DeviceUnusable(f"no permission to open {self.name}; {remedy}") from None
-            if error.errno in (errno.EAGAIN, errno.EBUSY):
-                raise DeviceUnusable(f"another program holds {self.name}; close it first") from None
-            if self._path.exists() and not self._path.is_char_device():
-                raise DeviceUnusable(f"{self.name} is not a serial port; look in {STABLE_NAMES}") from None
-            raise
-        # An FTDI adapter otherwise holds each short answer for 16 ms. Other ports have no such mode.
-        with contextlib.suppress(AttributeError, NotImplementedError, ValueError):
-            port.set_low_latency_mode(True)
+            self._lock = port.lock_key, lock
+        self._port, self._unread, self._worker = port, b"", Worker(self.name)
+        async with self._using():
+            await self._worker.call(port.open, _STUCK_S)
+        self.usb_serial = port.usb_serial
+        self._address = _stable_name(port.lock_key) or address
 
     @contextlib.asynccontextmanager
-    async def _using(self) -> AsyncIterator[serial.Serial]:
+    async def _using(self) -> AsyncIterator[SerialPort | TcpPort]:
         """A port that fails is dropped."""
-        if self._port is None:
+        if (port := self._port) is None:
             raise DeviceFault("link-lost", f"{self.name} is not open")
         try:
-            yield self._port
+            yield port
         except (DeviceFault, DeviceUnusable):
             await self._drop()
             raise
         except _PORT_ERRORS as error:
             self._unlock()  # The name is free for the next adapter that is plugged in.
             await self._drop()
-            raise DeviceFault("link-lost", f"cannot reach {self.name}; is it plugged in? ({error})") from None
+            raise DeviceFault("link-lost", f"cannot reach {self.name}; {port.advice} ({error})") from None
 
     async def _drop(self) -> None:
         port, worker, self._port, self._worker = self._port, self._worker, None, None
@@ -213,6 +250,6 @@ class SerialLink:
             self._lock = None
 
 
-def _stable_name(real: Path) -> Path | None:
+def _stable_name(real: str) -> Path | None:
     """The name that follows the adapter, whichever number it gets when it is plugged in again."""
-    return next((name for name in STABLE_NAMES.glob("*") if name.resolve() == real), None)
+    return next((name for name in STABLE_NAMES.glob("*") if str(name.resolve()) == real), None)

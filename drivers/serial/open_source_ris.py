@@ -77,7 +77,7 @@ class OpenSourceRis(SerialRis):
             change = f"board {number or '?'}, not board {known or '?'}"
             raise DeviceFault("rejected", f"{self._link.name} now leads to {change}")
         self._serial_number, self._in_step = number, bool(number)  # After silence, an answer may yet come.
-        return {**identity, "model": "Open Source RIS", "serial_number": number or None}
+        return {**identity, "model": "Open Source RIS", "serial": number or identity.get("serial")}
 
     async def _ask_serial_number(self) -> str:
         """Empty if the firmware ignores the question."""

@@ -61,6 +61,7 @@ class SerialRis:
         self._levels: Integers | None = None  # What the board last took.
         self._confirmed = False  # Whether it has read them back since.
         self._in_step = False
+        self._last_command = b""
 
     def calibrate(self, states: ArrayLike) -> None:
         """Use this complex reflection for each level. Call it before `control`."""
@@ -77,7 +78,16 @@ class SerialRis:
         self._levels, self._in_step = None, False
         await self._link.open()
         await self._resynchronise()
-        return {"rows": self.shape[0], "columns": self.shape[1], "bits": self.settings.bits}
+        identity: dict[str, Any] = {
+            "rows": self.shape[0],
+            "columns": self.shape[1],
+            "bits": self.settings.bits,
+        }
+        if self._link.usb_serial:
+            identity["serial"] = self._link.usb_serial
+        if not (self._frames.ack or self._frames.query):
+            identity["acknowledges"] = False
+        return identity
 
     async def close(self) -> None:
         self._levels, self._in_step = None, False
@@ -126,24 +136,38 @@ class SerialRis:
             await self._read_back(levels)
 
     async def _read_back(self, levels: Integers) -> None:
-        answer = await self._ask(self._frames.query, self._frames.reply_bytes)
+        answer = await self._ask(self._frames.query, self._frames.reply_length(levels))
         if not self._frames.shows(answer, levels):
             raise self._surprise(answer, "in place of the pattern that was set")
 
     async def _send(self, command: bytes) -> None:
-        if unasked := await self._link.send_if_quiet(command, b"\r\n " if self._frames.is_text else b""):
+        if unasked := self._frames.unexpected(await self._link.take_unasked(), self._last_command):
             raise self._surprise(unasked, "unasked")
+        self._last_command = command or self._last_command
+        await self._link.send(command)
 
     async def _ask(self, command: bytes, answer_bytes: int) -> bytes:
-        link = self._link
+        link, frames = self._link, self._frames
         await self._send(command)
         deadline_s = self._deadline_s(len(command) + answer_bytes)
-        answer = await (
-            link.read_line(deadline_s) if self._frames.is_text else link.read_bytes(answer_bytes, deadline_s)
+        if frames.ending:
+            answer = await link.read_line(deadline_s)
+            if answer == command.strip():  # The board echoes, as a console does.
+                answer = await link.read_line(deadline_s + link.wire_s(len(command)))
+        else:
+            answer = await link.read_match(frames.bare_answer(answer_bytes), deadline_s)
+        if answer is not None:
+            return answer.strip() if frames.is_text else answer
+        if frames.nak and link.unread.strip() == frames.nak:
+            raise self._surprise(frames.nak, "in place of its answer")
+        raise DeviceFault(
+            "timeout", f"{link.name} gave no answer within {self.settings.timeout_s:g} s{self._heard()}"
         )
-        if answer is None:
-            raise DeviceFault("timeout", f"{link.name} gave no answer within {self.settings.timeout_s:g} s")
-        return answer
+
+    def _heard(self) -> str:
+        """The end of a message about a missing answer."""
+        heard = self._link.unread.strip()
+        return f"; all it sent is {heard[:80]!r}" if heard else ""
 
     def _deadline_s(self, wire_bytes: int) -> float:
         return time.monotonic() + self._link.wire_s(wire_bytes) + self.settings.timeout_s
@@ -176,7 +200,10 @@ class SerialRis:
                 break
             if last_try:
                 hint = "check its power, the port, the baud rate and the framing"
-                raise DeviceFault("timeout", f"the surface on {link.name} does not answer; {hint}")
+                raise DeviceFault(
+                    "timeout", f"the surface on {link.name} does not answer; {hint}{self._heard()}"
+                )
+        # An echo, or noise, can hold an acknowledgement's letters. The silence lets the real one pass too.
         quiet_s = _PAUSE_S if frames.query else settings.timeout_s + link.wire_s(len(probe))
         await link.discard_until_quiet(quiet_s, self._deadline_s(0) + settings.boot_s)
         self._in_step = True

@@ -54,6 +54,10 @@ def run_connected(device, scenario):
     return asyncio.run(main())
 
 
+def identity_of(device):
+    return run_connected(device, lambda: reconnect(device))
+
+
 async def until(condition):
     give_up_s = time.monotonic() + PATIENCE_S
     while not condition():

@@ -1,14 +1,15 @@
-"""An orientation stage on an Arduino that runs GRBL 1.1h: X turns yaw, Y pitch and Z roll."""
+"""An orientation stage on GRBL 1.1h, grblHAL or FluidNC: X turns yaw, Y pitch and Z roll."""
 
 import collections
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from hil.drivers.arms import Floats
-from hil.drivers.orientation import StageArms, pose
+from hil.drivers.orientation import StageArms
+from hil.sims.channel.geometry import pose
 from hil.sims.twins.air import Air
 from hil.sims.twins.serial.terminal import TerminalTwin
 
@@ -25,10 +26,37 @@ _RECEIVE_BYTES = 128
 _WORD = re.compile(r"([A-Z])([-+]?(?:\d+\.?\d*|\.\d+))")
 
 
+class _Firmware(NamedTuple):
+    banner: str
+    version: str
+    locked: str  # What follows the banner while homing is required.
+    alarm_pause_s: float
+    boot_log: str = ""
+
+
+_FIRMWARES = {
+    "grbl": _Firmware("Grbl 1.1h ['$' for help]", "1.1h.20190825", "[MSG:'$H'|'$X' to unlock]", 0.5),
+    "grblhal": _Firmware(
+        "GrblHAL 1.1f ['$' or '$HELP' for help]",
+        "1.1f.20230610",
+        "ALARM:11\r\n[MSG:Homing cycle required]",
+        0.1,
+    ),
+    "fluidnc": _Firmware(
+        "Grbl 3.7 [FluidNC v3.7.18 (wifi) '$' for help]",
+        "3.7 FluidNC v3.7.18",
+        "[MSG:INFO: ALARM: Unhomed]\r\nALARM:14",
+        0.5,
+        "\x00ets Jul 29 2019 12:21:46\r\n\r\nrst:0x1 (POWERON_RESET),boot:0x13\r\n[MSG:INFO: FluidNC v3.7.18]",
+    ),
+}
+
+
 class GrblTwin(TerminalTwin):
     """`axes` holds `yaw`, `pitch` and `roll` as a bench file does. A restart zeroes the count, not the pose.
 
-    `settings` (the `$` numbers), `work_offset` and `startup_line` may be changed before the host connects.
+    `settings` (the `$` numbers), `work_offset`, `startup_line` and `serial_number`, the name that `$I` gives,
+    may be changed before the host connects.
     """
 
     def __init__(
@@ -37,12 +65,17 @@ class GrblTwin(TerminalTwin):
         name: str,
         axes: Mapping[str, Any] = DEFAULT_AXES,
         *,
+        firmware: Literal["grbl", "grblhal", "fluidnc"] = "grbl",
+        serial_number: int | str = "TWIN1",
         homing: bool = True,
         speed_deg_s: float = 7200.0,
         boot_s: float = 0.05,
         seed: int = 0,
     ) -> None:
         super().__init__(baud=115_200, boot_s=boot_s, seed=seed)
+        self._firmware, self._is_grblhal = _FIRMWARES[firmware], firmware == "grblhal"
+        self._reports_while_homing = firmware != "grbl"
+        self.serial_number = serial_number
         self.speed_deg_s = speed_deg_s
         self.work_offset: Floats = np.zeros(3)
         self.startup_line = ""
@@ -53,6 +86,8 @@ class GrblTwin(TerminalTwin):
         self._fitted = np.array([axis in self._axes for axis in names])
         self._switch_deg = travel_deg[:, 1] + _MARGIN_DEG
         self.settings: dict[int, float] = {10: 1, 13: 0, 20: homing, 22: homing, 27: _PULL_OFF_DEG}
+        if self._is_grblhal:  # These are bit fields. 32 reports the work offset, and 1024 an alarm's number.
+            self.settings |= {10: 1535, 22: 5 * homing}
         for motor, span_deg in enumerate(np.ptp(travel_deg, axis=1)):
             self.settings |= {100 + motor: 1000.0, 130 + motor: span_deg + 2 * _MARGIN_DEG}
         if homing:
@@ -72,17 +107,23 @@ class GrblTwin(TerminalTwin):
         return {"driver": "grbl", "port": str(self.port), **self._axes, "homing": self._homing, **pace}
 
     def port_opened(self) -> None:
-        self.restart()
+        if not self._is_grblhal:  # Its boards have native USB, with no reset line.
+            self.restart()
 
     def forget(self) -> None:
         self._position: Floats = np.zeros(3)
-        self.state = "Alarm" if self.settings[22] else "Idle"
+        self.state = "Alarm" if self.settings[22] % 2 else "Idle"
         self._clear()
 
     def booted(self) -> None:
-        self._say("\r\nGrbl 1.1h ['$' for help]")
+        if self._firmware.boot_log:
+            self._say(self._firmware.boot_log)
+        self._greet()
+
+    def _greet(self) -> None:
+        self._say(f"\r\n{self._firmware.banner}")
         if self.state == "Alarm":
-            self._say("[MSG:'$H'|'$X' to unlock]")
+            self._say(self._firmware.locked)
         else:
             self._run_startup_line()
 
@@ -114,6 +155,8 @@ class GrblTwin(TerminalTwin):
 
     def _say(self, text: str) -> None:
         self.send(f"{text}\r\n".encode())
+        if "ALARM:" in text:
+            self._sending_until_s += self._firmware.alarm_pause_s
 
     def _soft_reset(self) -> None:
         if self.state in ("Run", "Home"):
@@ -123,7 +166,7 @@ class GrblTwin(TerminalTwin):
         elif self.state != "Alarm":
             self.state = "Idle"
         self._clear()
-        self.booted()
+        self._greet()
 
     def _hold(self) -> None:
         if self.state in ("Idle", "Run"):
@@ -138,12 +181,18 @@ class GrblTwin(TerminalTwin):
     def _report(self, request: bytes) -> None:
         if request != b"?":
             self._partial_line += request
-        elif self.state != "Home" and not self._deaf:
+        elif (self.state != "Home" or self._reports_while_homing) and not self._deaf:
             machine = self.settings[10] % 2 == 1
             position = self._coordinates(self._position if machine else self._position - self.work_offset)
-            offset = "" if self._reports % 10 else f"|WCO:{self._coordinates(self.work_offset)}"
+            options = int(self.settings[10]) if self._is_grblhal else 32
+            offset = (
+                f"|WCO:{self._coordinates(self.work_offset)}"
+                if options & 32 and not self._reports % 10
+                else ""
+            )
+            state = "Alarm:11" if options & 1024 and self.state == "Alarm" else self.state
             self._reports += 1
-            self._say(f"<{self.state}|{'MPos' if machine else 'WPos'}:{position}|FS:0,0{offset}>")
+            self._say(f"<{state}|{'MPos' if machine else 'WPos'}:{position}|FS:0,0{offset}>")
 
     def _coordinates(self, values: Floats) -> str:
         return ",".join(f"{value / 25.4:.4f}" if self.settings[13] else f"{value:.3f}" for value in values)
@@ -167,12 +216,14 @@ class GrblTwin(TerminalTwin):
             return "error:8"
         if line == "$$":
             return "".join(f"${key}={value:g}\r\n" for key, value in sorted(self.settings.items())) + "ok"
+        if line == "$I":
+            return f"[VER:{self._firmware.version}:{self.serial_number}]\r\n[OPT:V,15,128]\r\nok"
         if line == "$X":
             self.state = "Idle"
             return "[MSG:Caution: Unlocked]\r\nok"
         if line != "$H":
             return "error:3"
-        if not self.settings[22]:
+        if not self.settings[22] % 2:
             return "error:5"
         self.state, self._blocked = "Home", True
         self._moves.append(self._position + self._switch_deg - _PULL_OFF_DEG - self._angles_deg)
@@ -187,7 +238,7 @@ class GrblTwin(TerminalTwin):
         values = {letter: number for letter, number in words if letter != "G"}
         if _WORD.sub("", line):
             return "error:2"
-        if codes - {0, 4, 20, 21, 54, 90, 91} or values.keys() - set("XYZP"):
+        if codes - {0, 4, 20, 21, 53, 54, 90, 91} or values.keys() - set("XYZP"):
             return "error:20"
         if (4 in codes) != ("P" in values):
             return "error:28" if 4 in codes else "error:36"
@@ -197,13 +248,14 @@ class GrblTwin(TerminalTwin):
             self._dwell_s, self._blocked = values["P"], True
             self._advance()
             return None
-        return self._queue_move(values) if values else "ok"
+        return self._queue_move(values, 53 in codes) if values else "ok"
 
-    def _queue_move(self, values: dict[str, float]) -> str:
+    def _queue_move(self, values: dict[str, float], in_machine_coordinates: bool) -> str:
         target = (self._moves[-1] if self._moves else self._position).copy()
         for letter, number in values.items():
             motor = "XYZ".index(letter)
             origin = target[motor] if self._relative else self.work_offset[motor]
+            origin = 0.0 if in_machine_coordinates else origin
             steps_per_deg = self.settings[100 + motor]
             target[motor] = round((origin + number * (25.4 if self._inches else 1)) * steps_per_deg)
             target[motor] /= steps_per_deg

@@ -5,16 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from hil.drivers.serial.open_source_ris import measured_states
 from hil.sims.twins.air import Air
 from hil.sims.twins.serial.surface import SurfaceTwin
 
 _BUFFER_BYTES = 128
 _LATCH_S = 66e-6
+# The reflection of an OFF cell and an ON cell, from Fig. 3 of the board's paper. Phases are unwrapped.
+_FREQUENCIES_HZ = 1e6 * np.array([5150, 5200, 5300, 5400, 5500, 5530, 5600, 5700, 5800, 5875])
+_GAINS_DB = (
+    (-1.8, -1.9, -2.4, -3.6, -4.9, -5.1, -5.0, -3.9, -2.6, -1.9),
+    (-4.8, -3.8, -2.7, -2.1, -1.9, -1.8, -1.9, -2.1, -2.5, -3.2),
+)
+_PHASES_DEG = (
+    (-58, -63, -82, -111, -155, -170, -206, -245, -270, -285),
+    (48, 39, 27, 19, 12, 9, 5, -2, -10, -17),
+)
 _TOKEN = re.compile(rb"[!?\n]|[0-9A-Za-z=-]+|.", re.DOTALL)
 
 
 class OpenSourceRisTwin(SurfaceTwin):
+    """Give another `serial_number` to pose as another board."""
+
     def __init__(
         self,
         air: Air,
@@ -31,7 +42,8 @@ class OpenSourceRisTwin(SurfaceTwin):
             shape=(16, 16),
             pitch_mm=(20.0, 13.0),
             frequency_hz=frequency_hz,
-            states=np.array([state.reflection for state in measured_states(frequency_hz)]),
+            gains_db=[np.interp(frequency_hz, _FREQUENCIES_HZ, curve) for curve in _GAINS_DB],
+            phases_deg=[np.interp(frequency_hz, _FREQUENCIES_HZ, curve) for curve in _PHASES_DEG],
             baud=115_200,
             boot_s=boot_s,
             seed=seed,

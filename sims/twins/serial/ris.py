@@ -8,34 +8,55 @@ from hil.drivers.serial.ris import SerialRis, SerialRisSettings
 from hil.sims.twins.air import Air
 from hil.sims.twins.serial.surface import SurfaceTwin
 
-_FRAME_GAP_S = 0.02  # A binary frame that pauses this long is dropped.
+_FRAME_GAP_S = 0.02  # A pause this long ends a frame that has no line ending.
+_BOOT_NOISE = b"\x00\xf8\xff"  # What a UART makes of a line that floats while its board starts.
 _CHECK_BYTES = {"none": 0, "sum8": 1, "xor8": 1, "crc8": 1, "crc16-ccitt": 2, "crc16-modbus": 2}
 
 
 class SerialRisTwin(SurfaceTwin):
-    """`settings` is the device's bench entry; its `driver` and `port` may be left out."""
+    """`settings` is the device's bench entry. If its `port` is a `socket://` URL, the twin serves loopback TCP.
+
+    On a serial port a `rough` board behaves as an Arduino does: opening the port restarts it, which leaves it
+    deaf for `open_s`; it starts with noise; and its lines end in CRLF. With `echo` it repeats each line.
+    """
 
     def __init__(
-        self, air: Air, name: str, settings: Mapping[str, Any], *, boot_s: float = 0.1, seed: int = 0
+        self,
+        air: Air,
+        name: str,
+        settings: Mapping[str, Any],
+        *,
+        boot_s: float = 0.1,
+        open_s: float = 0.0,
+        rough: bool = True,
+        echo: bool = False,
+        seed: int = 0,
     ) -> None:
+        self._is_tcp = str(settings.get("port")).lower().startswith("socket://")
+        self._is_arduino = rough and not self._is_tcp
+        self._open_s, self._echo = open_s, echo
         self._entry = {key: value for key, value in settings.items() if key not in ("driver", "port")}
         self._board = board = SerialRisSettings.model_validate({**self._entry, "port": "twin"})
-        states = SerialRis(board).states  # Also refuses an entry that no driver could use.
+        SerialRis(board)  # Refuses an entry that no driver could use.
+        even_deg = [360 * level / 2**board.bits for level in range(2**board.bits)]
         super().__init__(
             air,
             name,
             shape=(board.rows, board.columns),
             pitch_mm=board.pitch_mm,
             frequency_hz=board.frequency_hz,
-            states=states,
+            gains_db=[state.gain_db for state in board.states] if board.states else 0.0,
+            phases_deg=[state.phase_deg for state in board.states] if board.states else even_deg,
             baud=board.baud,
             boot_s=boot_s,
             seed=seed,
+            tcp=self._is_tcp,
         )
         self._is_text = board.framing == "text"
-        self._ending = (
-            {"lf": b"\n", "cr": b"\r", "crlf": b"\r\n"}[board.line_ending] if self._is_text else b""
-        )
+        endings = {"lf": b"\n", "cr": b"\r", "crlf": b"\r\n", "none": b""}
+        self._ending = endings[board.line_ending] if self._is_text else b""
+        self._answer_ending = b"\r\n" if self._ending and self._is_arduino else self._ending
+        self._length_varies = board.encoding == "decimal" and board.bits == 4
         self._places = [self._place(position) for position in range(self._cell_count)]
         self._query = self._literal(board.read_back.query.strip()) if board.read_back else None
         self._frame_bytes = len(self._compose(board.command, self._spell_cells()))
@@ -47,20 +68,42 @@ class SerialRisTwin(SurfaceTwin):
     def bench_entry(self) -> dict[str, Any]:
         return {"driver": "serial-ris", "port": str(self.port), **self._entry}
 
+    def port_opened(self) -> None:
+        if self._is_arduino:
+            self.restart(self._open_s)
+        elif self._is_tcp:
+            self._buffer.clear()
+
+    def forget(self) -> None:
+        super().forget()
+        if self._is_tcp:
+            self._port.unplug()  # A restart ends the connection.
+
     def booted(self) -> None:
+        if self._is_arduino:
+            self._port.write(_BOOT_NOISE)
         self._answer(self._board.banner)
 
     def receive(self, data: bytes) -> None:
-        if not self._is_text and self.now_s - len(data) * self._byte_s - self._heard_s > _FRAME_GAP_S:
+        if not self._ending and self.now_s - len(data) * self._byte_s - self._heard_s > _FRAME_GAP_S:
             self._buffer.clear()
-        self._heard_s = self.now_s
+        self._heard_s = heard_s = self.now_s
         self._buffer += data
+        if self._length_varies and not self._ending:
+            self.after(_FRAME_GAP_S, lambda: self._take_all() if heard_s == self._heard_s else None)
+            return
         while (command := self._take_command()) is not None:
             if command and not self.is_sending:
+                if self._echo:
+                    self.send(command + self._answer_ending)
                 self.exchange(command, self._execute)
 
+    def _take_all(self) -> None:
+        command, self._buffer = bytes(self._buffer), bytearray()
+        self.exchange(command, self._execute)
+
     def _take_command(self) -> bytes | None:
-        if self._is_text:
+        if self._ending:
             size = self._buffer.find(self._ending)
         elif self._query and self._buffer.startswith(self._query):
             size = len(self._query)
@@ -75,7 +118,7 @@ class SerialRisTwin(SurfaceTwin):
     def _execute(self, command: bytes) -> None:
         board = self._board
         if board.read_back and command == self._query:
-            self.send(self._compose(board.read_back.reply, self._spell_cells()) + self._ending)
+            self.send(self._compose(board.read_back.reply, self._spell_cells()) + self._answer_ending)
             return
         cells = command[self._head_bytes : len(command) - self._tail_bytes]
         try:
@@ -91,7 +134,7 @@ class SerialRisTwin(SurfaceTwin):
 
     def _answer(self, message: str | None) -> None:
         if message:
-            self.send(self._literal(message.strip()) + self._ending)
+            self.send(self._literal(message.strip()) + self._answer_ending)
 
     def _place(self, position: int) -> int:
         """The row-order number of the cell that is sent at this position."""

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 
-from hil.drivers.arms import Complexes
-from hil.drivers.geometry import panel_positions, wavelength_m
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hil.sims.channel.geometry import panel_positions, wavelength_m
 from hil.sims.twins.air import Air
 from hil.sims.twins.serial.terminal import TerminalTwin
 
 
 class SurfaceTwin(TerminalTwin):
-    """`states` is each level's true reflection."""
+    """`gains_db` and `phases_deg` are each level's true reflection."""
 
     def __init__(
         self,
@@ -19,13 +21,15 @@ class SurfaceTwin(TerminalTwin):
         shape: tuple[int, int],
         pitch_mm: tuple[float, float],
         frequency_hz: float,
-        states: Complexes,
+        gains_db: ArrayLike,
+        phases_deg: ArrayLike,
         baud: int,
         boot_s: float,
         seed: int,
+        tcp: bool = False,
     ) -> None:
-        super().__init__(baud=baud, boot_s=boot_s, seed=seed)
-        self.states = states
+        super().__init__(baud=baud, boot_s=boot_s, seed=seed, tcp=tcp)
+        self.states = 10 ** (np.asarray(gains_db) / 20) * np.exp(1j * np.radians(phases_deg))
         self._air = air
         self._name = name
         self._frequency_hz = frequency_hz
@@ -34,7 +38,7 @@ class SurfaceTwin(TerminalTwin):
         across_mm, down_mm = pitch_mm
         wavelength_mm = wavelength_m(frequency_hz) * 1e3
         positions = panel_positions(*shape, across_mm / wavelength_mm, down_mm / wavelength_mm)
-        air.world.mount_surface(positions, states)
+        air.world.mount_surface(positions, self.states)
         self.latch([0] * self._cell_count)
 
     def forget(self) -> None:

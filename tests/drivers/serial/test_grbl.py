@@ -14,7 +14,16 @@ from hil.drivers.serial.grbl import Grbl
 from hil.engine.assembly import load_bench
 from hil.sims.twins.faults import FAULT_KINDS
 from hil.sims.twins.serial.grbl import GrblTwin
-from support.serial_bench import build, empty_air, play, reconnect, run_connected, scripted_board, until
+from support.serial_bench import (
+    build,
+    empty_air,
+    identity_of,
+    play,
+    reconnect,
+    run_connected,
+    scripted_board,
+    until,
+)
 
 AXES = {"yaw": {"travel_deg": [-60, 60], "steps": 3}, "pitch": {"travel_deg": [-10, 30], "steps": 2}}
 POSES = list(itertools.product([-60, 0, 60], [-10, 30], [0]))
@@ -124,6 +133,74 @@ def test_every_pose_is_reached_despite_inches_relative_moves_and_offsets(air, ho
 
     with stage_on_twin(air, homing) as (twin, device):
         twin.startup_line, twin.work_offset = "G20 G91", np.array([-7.0, 3.0, 1.0])
+        run_connected(device, scenario)
+
+
+@pytest.mark.parametrize(
+    ("firmware", "report_mask", "model"),
+    [("grblhal", 1535, "grblHAL"), ("grblhal", 1, "grblHAL"), ("fluidnc", 1, "FluidNC")],
+)
+def test_other_firmware_homes_moves_and_recovers_from_a_restart(air, firmware, report_mask, model):
+    async def scenario():
+        assert await turn(air, device, 5) == pytest.approx(POSES[5], abs=1e-3)
+        twin.faults.inject("reset")
+        assert await turn(air, device, 0) is None
+        assert await turn(air, device, 0) == pytest.approx(POSES[0], abs=1e-3)
+        assert (await device.connect())["model"] == model
+
+    with GrblTwin(air, "stage", AXES, firmware=firmware) as twin:
+        twin.settings[10], twin.work_offset = report_mask, np.array([-7.0, 3.0, 0.0])
+        run_connected(device := build(Grbl, twin.bench_entry(), "orientation", timeout_s=1), scenario)
+
+
+HAL_HELLO = [
+    (b"?", LOCKED.replace(b"Alarm", b"Alarm:11")),
+    (b"\x18", b"\r\nGrblHAL 1.1f ['$' for a list]\r\nALARM:11\r\n[MSG:Homing cycle required]\r\n"),
+    *HELLO[3:],
+]
+
+
+def test_grblhal_on_the_wire_where_alarm_10_is_the_emergency_stop():
+    async def scenario():
+        await device.apply(5)
+        with pytest.raises(DeviceUnusable, match="emergency stop"):
+            await device.verify()
+
+    move = [(b"G53 " + MOVE[0][0], OK), MOVE[1], (b"?", ARRIVED)]
+    with stage_on_script([*HAL_HELLO, *move, (b"?", b"ALARM:10\r\n")]) as device:
+        run_connected(device, scenario)
+
+
+def test_an_unknown_banner_is_quoted():
+    async def main():
+        with pytest.raises(DeviceFault, match="answers a reset with 'Smoothie'"):
+            await device.connect()
+        await device.close()
+
+    with scripted_board([(b"?", LOCKED), (b"\x18", b"Smoothie\r\n")]) as port:
+        device = build(Grbl, {"port": port, **AXES}, timeout_s=1)
+        asyncio.run(main())
+
+
+def test_a_twin_on_a_new_port_is_the_same_stage_unless_it_poses_as_another(air):
+    identities = []
+    for pose in ({}, {}, {"serial_number": "B"}):
+        with GrblTwin(air, "stage", AXES, boot_s=0.0, **pose) as twin:
+            identities.append(identity_of(build(Grbl, twin.bench_entry())))
+    assert identities[0] == identities[1] == identities[2] | {"serial": "TWIN1"}
+    assert identities[2]["serial"] == "B"
+
+
+def test_another_controller_on_the_same_port_is_not_moved(air):
+    async def scenario():
+        await device.apply(5)
+        await device.close()
+        twin.serial_number = "B"
+        with pytest.raises(DeviceFault, match="controller B, not TWIN1"):
+            await device.connect()
+        assert air.states["stage"] == pytest.approx(POSES[5], abs=1e-3)
+
+    with stage_on_twin(air) as (twin, device):
         run_connected(device, scenario)
 
 

@@ -14,7 +14,16 @@ from hil.drivers.serial.open_source_ris import OpenSourceRis
 from hil.sims.twins.faults import FAULT_KINDS
 from hil.sims.twins.serial.open_source_ris import OpenSourceRisTwin
 from support import ROOT
-from support.serial_bench import build, empty_air, play, reconnect, run_connected, scripted_board, until
+from support.serial_bench import (
+    build,
+    empty_air,
+    identity_of,
+    play,
+    reconnect,
+    run_connected,
+    scripted_board,
+    until,
+)
 
 HELLO = [
     (b"\n?Pattern\n", b"#0X" + b"5A" * 32 + b"\n"),
@@ -186,7 +195,7 @@ def test_a_silent_board_is_named():
 def test_a_firmware_that_tells_no_serial_number_is_accepted():
     async def main():
         try:
-            assert (await device.connect())["serial_number"] is None
+            assert (await device.connect())["serial"] is None
             await device.set_levels(LEFT)
         finally:
             await device.close()
@@ -255,9 +264,18 @@ def test_unplugging_is_one_fault_and_another_board_is_not_accepted(twin):
         with pytest.raises(DeviceFault, match="board 7, not board 12"):
             await device.connect()
         twin.serial_number = 12
-        assert (await reconnect(device))["serial_number"] == "12"
+        assert (await reconnect(device))["serial"] == "12"
 
     run_connected(device, scenario)
+
+
+def test_a_twin_on_a_new_port_is_the_same_board_unless_it_poses_as_another(air):
+    identities = []
+    for pose in ({}, {}, {"serial_number": 7}):
+        with OpenSourceRisTwin(air, "ris", **pose) as twin:
+            identities.append(identity_of(surface(twin.port)))
+    assert identities[0] == identities[1] == identities[2] | {"serial": "12"}
+    assert identities[2]["serial"] == "7"
 
 
 def test_a_port_is_reopened_by_its_stable_name(twin, tmp_path, monkeypatch):
@@ -268,7 +286,7 @@ def test_a_port_is_reopened_by_its_stable_name(twin, tmp_path, monkeypatch):
 
     async def scenario():
         passing_name.unlink()
-        assert (await device.connect())["serial_number"] == "12"
+        assert (await device.connect())["serial"] == "12"
 
     run_connected(device, scenario)
 

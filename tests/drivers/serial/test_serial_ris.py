@@ -1,5 +1,8 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import serial
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
@@ -9,7 +12,7 @@ from hil.drivers.serial.frames import CHECKSUMS, Frames, WireFormat
 from hil.drivers.serial.ris import SerialRis
 from hil.sims.twins.faults import FAULT_KINDS
 from hil.sims.twins.serial.ris import SerialRisTwin
-from support.serial_bench import build, empty_air, play, run_connected, scripted_board, until
+from support.serial_bench import build, empty_air, identity_of, play, run_connected, scripted_board, until
 
 PANEL = {"rows": 2, "columns": 3, "bits": 2}
 BOARD = {**PANEL, "pitch_mm": 25, "frequency_hz": 5.8e9}
@@ -38,6 +41,7 @@ def test_checksums_give_the_catalogues_check_values(kind, check):
         ({}, b"1BD0\n"),
         ({"bit_order": "lsb-first", "line_ending": "CRLF"}, b"E407\r\n"),
         ({"encoding": "decimal", "separator": ",", "command": "SET {cells};"}, b"SET 0,1,2,3,3,1;\n"),
+        ({"encoding": "bits", "command": "P{cells}", "line_ending": "none"}, b"P000110111101"),
         ({"encoding": "bits", "separator": " "}, b"00 01 10 11 11 01\n"),
         ({"encoding": "decimal", "order": "columns"}, b"031321\n"),
         ({"encoding": "decimal", "serpentine": True}, b"012133\n"),
@@ -81,7 +85,7 @@ def boards(draw):
         "encoding": encoding,
         "separator": ";" if encoding in ("decimal", "bits") else "",
         "bit_order": draw(st.sampled_from(["msb-first", "lsb-first"])),
-        "line_ending": draw(st.sampled_from(["lf", "cr", "crlf"])),
+        "line_ending": draw(st.sampled_from(["lf", "cr", "crlf", "none"])),
         "command": draw(st.sampled_from(["A5 {cells}", "A5 {from} 01 {cells} 02 {to} 03 "])) + tail,
         "checksum": checksum,
         "ack": "06",
@@ -119,6 +123,7 @@ def test_noise_is_not_a_read_back(board, noise):
         ({"separator": ","}, "separator", "only the encodings"),
         ({"states": [0, 180]}, "states", "4 levels but 2 states"),
         ({"band_hz": [3.3e9, 3.8e9]}, "frequency_hz", "3.3 to 3.8 GHz"),
+        ({"line_ending": "none", "ack": "K", "nak": "KO"}, "nak", "would pass for it"),
         ({"rows": 10**6}, "rows", "at most"),
     ],
 )
@@ -161,6 +166,46 @@ def test_without_an_acknowledgement_apply_waits_for_the_read_back():
         run_connected(device, scenario)
 
 
+@pytest.mark.parametrize(("wire", "mute"), [({}, True), ({"ack": "OK"}, False), (TEXT, False)])
+def test_the_identity_says_when_nothing_is_acknowledged(wire, mute):
+    with SerialRisTwin(empty_air(), "ris", {**BOARD, "ack": None, **wire}) as twin:
+        identity = identity_of(build(SerialRis, twin.bench_entry(), boot_s=0.1, timeout_s=0.2))
+    assert identity == {**PANEL, **({"acknowledges": False} if mute else {})}
+
+
+@pytest.mark.parametrize(("number", "serial"), [("A50285BI", "A50285BI"), ("0001", None), (None, None)])
+def test_the_serial_is_the_usb_adapters_where_that_tells_units_apart(monkeypatch, number, serial):
+    with SerialRisTwin(empty_air(), "ris", {**BOARD, **TEXT}) as twin:
+        adapters = [("/dev/ttyUSB9", "OTHER"), (str(twin.port.resolve()), number)]
+        listed = [SimpleNamespace(device=device, serial_number=told) for device, told in adapters]
+        monkeypatch.setattr("serial.tools.list_ports.comports", lambda: listed)
+        assert identity_of(build(SerialRis, twin.bench_entry())).get("serial") == serial
+
+
+@pytest.mark.parametrize("wire", [TEXT, {"ack": "OK"}], ids=["read-back", "ack"])
+def test_a_board_that_restarts_at_opening_and_echoes_loses_no_tti(wire):
+    air = empty_air()
+
+    async def scenario():
+        for levels in (LEVELS, LEVELS[::-1], LEVELS[::-1]):
+            assert await play(device, levels, lambda: air.states["ris"]) == tuple(levels)
+
+    with SerialRisTwin(air, "ris", {**BOARD, **wire}, open_s=0.2, echo=True) as twin:
+        run_connected(device := build(SerialRis, twin.bench_entry(), "cells"), scenario)
+
+
+def test_the_twin_keeps_an_arduinos_habits():
+    air = empty_air()
+    with SerialRisTwin(air, "ris", {**BOARD, **TEXT}, open_s=0.1) as twin:
+        for _ in range(2):
+            with serial.Serial(str(twin.port), timeout=10) as port:
+                assert port.readline() == b"\x00\xf8\xffREADY\r\n"
+                assert not any(air.states["ris"])
+                port.write(b"SET 1BD0\n")
+                assert port.readline() == b"OK\r\n"
+                assert air.states["ris"] == tuple(LEVELS)
+
+
 def test_a_mute_board_is_still_set():
     air = empty_air()
 
@@ -169,7 +214,7 @@ def test_a_mute_board_is_still_set():
         await until(lambda: air.states["ris"] == tuple(LEVELS))
 
     with SerialRisTwin(air, "ris", {**BOARD, "ack": None}) as twin:
-        device = build(SerialRis, twin.bench_entry(), "cells", boot_s=0)
+        device = build(SerialRis, twin.bench_entry(), "cells", boot_s=0.5)
         run_connected(device, scenario)
 
 
