@@ -34,6 +34,7 @@ def read_delimited(path: Path, settings: ReplaySettings, prefix: str) -> Table:
         text = path.read_text(encoding, errors="replace").removeprefix("\ufeff")
     except LookupError:
         raise TraceError(path, f"unknown encoding '{encoding}'", "encoding") from None
+    text = text.replace("\N{MINUS SIGN}", "-").replace("\N{NO-BREAK SPACE}", " ")
     if "\0" in text:
         raise TraceError(
             path, f"this is not {encoding} text; for Unicode text set encoding: utf-16", "encoding"
@@ -99,9 +100,7 @@ class _Sheet:
         plain = self._cells.cast(pl.Float64, strict=False)
         numbers, is_text = plain.to_numpy(writable=True), plain.is_null().to_numpy(writable=True)
         others = self._cells.filter(plain.is_null())
-        respelled = others.str.replace_many([",", "\N{MINUS SIGN}"], [".", "-"]).cast(
-            pl.Float64, strict=False
-        )
+        respelled = others.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         self._has_comma = np.zeros_like(is_text)
         self._has_comma[is_text] = (
             respelled.is_not_null() & others.str.contains(",", literal=True)
@@ -241,7 +240,8 @@ class _Sheet:
         place = self._place(int(np.searchsorted(self._starts, max(shown), side="right")) - 1)
         quoted = " and ".join(f"'{self._cells[cell]}'" for cell in shown)
         if pointed.any():
-            raise TraceError(place, f"{quoted} use different decimal marks; save it with one, or set decimal")
+            mend = "save it with one, or set decimal if the other groups thousands"
+            raise TraceError(place, f"{quoted} use different decimal marks; {mend}")
         grouped = cells.filter(self._has_comma[start:]).str.contains(_GROUPED.format(",") + "$")
         if self._settings.unit == "linear" and not self._settings.decimal and grouped.all():
             mend = 'set decimal: "," if it is a fraction, or decimal: "." if it is a whole number'

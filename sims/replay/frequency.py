@@ -7,7 +7,7 @@ from hil.sims.replay.labels import frequency_column, label_columns
 from hil.sims.replay.settings import ReplaySettings
 from hil.sims.replay.table import Table, TraceError
 
-_HERTZ = {"ghz": 1e9, "mhz": 1e6, "khz": 1e3}
+_HERTZ = {"ghz": 1e9, "mhz": 1e6, "khz": 1e3, "hz": 1.0}
 
 
 def at_frequency(table: Table, settings: ReplaySettings) -> Table:
@@ -18,8 +18,12 @@ def at_frequency(table: Table, settings: ReplaySettings) -> Table:
             raise TraceError(table.path, "no single column is named as a frequency", "frequency_hz")
         return table
     table = table.whole_lines()
-    units = names.words_in(table.name(column))
-    hertz = table.values([column])[:, 0] * max(_HERTZ.get(unit, 1) for unit in [*units, ""])
+    cells = table.values([column])[:, 0]
+    # With no unit in its name, only one scale makes a small number a radio carrier.
+    implied = 1e9 if np.nanmax(cells) < 300 else 1e6 if np.nanmax(cells) < 1e6 else 1
+    hertz = cells * next(
+        (_HERTZ[unit] for unit in names.words_in(table.name(column)) & _HERTZ.keys()), implied
+    )
     span = f"{table.describe(column)} runs from {np.nanmin(hertz):.12g} to {np.nanmax(hertz):.12g} Hz"
     if wanted_hz is None:
         given = label_columns(table, settings) if settings.label_columns else []

@@ -24,7 +24,12 @@ def _judge(edge: Floats, rest: Floats, from_text: bool) -> _Verdict:
     """Whether a row or column of numbers is an axis. `rest` holds the rows or columns after it, as rows."""
     rest = rest[:_SAMPLE]
     measured = rest[np.isfinite(rest)]
-    if len(edge) < 3 or not np.isfinite(edge).all() or not len(measured):
+    if not (known := np.isfinite(edge)).all():  # An axis with a gap is at best unclear.
+        is_measured = (
+            2 * known.sum() <= len(edge) or _judge(edge[known], rest, from_text) is _Verdict.MEASURED
+        )
+        return _Verdict.MEASURED if is_measured else _Verdict.UNCLEAR
+    if len(edge) < 3 or not len(measured):
         return _Verdict.MEASURED
     steps = np.diff(edge)
     if edge[0] == edge[-1] or not (np.all(steps >= 0) or np.all(steps <= 0)):
@@ -89,8 +94,9 @@ def frequency_column(table: Table) -> int | None:
         found = [
             column
             for column, name in enumerate(table.names)
-            if names.says(name, names.FREQUENCY) and not names.says(name, names.POWER)
-            if not names.is_numbered(name) and not table.is_text(column)
+            if names.says(name, names.FREQUENCY) and not names.is_numbered(name)
+            if names.words_in(name) <= names.FREQUENCY | {"f", "carrier", "center", "centre", "stimulus"}
+            if not table.is_text(column)
         ]
     else:
         cells = table.whole_lines().numbers[:_SAMPLE, :-1]
@@ -114,6 +120,9 @@ def label_columns(table: Table, settings: ReplaySettings) -> list[int]:
         if like_an_arm and (column or usual != "#"):  # A corner may be filled with a number, as in MATLAB.
             continue
         is_text = table.is_text(column) and (name or column == len(labels))
+        if table.names and not column and not name and not is_text and _is_like_the_rest(table):
+            cause = "column 1 may be unnamed labels; set label_columns: [1] if so, or [] if it is measured"
+            raise TraceError(table.path, cause, "label_columns")
         if is_text or column == frequency or _is_named_as_label(table, column):
             labels.append(column)
             continue
@@ -138,6 +147,16 @@ def label_columns(table: Table, settings: ReplaySettings) -> list[int]:
             cause = f"{table.describe(column)} may be an index, a time or another label; {mend}"
             raise TraceError(table.path, cause, "label_columns")
     return labels
+
+
+def _is_like_the_rest(table: Table) -> bool:
+    """Whether the first column lies among the measurements, and is in no order that an axis would have."""
+    numbers = table.whole_lines().numbers[:_SAMPLE]
+    first, rest = numbers[:, 0], numbers[:, 1:][np.isfinite(numbers[:, 1:])]
+    if len(first) < 2 or not len(rest) or names.counts_up(first) or (len(first) > 2 and _is_even(first)):
+        return False
+    in_order = len(first) >= _LONG_RUN and np.all(np.diff(first) >= 0)
+    return not in_order and bool(np.any(np.abs(first - rest.mean()) <= np.ptp(rest))) and first[0] != 0
 
 
 def _is_odd(numbers: Floats, column: int) -> bool:

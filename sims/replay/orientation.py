@@ -33,7 +33,7 @@ def layout_of(table: Table, labels: list[int], headings: list[str], settings: Re
             return "row-per-arm"
         doubt = (
             _doubt_of_header(headings)
-            or _doubt_of_labels(table, leading)
+            or _doubt_of_labels(table, leading + [at for at in labels if _lists_arms(table, at)])
             or (_doubt_of_pairs(table, headings) if leading else None)
             or _doubt_of_azimuths(table, leading or [0], settings)
             or (_doubt_of_shape(table, headings, settings) if leading else None)
@@ -101,7 +101,12 @@ def _doubt_of_azimuths(table: Table, columns: list[int], settings: ReplaySetting
 def _doubt_of_shape(table: Table, headings: list[str], settings: ReplaySettings) -> str | None:
     """A few labelled rows of very many values, where nothing tells what either are."""
     rows, cells = len(table.numbers), _cells(table, 0)
-    if len(headings) <= max(_USUAL_ARMS, 2 * rows) or len(headings) == len(settings.azimuth_deg or ()):
+    # A corner that names something unknown, over bare numbers, is a hint at any size.
+    corner = table.name(0)
+    unknown = len(corner) > 2 and not names.says(corner, names.MOMENT) and all(map(str.isdigit, headings))
+    if len(headings) <= max(0 if unknown else _USUAL_ARMS, 2 * rows) or len(headings) == len(
+        settings.azimuth_deg or ()
+    ):
         return None
     if names.angles_deg(headings) is not None or names.are_times(cells) or names.says(cells[0], _MOMENT):
         return None

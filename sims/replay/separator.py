@@ -9,18 +9,19 @@ from hil.sims.replay.table import TraceError
 
 _SEPARATORS = "\t;|, "
 _SAMPLE_CHARACTERS = 10_000  # CleverCSV is slow on more, and a few lines decide.
-_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?|nan|", re.IGNORECASE)
+_FINAL_NOTE = re.compile(r'[\t;|,]"?[^\W\d][^\t;|,]*$')
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?|nan|n/?a|-*", re.IGNORECASE)
 
 
 def find_separator(path: Path, head: list[str], key: str) -> str:
     """CleverCSV's choice for a file's first lines, if their numbers bear it out. Empty for one column."""
-    head = [re.sub(" +", " ", line[:_SAMPLE_CHARACTERS].strip(" ")) for line in head]
+    sample = [re.sub(r" *([\t;|,]) *|( )+", r"\1\2", line[:_SAMPLE_CHARACTERS].strip(" ")) for line in head]
     # Titles, comments and the header have no say, unless there is nothing else.
     lines = [
         line
-        for line in head
+        for line in sample
         if sum(map(str.isdigit, line)) > sum(map(str.isalpha, line)) and not line.startswith(("#", "%", "!"))
-    ] or head
+    ] or sample
     lines = lines[-min(20, 2 + _SAMPLE_CHARACTERS // len(lines[-1])) :]
     present = [
         separator for separator in _SEPARATORS if 2 * sum(separator in line for line in lines) >= len(lines)
@@ -32,8 +33,6 @@ def find_separator(path: Path, head: list[str], key: str) -> str:
         found = (dialect and dialect.delimiter) or ""
         # Values end a line, so the right separator leaves the longest run of numbers there.
         runs = {separator: sum(_final_numbers(line, separator) for line in lines) for separator in present}
-        if runs.get(" ") == len(lines):  # A note such as "pass 3".
-            runs[" "] = 0
         if runs.get(found, -1) < max(runs.values()):
             choices = " or ".join(map(repr, present)).replace("'", '"')
             raise TraceError(path, f"its cells may be divided in several ways; set {key}: {choices}", key)
@@ -44,6 +43,6 @@ def find_separator(path: Path, head: list[str], key: str) -> str:
 
 
 def _final_numbers(line: str, separator: str) -> int:
-    cells = [cell.strip(' "') for cell in line.split(separator)]
+    cells = [cell.strip(' "') for cell in _FINAL_NOTE.sub("", line).split(separator)]
     texts = [at for at, cell in enumerate(cells) if not _NUMBER.fullmatch(cell)]
     return sum(map(bool, cells[max(texts, default=-1) + 1 :]))
