@@ -17,6 +17,11 @@ def _quantile(ordered: Sequence[float], share: float) -> float:
     return ordered[int(share * (len(ordered) - 1))]
 
 
+def _long_gap_s(gaps_s: Sequence[float]) -> float:
+    # A UE that reports once for each arm makes our own holds its gaps, which must not feed on themselves.
+    return min(_quantile(gaps_s, 0.9), _MOST_PERIODS * _quantile(gaps_s, 0.7))
+
+
 class Cadence:
     """All times are on the UE's clock."""
 
@@ -28,23 +33,29 @@ class Cadence:
         self._ends_s.append(end_s)
         self._windows_s.append(window_s)
 
-    def first_end_s(self, start_s: float) -> float | None:
-        """When a window that begins after `start_s` will have ended, nine times in ten. None if unknown.
+    def longest_wait_s(self) -> float | None:
+        """How long a whole window takes to come at the worst phase, nine times in ten. None if unknown."""
+        if not (gaps_s := self._gaps_s()):
+            return None
+        return _quantile(sorted(self._windows_s), 0.8) + _long_gap_s(gaps_s)
+
+    def first_end_s(self, start_s: float, least_end_s: float) -> float | None:
+        """When a window from after `start_s` to after `least_end_s` will have ended, nine times in ten.
 
         Lost reports widen the gaps, so that on a lossy link there is time for a second one.
         """
-        ends_s = sorted(set(self._ends_s))
-        gaps_s = sorted(later - earlier for earlier, later in itertools.pairwise(ends_s))
-        if not gaps_s:
+        if not (gaps_s := self._gaps_s()):
             return None
-        earliest_s = start_s + _quantile(sorted(self._windows_s), 0.8)
-        short_s, usual_s, long_s = (_quantile(gaps_s, share) for share in (0.1, 0.5, 0.9))
-        # A UE that reports once for each arm makes our own holds its gaps, which must not feed on themselves.
-        long_s = min(long_s, _MOST_PERIODS * _quantile(gaps_s, 0.7))
+        last_s = max(self._ends_s)
+        earliest_s = max(start_s + _quantile(sorted(self._windows_s), 0.8), least_end_s)
+        short_s, usual_s, long_s = _quantile(gaps_s, 0.1), _quantile(gaps_s, 0.5), _long_gap_s(gaps_s)
         at_any_phase_s = earliest_s + _MARGIN * long_s
         if len(gaps_s) < _REPORTS // 8 or long_s > _REGULAR * short_s:
             return at_any_phase_s
-        ahead = max(1.0, (earliest_s - ends_s[-1]) / usual_s + 1)
+        ahead = max(1.0, (earliest_s - last_s) / usual_s + 1)
         jitter_s = _LEAST_JITTER_S + (long_s - short_s) * math.sqrt(ahead)
-        periods = math.ceil((earliest_s + jitter_s - ends_s[-1]) / usual_s)
-        return min(at_any_phase_s, ends_s[-1] + periods * usual_s + jitter_s)
+        periods = math.ceil((earliest_s + jitter_s - last_s) / usual_s)
+        return min(at_any_phase_s, last_s + periods * usual_s + jitter_s)
+
+    def _gaps_s(self) -> list[float]:
+        return sorted(later - earlier for earlier, later in itertools.pairwise(sorted(set(self._ends_s))))

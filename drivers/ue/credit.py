@@ -7,6 +7,7 @@ from typing import Any
 
 from hil.drivers.ue.holds import Hold, Holds
 from hil.drivers.ue.phone import Heard, Phone
+from hil.drivers.ue.probe import LagProbe
 from hil.drivers.ue.settings import UeSettings
 
 _log = logging.getLogger("hil")
@@ -32,6 +33,7 @@ class Judge:
         record: Callable[[str, Mapping[str, Any]], None],
     ) -> None:
         self.holds = Holds()
+        self.probe: LagProbe | None = None
         self._settings, self._phones, self._record = settings, phones, record
         self._advised: set[tuple[str, str]] = set()
 
@@ -42,6 +44,10 @@ class Judge:
         if untimed := phone.place(heard):
             return self.rule(heard, untimed)
         flaw, hold = phone.flaw(heard), self.holds.around(heard)
+        if self.probe:
+            if not flaw and (level_db := self._settings.level_db(heard.report)) is not None:
+                self.probe.levels[heard.ue].append((heard.report.time, level_db))
+            return self.rule(heard, flaw or "lag-probe")
         if isinstance(hold, str):
             return self.rule(heard, hold)
         if flaw:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import logging
 import math
@@ -15,12 +16,14 @@ from hil.drivers.allowance import Allowance
 from hil.drivers.arms import Floats
 from hil.drivers.errors import DeviceUnusable
 from hil.drivers.geodesy import east_north_m
+from hil.drivers.preparation import BenchAccess
 from hil.drivers.remote import PartReading, Post
 from hil.drivers.ue.clocks import OwnClock
 from hil.drivers.ue.credit import Judge
 from hil.drivers.ue.holds import Hold
 from hil.drivers.ue.messages import LONGEST_TEXT, Malformed, Pong, Repeats, Report
 from hil.drivers.ue.phone import FRESH_S, Heard, Phone
+from hil.drivers.ue.probe import LagProbe
 from hil.drivers.ue.settings import UeSettings
 
 _log = logging.getLogger("hil")
@@ -33,6 +36,11 @@ _SHORTEST_PING_GAP_S = 0.02
 _LEAST_JUMP_S = 0.002
 _FIRST_WAITS = 5
 _SLOT_SHARE = 0.85  # The rest is for checking that the arm is still in force.
+WHY_UNMEASURED = {
+    "no-reports": "it gave no usable reports",
+    "no-contrast": "no two of the arms tried differ clearly in its reports",
+    "unsettled": "its reports did not settle within 'longest_hold_s'",
+}
 
 
 class Ue:
@@ -53,7 +61,7 @@ class Ue:
         self._context: tuple[object, Floats | None] = None, None
         self._keys: Mapping[str, Any] = {}
         self._slot_end_s: float | None = None
-        self._patient_until_s: float | None = None
+        self._patient_until_s = 0.0
         self._jumps = 0
         self._warned = False
         self._news = asyncio.Event()
@@ -63,11 +71,16 @@ class Ue:
     def senders(self) -> Sequence[str]:
         return self.settings.id
 
+    @property
+    def patience_s(self) -> float:
+        """How long first reports may take. The broker and the agents may be starting too."""
+        return _FIRST_WAITS * self.settings.wait_s
+
     async def connect(self) -> Mapping[str, Any]:
         if self.measures and self.post is None:
             raise DeviceUnusable(
                 "a UE reports through an experiment's broker, so only 'hil run' can measure with it; "
-                "to try the bench, or to visit every arm, run the policy 'sweep'"
+                "to visit every arm, run the policy 'sweep'"
             )
         return {"ues": self.settings.id, "clock": self.settings.clock}
 
@@ -77,6 +90,7 @@ class Ue:
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
         self._recall()
+        self._patient_until_s = time.time() + self.patience_s
         ticking = asyncio.create_task(self._keep_ticking())
         try:
             yield
@@ -84,6 +98,29 @@ class Ue:
             ticking.cancel()
             self._catch_up(math.inf)
         self._raise_failure()
+
+    async def prepare(self, bench: BenchAccess, earlier: Mapping[str, Any] | None) -> Mapping[str, Any]:
+        """Measure each UE's lag. A resume does so again, since the modem or its clock may have changed."""
+        for phone in self._phones.values():
+            phone.lag = None
+        self._judge.probe = LagProbe(bench, self._phones, self.settings)
+        try:
+            found = await self._judge.probe.run(self.patience_s)
+        finally:
+            self._judge.probe = None
+        self._raise_failure()
+        lags = {}
+        for ue, (outcome, lag) in found.items():
+            phone = self._phones[ue]
+            phone.lag = lag
+            figures = dataclasses.asdict(lag) if outcome == "measured" else {}
+            lags[ue] = {"outcome": outcome} | {
+                key: round(value, 4) for key, value in (figures | {"memory_s": phone.memory_s}).items()
+            }
+            if outcome != "measured":
+                worst = f"each arm is held for a worst case of {phone.memory_s:.2g} s or more"
+                _log.warning("UE '%s': its lag is not known, as %s; %s.", ue, WHY_UNMEASURED[outcome], worst)
+        return {"ues": lags}
 
     def receive(self, sender: str, leaf: str, payload: bytes, retained: bool) -> None:
         try:
@@ -108,8 +145,6 @@ class Ue:
         start_s, jumps, sound = self._now_s(), self._jumps, False
         hold = Hold(self._keys, start_s, self.position(), asyncio.get_running_loop().create_future())
         self._judge.holds.add(hold)
-        if self._patient_until_s is None:  # The broker and the agents may be starting too.
-            self._patient_until_s = start_s + _FIRST_WAITS * self.settings.wait_s
         try:
             while (left_s := self._hold_until_s(hold) - self._now_s()) > 0 and jumps == self._jumps:
                 self._news.clear()
@@ -152,7 +187,7 @@ class Ue:
     def _hold_until_s(self, hold: Hold) -> float:
         """Until the reports are in hand, or else have surely been measured and the slot is used up."""
         settings, slot_end_s = self.settings, self._slot_end_s
-        unknown_s = max(slot_end_s or hold.start_s + settings.wait_s, self._patient_until_s or 0.0)
+        unknown_s = max(slot_end_s or hold.start_s + settings.wait_s, self._patient_until_s)
         until_s = hold.start_s
         for ue, phone in self._phones.items():
             if heard := hold.reports.get(ue):
@@ -191,9 +226,7 @@ class Ue:
         elif retained:
             self._judge.rule(heard, "retained")
         else:
-            if (
-                phone.heard_s is None and self._patient_until_s is not None
-            ):  # Its rhythm is yet to be learned.
+            if phone.heard_s is None:  # Its rhythm is yet to be learned.
                 self._patient_until_s = max(self._patient_until_s, now_s + 2 * self.settings.wait_s)
             phone.hear(heard)
             if self._origin is None and (fix := phone.position(now_s)):
@@ -235,7 +268,7 @@ class Ue:
         """Unix time. Nothing timed before a jump of it can be compared with anything after."""
         if self._own_clock.jump_s():
             self._jumps += 1
-            self._patient_until_s = None
+            self._patient_until_s = time.time() + self.patience_s
             self._slot_end_s = None
             self._judge.holds.clear()
             for phone in self._phones.values():

@@ -30,7 +30,7 @@ class Hold:
     reports: dict[str, Heard] = field(default_factory=dict)
 
     def result(self, settings: UeSettings) -> Reading:
-        """A reward only if every UE has a report."""
+        """A reward only if every UE has a report. One at an end of its scale gives a bound."""
         by_ue = {ue: _details(self.reports[ue]) for ue in settings.id if ue in self.reports}
         first = by_ue.get(settings.id[0], {})
         if len(settings.id) == 1:
@@ -41,11 +41,19 @@ class Hold:
                 **{key: first[key] for key in ("lat", "lon") if key in first},
                 "ues": by_ue,
             }
-        levels_db = [settings.level_db(heard.report) for heard in self.reports.values()]
-        known_db = [level_db for level_db in levels_db if level_db is not None]
-        if len(known_db) < len(settings.id):
+        reports = [heard.report for heard in self.reports.values()]
+        known = [(report, db) for report in reports if (db := settings.level_db(report)) is not None]
+        if len(known) < len(settings.id):
             return Reading(None, self.lack, None, details)
-        return Reading(settings.reward_db(known_db), "ok", None, details)
+        least_db = settings.reward_db([-math.inf if report.is_under_scale else db for report, db in known])
+        most_db = settings.reward_db([math.inf if report.is_over_scale else db for report, db in known])
+        if least_db == most_db:
+            return Reading(least_db, "ok", None, details)
+        if math.isfinite(most_db) and any(report.is_under_scale for report in reports):
+            return Reading(None, "below-range", None, details | {"at_most_db": most_db})
+        if math.isfinite(least_db):
+            return Reading(None, "clipped", None, details | {"at_least_db": least_db})
+        return Reading(None, "no-value", None, details)
 
 
 def _details(heard: Heard) -> dict[str, Any]:

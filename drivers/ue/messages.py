@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 LARGEST_MESSAGE_BYTES = 16 << 10
 LONGEST_TEXT = 512
 REMEMBERED_REPORTS = 100_000
+_MID_SCALE_DBM = -100.0  # A modem's scale starts at -140 dBm or less, and ends at -44 or more.
 
 Seconds = Annotated[float, Field(ge=0, lt=1e15)]
 Text = Annotated[str | int, AfterValidator(lambda given: str(given)[:LONGEST_TEXT])]
@@ -62,6 +63,14 @@ class Report(Message):
     @property
     def is_position_only(self) -> bool:
         return self.window_s == 0 and self.rsrp_dbm is None and self.snr_db is None
+
+    @property
+    def is_under_scale(self) -> bool:
+        return bool(self.clipped) and self.rsrp_dbm is not None and self.rsrp_dbm < _MID_SCALE_DBM
+
+    @property
+    def is_over_scale(self) -> bool:
+        return bool(self.clipped) and not self.is_under_scale
 
     @property
     def fix(self) -> dict[str, float]:

@@ -10,6 +10,7 @@ import orjson
 
 from hil.drivers.ue.cadence import Cadence
 from hil.drivers.ue.clocks import FastClock, Offset, PingedClock, SlowClock
+from hil.drivers.ue.lag import Lag
 from hil.drivers.ue.messages import Pong, Report
 from hil.drivers.ue.settings import UeSettings
 
@@ -18,6 +19,8 @@ _OPEN_PINGS = 128
 _MOST_WAITING = 10_000
 _NOTABLE_LAG_S = 0.25
 _REPORTS_TO_SHOW_LAG = 20
+_CONTRAST_STEP_DB = 10  # Holds grow in steps, since the step that makes them grow may lose its report.
+_OVER_THE_SCALE_DB = 20  # How far a clipped level is taken to lie beyond its value.
 
 
 @dataclass(slots=True)
@@ -38,6 +41,8 @@ class Phone:
         self.pinged_s = -math.inf
         self.heard_s: float | None = None
         self.verdicts: collections.Counter[str] = collections.Counter()
+        self.lag: Lag | None = None
+        self._lowest_db, self._highest_db = math.inf, -math.inf
         self._settings = settings
         self._shared = settings.clock != "estimated"
         self._cadence, self._fast_clock, self._slow_clock = Cadence(), FastClock(), SlowClock()
@@ -99,7 +104,9 @@ class Phone:
             return "no-clock"
         if report.time - offset.high_s > heard.arrived_s:
             return "future"
-        heard.start_s = report.time - report.window_s - self._settings.smoothing_s - offset.high_s
+        self._note_level(report)
+        reach_s = max(report.window_s + self._settings.smoothing_s, self.memory_s)
+        heard.start_s = report.time - reach_s - offset.high_s
         latest_s = report.time - self._low_s(offset, report.time - offset.high_s)
         heard.end_s = max(report.time - offset.low_s, min(latest_s, heard.arrived_s))
         if not self._shared:
@@ -125,9 +132,7 @@ class Phone:
             and str(report.cell).lower() != self.cell.lower()
         ):
             return "other-cell"
-        if heard.start_s < self._handover_s:
-            return "cell-change"
-        return "clipped" if report.clipped else None
+        return "cell-change" if heard.start_s < self._handover_s else None
 
     def note_credit(self, cell: object) -> None:
         if self.cell is None and cell is not None and self._settings.cell.lower() == "first":
@@ -138,16 +143,35 @@ class Phone:
         if (offset := self._offset(start_s)) is None:
             return None
         start_s = start_s if self._shared else max(start_s, self.clock.since_s)
-        end_s = self._cadence.first_end_s(start_s + offset.high_s + self._settings.smoothing_s)
+        stamp_s = start_s + offset.high_s
+        end_s = self._cadence.first_end_s(stamp_s + self._settings.smoothing_s, stamp_s + self.memory_s)
         return None if end_s is None else end_s - self._low_s(offset, start_s)
+
+    @property
+    def memory_s(self) -> float:
+        """How long before its stamp a report may show an arm, at the widest contrast that the UE has seen."""
+        steps = math.ceil(max(self._highest_db - self._lowest_db, 0.0) / _CONTRAST_STEP_DB)
+        return max(self.lag.memory_s(steps * _CONTRAST_STEP_DB), 0.0) if self.lag else 0.0
+
+    def rhythm_s(self) -> float | None:
+        """The hold that a UE with no lag needs at the worst phase. None if that is unknown."""
+        offset, wait_s = self._offset(self.heard_s or 0.0), self._cadence.longest_wait_s()
+        return None if offset is None or wait_s is None else wait_s + offset.high_s - self.least_offset_s()
+
+    def least_offset_s(self) -> float:
+        """The least that its clock can be ahead of ours, as of its last report."""
+        at_s = self.heard_s or 0.0
+        return self._low_s(offset, at_s) if (offset := self._offset(at_s)) else 0.0
+
+    def slack_s(self) -> float:
+        """How far a shared clock may run behind, beyond its stated error."""
+        return offset.low_s - self.least_offset_s() if (offset := self._offset(self.heard_s or 0.0)) else 0.0
 
     @property
     def lags(self) -> bool:
         """Whether holds are much longer for a shared clock that may run behind."""
-        if self.heard_s is None or self._slow_clock.reports < _REPORTS_TO_SHOW_LAG:
-            return False
-        offset = self._offset(self.heard_s)
-        return offset is not None and offset.low_s - self._low_s(offset, self.heard_s) > _NOTABLE_LAG_S
+        known = self._settings.clock == "shared" and self._slow_clock.reports >= _REPORTS_TO_SHOW_LAG
+        return known and self.slack_s() > _NOTABLE_LAG_S
 
     def position(self, now_s: float) -> dict[str, float]:
         return self._fix[0].report.fix if self._fix and now_s - self._fix[1] < FRESH_S else {}
@@ -169,11 +193,20 @@ class Phone:
         return Offset(-error_s, error_s) if self._shared else self.clock.offset(at_s)
 
     def _low_s(self, offset: Offset, at_s: float) -> float:
-        """The least that the offset can be. A shared clock is believed as far as reports or pongs bear it out."""
-        if self._settings.clock != "shared":
+        """The least that the offset can be. A shared clock is believed as far as it is borne out."""
+        if not self._shared:
             return offset.low_s
-        pinged = self.clock.offset(at_s)
-        return min(offset.low_s, max(self._slow_clock.low_s(at_s), pinged.low_s if pinged else -math.inf))
+        bounds_s = [self._slow_clock.low_s(at_s)]
+        if pinged := self.clock.offset(at_s):
+            bounds_s.append(pinged.low_s)
+        if self._settings.clock == "trusted" and self.lag and self.lag.lead_s is not None:
+            bounds_s.append(offset.low_s - self.lag.lead_s)
+        return min(offset.low_s, max(bounds_s))
+
+    def _note_level(self, report: Report) -> None:
+        if (level_db := self._settings.level_db(report)) is not None:
+            self._lowest_db = min(self._lowest_db, level_db)
+            self._highest_db = max(self._highest_db, level_db + _OVER_THE_SCALE_DB * report.is_over_scale)
 
     def _is_older(self, report: Report) -> bool:
         return self._fix is not None and report.time < self._fix[0].report.time

@@ -74,5 +74,5 @@ class UeSettings(Settings):
     def reward_db(self, levels_db: Sequence[float]) -> float:
         if self.bandwidth_hz:
             nats = sum(math.log1p(10 ** (snr_db / 10)) for snr_db in levels_db)
-            return 10 * math.log10(self.bandwidth_hz * nats / math.log(2))
+            return 10 * math.log10(self.bandwidth_hz * nats / math.log(2)) if nats else -math.inf
         return min(levels_db) if self.combine == "min" else statistics.fmean(levels_db)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hil.doctor.findings import Check
+from hil.doctor.ue import check_reports
 from hil.doctor.ward import CannotCheck, Ward, in_words
 from hil.drivers import DeviceFault, DeviceUnusable, SettingError
 from hil.drivers.radio.connection import Catalogue
@@ -18,6 +19,7 @@ from hil.drivers.radio.radio import Radio
 from hil.drivers.radio.sdr import ADC, EXTEND_RANGE, SECOND_RECEIVER
 from hil.drivers.serial.grbl import Grbl
 from hil.drivers.serial.link import STABLE_NAMES, PortSettings, SerialLink
+from hil.drivers.ue.driver import Ue
 from hil.mqtt.link import listen_on_loopback
 from hil.mqtt.settings import MqttSettings
 
@@ -50,6 +52,8 @@ async def check_connection(ward: Ward, name: str) -> None:
     identity, check = ward.bench.identities[name], ward.check("connection", name)
     if isinstance(device, Radio):
         await _check_radio(ward, name, failure, identity)
+    elif isinstance(device, Ue) and not failure:
+        await check_reports(ward, check, name, device)
     elif not failure:
         check.ok(_answers(identity))
     elif isinstance(failure, CannotCheck):

@@ -15,9 +15,11 @@ from hil.doctor.findings import Diagnosis
 from hil.doctor.receiver import Receiver
 from hil.doctor.response import Survey, survey_controls
 from hil.doctor.settling import check_settling
+from hil.doctor.ue import check_lag, join_ues
 from hil.doctor.ward import CannotCheck, Ward
 from hil.drivers.radio.phaser import Phaser
 from hil.drivers.radio.pluto import Pluto
+from hil.drivers.ue.driver import Ue
 from hil.engine.stop import Stop, run_to_end
 from hil.errors import DeviceFailed
 from hil.files.bench_file import BenchSource, find_bench, open_bench
@@ -52,16 +54,21 @@ async def _examine(
     ward: Ward, place: Place, broker: MqttSettings | None, tti_ms: float | None, stop: Stop
 ) -> None:
     await check_broker(ward.check("broker"), broker)
+    hearing = join_ues(ward, broker)
     try:
-        async with ward.bench.connected():
+        async with ward.bench.connected(), hearing:
             await asyncio.gather(*(check_connection(ward, name) for name in ward.devices))
             ward.begin()
             calibration = await check_calibration(ward, ward.check("calibration"), place)
             if calibration:
                 with ward.checking("calibration age") as check:
                     await check_age(ward, check, calibration)
-            if isinstance(radio := ward.bench.meter, Phaser | Pluto):
-                surveys = await _examine_radio(Receiver(ward, radio), calibration)
+            meter, surveys = ward.bench.meter, None
+            if isinstance(meter, Phaser | Pluto):
+                surveys = await _examine_radio(Receiver(ward, meter), calibration)
+            elif isinstance(meter, Ue):
+                with ward.checking("lag", ward.meter) as check:
+                    await check_lag(ward, check, meter)
             else:
                 surveys = await _examine_meter(ward)
             if calibration and calibration.surface:
@@ -109,6 +116,8 @@ async def _examine_meter(ward: Ward) -> dict[str, Survey] | None:
 async def _examine_controls(ward: Ward, surveys: dict[str, Survey] | None) -> None:
     def survey_of(*names: str) -> dict[str, Survey]:
         ward.need(ward.meter, *names)
+        if isinstance(ward.bench.meter, Ue):
+            raise CannotCheck("with a UE, see 'lag'")
         if surveys is None:
             raise CannotCheck("needs a signal")
         return surveys

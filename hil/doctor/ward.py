@@ -96,9 +96,6 @@ class Ward:
         self.extra_settle_s = 0.0
         self.stale_readings = 0
         self._tti = 0
-        for patient in self.patients.values():
-            if patient.device is bench.remote:
-                patient.failure = CannotCheck("a UE reports to a run only: try it with the policy 'sweep'")
 
     def check(self, name: str, device: str | None = None) -> Check:
         return Check(self.diagnosis, name, device)

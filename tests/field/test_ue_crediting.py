@@ -8,9 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hil.drivers.ue import driver
-from support.virtual_ue import APPLY_S, Handset, Rig, level_dbm
+from support.virtual_ue import APPLY_S, Handset, Rig, filtered, level_dbm
 
 BAD_LINK = {"delay_s": (0, 0.5), "loss": 0.2}
+
+
+def slow_link(period_s, window_s, delay_s):
+    return Handset(period_s, window_s, delay_s=(delay_s, delay_s), modem=filtered(level_dbm, 1e-9))
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
@@ -45,15 +49,17 @@ def test_no_reward_is_wrong_and_each_report_is_recorded_once(
 
 @pytest.mark.parametrize("delay_s", [0.001, 0.4, 1.5])
 @pytest.mark.parametrize(("period_s", "window_s", "periods"), [(0.1, 0.1, 2), (1, 0.2, 1), (0.05, 0.21, 5)])
-def test_a_step_takes_the_fewest_report_periods_whatever_the_delay(delay_s, period_s, window_s, periods):
-    rig = Rig(handset=Handset(period_s, window_s, delay_s=(delay_s, delay_s)), clock="trusted").play(40)
+def test_a_step_takes_at_most_one_spare_report_period_whatever_the_delay(
+    delay_s, period_s, window_s, periods
+):
+    rig = Rig(handset=slow_link(period_s, window_s, delay_s), clock="trusted", arms=[0, 30]).play(40)
     assert rig.rewarded_share() == 1
-    assert rig.step_s() == pytest.approx(periods * period_s, rel=0.01)
+    assert periods * period_s * 0.99 < rig.step_s() < (periods + 1) * period_s * 1.01
 
 
 def test_a_long_tti_is_kept_and_a_short_one_is_stretched():
     for tti_s, step_s in ((0.5, 0.5), (0.02, 0.2)):
-        rig = Rig(handset=Handset(delay_s=(0.7, 0.7)), clock="trusted").play(40, tti_s)
+        rig = Rig(handset=slow_link(0.1, 0.1, 0.7), clock="trusted", arms=[0, 30]).play(40, tti_s)
         assert (rig.rewarded_share(), rig.step_s()) == (1, pytest.approx(step_s, rel=0.01))
 
 
@@ -97,7 +103,6 @@ def test_bad_messages_among_good_ones_are_named_and_cost_nothing():
                 bad | {"time": report["time"] + 0.4},
                 bad | {"time": report["time"] + 1e4},
                 bad | later | {"retained": True},
-                bad | later | {"clipped": True},
                 bad | later | {"unit": "dBFS"},
                 bad | later | {"rsrp_dbm": None},
                 bad | later | {"rsrp_dbm": -32768},
@@ -111,14 +116,14 @@ def test_bad_messages_among_good_ones_are_named_and_cost_nothing():
                 {"seq": 1, "time": report["time"], "rsrp_dbm": -1.0},
                 b"\xff[" * 3000,
                 b"",
-            ][report["seq"] % 17],
+            ][report["seq"] % 16],
             report,
         ]
 
     rig = Rig(handset=Handset(edit=edit, delay_s=(0.002, 0.002))).play(100, 0.5)
     assert not rig.wrong_steps()
     assert rig.rewarded_share() == 1
-    named = {"future", "retained", "clipped", "wrong-unit", "no-value", "malformed"}
+    named = {"future", "retained", "wrong-unit", "no-value", "malformed"}
     assert set(rig.verdicts()) == named | {"credited", "switching"}
 
 

@@ -3,6 +3,7 @@
 The agents reach the broker over a bad link, their clocks are 3 s off, and the broker crashes on the way.
 """
 
+import asyncio
 import bisect
 import collections
 import contextlib
@@ -11,10 +12,14 @@ import json
 import re
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
 
 import hil
+from hil.agent.agent import Agent
+from hil.agent.options import Options
+from hil.engine.stop import Stop
 from hil.record.run import read_lines
 from hil.twins import Twins
 from support.bad_link import BadLink
@@ -77,6 +82,7 @@ class Drive:
             answers = [self._answer(reports[ue, report["seq"]]) for ue, report in step["ues"].items()]
             right = (
                 patterns.setdefault(step["arm"], pattern) == pattern
+                and all(abs(answer.carried_db) <= 0.5 for answer in answers)
                 and all(answer.states == [{"surface": pattern}] for answer in answers)
                 and all(
                     step["time"] < answer.start and answer.end < next_s[step["tti"]] for answer in answers
@@ -94,8 +100,7 @@ class Drive:
         return sorted(key for key in made if counts[key] > 1 or not (counts[key] or key in self.swallowed))
 
     def _answer(self, report):
-        answers, true_s = self.answers[report["ue"]], report["ue_time"] - OFFSETS_S[report["ue"]]
-        return answers[bisect.bisect(answers, true_s, key=lambda answer: answer.end) - 1]
+        return _answer_before(self.answers[report["ue"]], report["ue_time"] - OFFSETS_S[report["ue"]])
 
 
 @contextlib.contextmanager
@@ -107,10 +112,48 @@ def process(*command, log):
             process.kill()
 
 
-def _agent(twins, ue, url, folder):
+def _options(twins, ue):
     _, *words = twins.agent_arguments(ue)
-    options = {flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
-    options |= {"mqtt": url, "spool": str(folder / "spool")}
+    return {flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
+
+
+@contextlib.contextmanager
+def agents_on(twins, url, folder):
+    """An agent in this process for each of the twins' UEs."""
+    with contextlib.ExitStack() as stack:
+        for ue in twins.ues:
+            options = Options(mqtt={"url": url, "drain_s": 0.2}, spool=folder, **_options(twins, ue))
+            stop = Stop()
+            thread = threading.Thread(target=asyncio.run, args=[Agent(options).run(stop)])
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(stop.request)
+        yield
+
+
+def wrong_rewards(run, twins, allowed_db=0.5):
+    """The credited reports that, by the modem twin's log, another arm made or moved by over `allowed_db`.
+
+    The bench controls the cells of a surface, perhaps by columns, and all clocks are this machine's.
+    """
+    arms = {(step["trial"], step["tti"]): tuple(step["arm"]) for step in run.iter_steps()}
+    wrong = []
+    for report in run.events:
+        if report.get("verdict") == "credited":
+            answer = _answer_before(list(twins.ues[report["ue"]].modem.answers), report["ue_time"])
+            arm, (cells,) = arms[report["trial"], report["tti"]], answer.states[0].values()
+            own = cells == arm * (len(cells) // len(arm)) and abs(answer.carried_db) <= allowed_db
+            if not (own and answer.rsrp_dbm == report["rsrp_dbm"]):
+                wrong.append(report)
+    return wrong
+
+
+def _answer_before(answers, time_s):
+    return answers[bisect.bisect(answers, time_s, key=lambda answer: answer.end) - 1]
+
+
+def _agent(twins, ue, url, folder):
+    options = _options(twins, ue) | {"mqtt": url, "spool": str(folder / "spool")}
     command = sys.executable, "-P", "-c", _AGENT, json.dumps(options), str(OFFSETS_S[ue])
     return process(*command, log=folder / f"{ue}.log")
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import math
 import random
 import selectors
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from hil.drivers import allowance
-from hil.drivers.ue import clocks, driver
+from hil.drivers.ue import clocks, driver, probe
 
 EPOCH_S = 1.8e9
 APPLY_S = 0.01
@@ -20,6 +21,33 @@ MIXED_DBM = -40.0
 
 def level_dbm(step):
     return -60.0 - step % 100
+
+
+def filtered(level_of, tau_s, in_power=False):
+    """A modem with a first-order filter, in closed form. `level_of` gives a step's level in dBm."""
+
+    def modem(switches, now_s):
+        total, kept = 0.0, 1.0
+        for since_s, step in reversed(switches):
+            if step is not None and since_s <= now_s:
+                older = math.exp((since_s - now_s) / tau_s) if since_s > 0 else 0.0
+                total += (kept - older) * (10 ** (level_of(step) / 10) if in_power else level_of(step))
+                if (kept := older) < 1e-12:
+                    break
+        return 10 * math.log10(total) if in_power else total
+
+    return modem
+
+
+def idle(level_of, cycle_s, phase_s):
+    """A modem that measures once a cycle, and gives the mean of its last two measurements."""
+    at_once = filtered(level_of, 1e-9)
+
+    def modem(switches, now_s):
+        last_s = now_s - (now_s - phase_s) % cycle_s
+        return sum(at_once(switches, max(at_s, 0)) for at_s in (last_s, last_s - cycle_s)) / 2
+
+    return modem
 
 
 class _Skipping(selectors.SelectSelector):
@@ -32,7 +60,10 @@ class _Skipping(selectors.SelectSelector):
 
 @dataclass
 class Handset:
-    """`offset_s` is its clock's lead at a time of the run. `edit` makes a list of messages of a report."""
+    """`offset_s` is its clock's lead at a time of the run. `edit` makes a list of messages of a report.
+
+    `modem` gives the level from the list of switches and the time. With none, a mixed report is `MIXED_DBM`.
+    """
 
     period_s: float = 0.1
     window_s: float = 0.1
@@ -41,19 +72,32 @@ class Handset:
     loss: float = 0.0
     offset_s: object = lambda now_s: 0.0
     answers: bool = False
+    modem: object = None
     edit: object = lambda report, now_s: [report]
     delivered: list = field(default_factory=list)
 
 
 class Rig:
-    """It is the driver's post too. After `play`, `readings` has a reading a step and `events` the record."""
+    """The driver's post and bench. After `play`, `readings` has a reading a step and `events` the record.
 
-    def __init__(self, seed=0, *, recorded=(), **settings):
+    With `arms`, which are numbered as steps are, the driver prepares first, and `prepared` is what it found.
+    """
+
+    def __init__(self, seed=0, *, recorded=(), arms=None, **settings):
+        self._arms = arms
         self.handsets = settings.pop("handsets", None) or {"ue1": settings.pop("handset", None) or Handset()}
         self.events, self.readings, self.contexts, self.began_s = list(recorded), [], [], []
         self.jump_s = 0.0
         self._settings = {"id": list(self.handsets), "clock": "shared"} | settings
-        self._random, self._clock, self._switches = random.Random(seed), _Skipping(), []
+        self._random, self._clock, self._switches = random.Random(seed), _Skipping(), [(0.0, 0)]
+
+    def sample_arms(self, count):
+        return list(self._arms)[:count]
+
+    async def apply(self, arm):
+        self._switches.append((self._clock.now_s, None))
+        await asyncio.sleep(APPLY_S)
+        self._switches.append((self._clock.now_s, arm))
 
     def record(self, kind, fields):
         self.events.append({"kind": kind, **fields})
@@ -91,7 +135,7 @@ class Rig:
         loop = asyncio.SelectorEventLoop(self._clock)
         loop.time = fake.monotonic
         with contextlib.ExitStack() as stack:
-            for module in (driver, clocks, allowance):
+            for module in (driver, clocks, allowance, probe):
                 stack.enter_context(mock.patch.object(module, "time", fake))
             self.ue = driver.Ue(driver.Ue.Settings.model_validate(self._settings))
             self.ue.measures, self.ue.post = True, self
@@ -103,13 +147,13 @@ class Rig:
         pending = []
         async with self.ue.listening():
             reporting = [asyncio.create_task(self._report(ue)) for ue in self.handsets]
+            if self._arms:
+                self.prepared = (await self.ue.prepare(self, None))["ues"]
             for step in range(steps):
                 self.began_s.append(self._clock.now_s)
                 self.ue.begin_tti({"policy": "p", "tti": step}, tti_s)
                 self.contexts.append(self.ue.context())
-                self._switches.append((self._clock.now_s, None))
-                await asyncio.sleep(APPLY_S)
-                self._switches.append((self._clock.now_s, step))
+                await self.apply(step)
                 try:
                     pending.append(await self.ue.measure(vouch and (lambda step=step: vouch(step))))
                 except KeyError:
@@ -150,5 +194,7 @@ class Rig:
             clean = step is not None and since_s <= self._clock.now_s - handset.window_s - handset.smoothing_s
             report = {"seq": seq, "time": self._stamp(ue), "window_s": handset.window_s}
             report["rsrp_dbm"] = level_dbm(step) if clean else MIXED_DBM
+            if handset.modem:
+                report["rsrp_dbm"] = handset.modem(self._switches, self._clock.now_s)
             for message in handset.edit(report, self._clock.now_s):
                 self._carry(ue, deliver, message)

@@ -6,6 +6,5 @@ devices:
     driver: ue
     id: ue1            # as given to 'hil ue'; several: [ue1, ue2]
     clock: estimated   # or shared, if GPS or NTP keeps both clocks
-    smoothing_s: 0     # how long the modem's own filter remembers; measure it
 control: {surface: cells}   # or steering, with no group
 measure: phone

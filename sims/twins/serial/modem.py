@@ -3,6 +3,7 @@
 import collections
 import itertools
 import math
+import random
 import statistics
 import time
 from dataclasses import dataclass
@@ -21,10 +22,17 @@ _SETTINGS = {b"AT": None, b"AT+CMEE?": "+CMEE: 1", b"AT+CFUN?": "+CFUN: 1"}
 
 
 class ModemQuirks(Settings):
-    """RSRP is the mean power over the last `window_s`, smoothed in dB with a time constant of `smoothing_s`."""
+    """A measurement is the mean power over `window_s`, with an error of `noise_db` rms in each answer.
+
+    Measurements are filtered with a time constant of `smoothing_s`. With `drx_s` there is one in each such cycle
+    instead, and the last two are averaged. `filter` says whether either works on dB or on power.
+    """
 
     window_s: float = Field(0.1, ge=0.005, le=60)
-    smoothing_s: float = Field(0.0, ge=0, le=60)
+    smoothing_s: float = Field(0.04, ge=0, le=60)
+    filter: Literal["db", "power"] = "db"
+    drx_s: float = Field(0.0, ge=0, le=60)
+    noise_db: float = Field(0.0, ge=0, le=20)
     mode: Literal["lte", "nr-sa", "en-dc"] = "lte"
 
 
@@ -37,14 +45,22 @@ class _Sample(NamedTuple):
     states: dict[str, Any]
 
 
+class _Measurement(NamedTuple):
+    start: float
+    value: float  # In the unit that is filtered.
+    states: list[dict[str, Any]]
+
+
 @dataclass(frozen=True)
 class Answer:
     """What really went into one reading. Times are Unix seconds."""
 
-    start: float  # Of the first sample.
-    end: float  # Of the last, which is taken when the question arrives.
+    start: float  # Of the first sample of the latest measurement.
+    end: float  # When the question arrived.
     rsrp_dbm: int | None
-    states: list[dict[str, Any]]  # Each configuration that was sampled, in order.
+    states: list[dict[str, Any]]  # Each configuration in the latest measurement, in order.
+    # How far earlier configurations moved the reading, through the filter. Infinite if `states` has several.
+    carried_db: float
 
 
 class ModemTwin(TerminalTwin):
@@ -57,6 +73,7 @@ class ModemTwin(TerminalTwin):
         super().__init__(baud=115_200, boot_s=0.3, seed=seed)
         quirks = ModemQuirks(**planted)
         self.window_s, self.smoothing_s, self.mode = quirks.window_s, quirks.smoothing_s, quirks.mode
+        self._quirks, self._errors = quirks, random.Random(seed)
         self.pci, self.in_service = 101, True
         self.unsolicited: str | None = None
         self.answers: collections.deque[Answer] = collections.deque(maxlen=LOG_ENTRIES)
@@ -71,7 +88,10 @@ class ModemTwin(TerminalTwin):
         self.echo = True
         self._typed = b""
         self._samples: collections.deque[_Sample] = collections.deque()
-        self._snr_db = 0.0
+        self._latest: _Measurement | None = None
+        self._filtered = self._snr_db = 0.0
+        self._own: float | None = None  # The filter's output, had it started with the configuration in force.
+        self._measured_s = -math.inf
 
     def booted(self) -> None:
         self.send(b"\r\nRDY\r\n\r\n+CFUN: 1\r\n\r\n+CPIN: READY\r\n")
@@ -105,20 +125,42 @@ class ModemTwin(TerminalTwin):
 
     def _sample(self) -> None:
         samples, now = self._samples, time.time()
-        since_s = now - samples[-1].time if samples else math.inf
         samples.append(_Sample(now, *self._handset.listen()))
         while samples[0].time < now - self.window_s:
             samples.popleft()
-        snr_db = 10 * math.log10(1 + statistics.fmean(sample.power for sample in samples))
-        kept = math.exp(-since_s / self.smoothing_s) if self.smoothing_s else 0.0
-        self._snr_db = kept * self._snr_db + (1 - kept) * snr_db
+        if now - self._measured_s >= self._quirks.drx_s:
+            self._measure(now - self._measured_s)
+            self._measured_s = now
+
+    def _measure(self, since_s: float) -> None:
+        power = 1 + statistics.fmean(sample.power for sample in self._samples)
+        value = power if self._quirks.filter == "power" else 10 * math.log10(power)
+        states = [state for state, _ in itertools.groupby(sample.states for sample in self._samples)]
+        latest = _Measurement(self._samples[0].time, value, states)
+        before, self._latest = self._latest or latest, latest
+        own = self._own if self._own is not None and before.states == states else value
+        if self._quirks.drx_s:
+            self._filtered = (before.value + value) / 2
+            own = self._filtered if before.states == states else value
+        else:
+            kept = math.exp(-since_s / self.smoothing_s) if self.smoothing_s else 0.0
+            self._filtered, own = (kept * old + (1 - kept) * value for old in (self._filtered, own))
+        self._own = own if len(states) == 1 else None
+
+    def _in_db(self, value: float) -> float:
+        return 10 * math.log10(value) if self._quirks.filter == "power" else value
 
     def _reading(self) -> int | None:
         self._sample()
+        assert self._latest
+        filtered_db = self._in_db(self._filtered)
+        self._snr_db = filtered_db + self._errors.gauss(0, self._quirks.noise_db)
         highest_dbm = -44 if self.mode == "lte" else -31
         rsrp_dbm = min(math.floor(NOISE_DBM + self._snr_db), highest_dbm) if self.in_service else None
-        states = [state for state, _ in itertools.groupby(sample.states for sample in self._samples)]
-        self.answers.append(Answer(self._samples[0].time, time.time(), rsrp_dbm, states))
+        carried_db = math.inf if self._own is None else filtered_db - self._in_db(self._own)
+        self.answers.append(
+            Answer(self._latest.start, time.time(), rsrp_dbm, self._latest.states, carried_db)
+        )
         return rsrp_dbm
 
     def _cesq(self, rsrp_dbm: int | None) -> str:

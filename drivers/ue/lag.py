@@ -1,0 +1,138 @@
+"""How far a UE's reports trail the arm in force, from its response to switches between two arms."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+LEAST_CONTRAST_DB = 5.0  # Whole-dB reports cannot resolve a smaller step.
+_REPORT_STEP_DB = 1.0
+_RISE_TAUS = 1.6  # A filter of power rises to within 1 dB in this many time constants.
+_ALLOWED_DB = 0.3  # How much an earlier arm may move a reward.
+
+Report: TypeAlias = tuple[float, float]  # Seconds since the switch, and the level in dB.
+Failure: TypeAlias = Literal["no-contrast", "unsettled"]
+
+
+def _excess(level_db: float) -> float:
+    """The log of the power that raises a level by `level_db`, relative to that level."""
+    return math.log(10 ** (level_db / 10) - 1)
+
+
+@dataclass(frozen=True)
+class Lag:
+    """A step response. Times run from a switch to the stamp of a report.
+
+    A filter's tail decays as exp(-t / tau), in dB or in power. Which of them a modem uses cannot be told from a
+    small step, so `tau_db_s` and `tau_power_s` give its time constant on either assumption.
+    """
+
+    lag_s: float  # Until then, every report is nearer the earlier arm's level.
+    smear_s: float  # This much later, every report is within `residual_db` of the new level.
+    lead_s: float | None  # Reports stamped earlier than this before a switch do not show it.
+    contrast_db: float
+    residual_db: float
+    tau_db_s: float
+    tau_power_s: float
+
+    def memory_s(self, contrast_db: float) -> float:
+        """How long before its stamp a report must have had its arm, after an arm `contrast_db` away."""
+        contrast_db = max(contrast_db, self.contrast_db)
+        in_db = math.log(contrast_db / self.contrast_db * self.residual_db / _ALLOWED_DB)
+        in_power = (
+            _excess(contrast_db)
+            - _excess(self.contrast_db)
+            + _excess(self.residual_db)
+            - _excess(_ALLOWED_DB)
+        )
+        return self.lag_s + self.smear_s + max(self.tau_db_s * in_db, self.tau_power_s * in_power)
+
+
+def assumed_lag(settled_s: float = 0.0) -> Lag:
+    """For a UE whose lag could not be measured, and that takes at least `settled_s`.
+
+    An idle modem may measure once in 1.28 s and filter over two such cycles (3GPP TS 38.133).
+    """
+    settled_s = max(settled_s, 2.56)
+    return Lag(0.0, settled_s, None, 10.0, 1.0, settled_s / 8, settled_s / 8)
+
+
+def final_db(reports: Sequence[Report]) -> float:
+    """The level at which the reports of one arm end."""
+    return statistics.median(level_db for _, level_db in reports[2 * len(reports) // 3 :])
+
+
+def fit_lag(dwells: Sequence[tuple[bool, float, Sequence[Report]]], slack_s: float) -> Lag | Failure:
+    """Each dwell gives which of the two arms was in force, for how many seconds, and its reports in order.
+
+    Their times are the latest at which they can have been made, which is `slack_s` after their stamps.
+    """
+    if any(len(reports) < 2 for _, _, reports in dwells):
+        return "no-contrast"
+    late_db = [db - final_db(reports) for *_, reports in dwells for _, db in reports[len(reports) // 2 :]]
+    noise_db = math.sqrt(statistics.fmean(db**2 for db in late_db))
+    switches, towards_first_db = [], []
+    for (was, held_s, before), (arm, dwell_s, after) in itertools.pairwise(dwells):
+        if arm != was:
+            switch = _Switch([(before[-1][0] - held_s, before[-1][1]), *after], final_db(before), dwell_s)
+            switches.append(switch)
+            towards_first_db.append(switch.step_db if arm else -switch.step_db)
+    # Fading, or reports that are a whole dwell late, do not follow every switch.
+    if max(min(towards_first_db), -max(towards_first_db)) < max(LEAST_CONTRAST_DB, 2 * noise_db):
+        return "no-contrast"
+    if any(switch.passing_s(_REPORT_STEP_DB)[0] > switch.dwell_s / 2 for switch in switches):
+        return "unsettled"
+
+    contrast_db = statistics.median(map(abs, towards_first_db))
+    residual_db = min(1.5 * _REPORT_STEP_DB + noise_db, contrast_db / 3)
+    left_db = residual_db - _REPORT_STEP_DB / 2  # Rounding hides the rest.
+    falls, rises = [s for s in switches if s.step_db < 0], [s for s in switches if s.step_db > 0]
+    lag_s, settled_s = _halfway_and_settled_s(switches, left_db)
+    fall_lag_s, fallen_s = _halfway_and_settled_s(falls or switches, left_db)
+    tau_power_s = (fallen_s - fall_lag_s) / (_excess(contrast_db / 2) - _excess(residual_db))
+    # In power a fall outlasts a rise by this many time constants, which bounds them too.
+    if rises and (longer := _excess(contrast_db) - _excess(residual_db) - _RISE_TAUS) > 0:
+        risen_s = _all_before_s([rise.passing_s(left_db) for rise in rises])
+        tau_power_s = min(tau_power_s, max(fallen_s - risen_s, 0.0) / longer)
+    unmoved_s = _all_before_s([s.passing_s(abs(s.step_db) - _REPORT_STEP_DB) for s in switches])
+    return Lag(
+        lag_s=lag_s - slack_s,
+        smear_s=settled_s - lag_s,
+        lead_s=max(slack_s - unmoved_s, 0.0),
+        contrast_db=contrast_db,
+        residual_db=residual_db,
+        tau_db_s=(settled_s - lag_s) / math.log(contrast_db / 2 / residual_db),
+        tau_power_s=tau_power_s,
+    )
+
+
+class _Switch:
+    """The reports of a dwell, led by the last one before it."""
+
+    def __init__(self, reports: Sequence[Report], earlier_db: float, dwell_s: float) -> None:
+        self._reports, self._final_db, self.dwell_s = reports, final_db(reports[1:]), dwell_s
+        self.step_db = self._final_db - earlier_db
+
+    def passing_s(self, left_db: float) -> tuple[float, float]:
+        """The times of the two reports between which the level first came within `left_db` of its end."""
+        sign = math.copysign(1, self.step_db)
+        return next(
+            (before_s, after_s)
+            for (before_s, _), (after_s, level_db) in itertools.pairwise(self._reports)
+            if sign * (self._final_db - level_db) <= left_db
+        )
+
+
+def _all_before_s(passings_s: Sequence[tuple[float, float]]) -> float:
+    """The time of the last report that precedes every passing."""
+    first_s = min(after_s for _, after_s in passings_s)
+    return max(before_s for before_s, _ in passings_s if before_s <= first_s)
+
+
+def _halfway_and_settled_s(switches: Sequence[_Switch], left_db: float) -> tuple[float, float]:
+    passings_s = [switch.passing_s(left_db) for switch in switches]
+    last_s = max(before_s for before_s, _ in passings_s)
+    settled_s = min(after_s for _, after_s in passings_s if after_s >= last_s)
+    return _all_before_s([switch.passing_s(abs(switch.step_db) / 2) for switch in switches]), settled_s

@@ -1,0 +1,67 @@
+"""Checks of UEs, which are heard through a broker that the user names."""
+
+import contextlib
+import os
+import secrets
+from pathlib import Path
+
+from hil.doctor.findings import Check
+from hil.doctor.ward import CannotCheck, Ward
+from hil.drivers.ue.driver import WHY_UNMEASURED, Ue
+from hil.drivers.ue.probe import wait_until
+from hil.mqtt.settings import MqttSettings
+from hil.mqtt.topics import Topics
+
+
+def join_ues(ward: Ward, broker: MqttSettings | None) -> contextlib.AbstractAsyncContextManager[None]:
+    """Inside, the bench's UEs are heard and pinged, and nothing is recorded. Call it before connecting."""
+    if not (remote := ward.bench.remote):
+        return contextlib.nullcontext()
+    if not (broker and broker.url and ward.diagnosis.find("broker").status == "ok"):
+        patient = next(patient for patient in ward.patients.values() if patient.device is remote)
+        patient.failure = CannotCheck("needs the broker that its UEs report to: give --mqtt URL")
+        return contextlib.nullcontext()
+    from hil.mqtt.uplink import Uplink
+
+    topics, client_id = Topics(ward.bench.file.name), f"doctor-{secrets.token_hex(4)}"
+    remote.post = uplink = Uplink(broker, topics, client_id, Path(os.devnull), persistent=False)
+    return uplink.serving(remote)
+
+
+async def check_reports(ward: Ward, check: Check, name: str, device: Ue) -> None:
+    """Whether every UE reports, within the time that a run would wait."""
+
+    def silent() -> list[str]:
+        return [ue for ue, health in device.health().items() if health["state"] != "ok"]
+
+    await wait_until(lambda: not silent(), device.patience_s)
+    if not silent():
+        return check.ok(f"reports come from {', '.join(device.senders)}")
+    message = f"no report came from {', '.join(silent())} in {device.patience_s:g} s"
+    ward.patients[name].failure = CannotCheck(message)
+    note = check.fail if device.measures else check.warn
+    return note(message, "start 'hil ue' with this broker, this id and the bench's name")
+
+
+async def check_lag(ward: Ward, check: Check, device: Ue) -> None:
+    """Measures as a run does before its first TTI. There is a finding for each UE."""
+    ward.need(ward.meter, *ward.controls)
+    prepared = await ward.persist(lambda: device.prepare(ward.bench, None))
+    for ue, found in prepared["ues"].items():
+        outcome, held = found["outcome"], f"a report counts after {found['memory_s']:.2g} s on one arm"
+        if outcome == "measured":
+            response = (
+                "lags by {lag_s:.2g} s, smears over {smear_s:.2g} s and leads by at most {lead_s:.2g} s"
+            )
+            step = f"on a step of {found['contrast_db']:.0f} dB"
+            check.ok(f"{ue} {response.format(**found)} {step}; {held}", ue=ue, **found)
+        elif outcome == "no-contrast":
+            remedy = "check the surface's supply and band, aim both antennas at it, and block the direct path"
+            check.warn(f"{ue}: {WHY_UNMEASURED[outcome]}, so {held}", remedy, ue=ue, **found)
+        elif outcome == "unsettled":
+            remedy = "raise 'longest_hold_s', or keep the modem connected, so that it measures more often"
+            check.fail(f"{ue}: {WHY_UNMEASURED[outcome]}", remedy, ue=ue, **found)
+        else:
+            verdicts = ", ".join(device.health()[ue]["reports"])
+            remedy = "check its service, its clock, and the bench's 'unit' and 'cell'"
+            check.fail(f"{ue}: {WHY_UNMEASURED[outcome]} ({verdicts})", remedy, ue=ue, **found)
