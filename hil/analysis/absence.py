@@ -22,11 +22,11 @@ _HEARD, _SILENT, _UNREPORTED, _FAULTED = range(4)
 _SILENT_STATUSES = ["no-value", "below-range"]
 _FEWEST_SILENT_STEPS = 5
 _CLEAR_DB = 10.0  # A reading this far over the silent ones is not a signal that flickers at the threshold.
+_DEEP_FALL_DB = 28.0  # More than a blockage takes. A lesser fall into silence may be part of the experiment.
 _NO_SERVICE_DBM = -120.0  # Stands for the level at which a UE that gives no value lost its cell.
 _STEADY_STEPS = 8  # A policy hears steadily if most of this many steps are clear.
 _SLOW_START_SHARE = 0.25  # Where a search can take this much of a trial, it can also fail.
 _ALIKE_DB = 2.0  # Means of noise alone agree within this, whatever the arms.
-_DEEP_FALL_DB = 30.0  # More than a blockage takes from every arm.
 _NOISE_SCATTER_DB = 6.0  # Of one point of a curve of noise.
 
 
@@ -34,7 +34,8 @@ class Reception:
     """Whether each step of a trial heard the source, in the order played."""
 
     def __init__(self) -> None:
-        self._pieces: list[tuple[Integers, Integers, Floats, Integers]] = []
+        self._pieces: list[tuple[np.ndarray, ...]] = []
+        self._plays_patterns = False
 
     def add(self, block: Block, frame: pl.DataFrame, owners: Sequence[Integers], levels_db: Floats) -> None:
         """The next steps. `owners` holds each policy's rows."""
@@ -45,20 +46,22 @@ class Reception:
             states[status.is_in(_SILENT_STATUSES).to_numpy()] = _SILENT
         states[~frame["detected"].fill_null(True).to_numpy() & (status == "ok").to_numpy()] = _SILENT
         policies = np.zeros(frame.height, np.int16)
-        for policy, rows in enumerate(owners):
+        for policy, rows in enumerate(owners, 1):
             policies[rows] = policy
         arms = np.broadcast_to(
             np.uint64(0), frame.height
         )  # Unknown: most blocks need not pay for their arms.
         if len(_stretches(states[states != _FAULTED] != _HEARD)):
             with contextlib.suppress(pl.exceptions.PolarsError):
-                arms = pl.read_ndjson(block.text, schema={"arm": pl.String})["arm"].hash().to_numpy()
+                texts = pl.read_ndjson(block.text, schema={"arm": pl.String})["arm"]
+                arms, self._plays_patterns = texts.hash().to_numpy(), texts.str.starts_with("[").any()
         self._pieces.append((states, policies, levels_db.astype(np.float32), arms))
 
     def figures(self) -> dict[str, float]:
-        """`absent_steps` in which the source is shown to be absent, and the steps before it was first heard.
+        """What the trial's stretches of silence show. Nothing, if it has none.
 
-        Those are `first_heard_step`, as the policy that heard it counts them; -1 if it never was.
+        `absent` is certain. `absent_at_start` and `absent_at_end` rest on less, so they count only at the ends
+        of a campaign. `first_heard_step` is in the steps of the policy that heard first, or -1 if none did.
         """
         if not any(np.any((piece[0] == _SILENT) | (piece[0] == _UNREPORTED)) for piece in self._pieces):
             return {}
@@ -72,43 +75,56 @@ class Reception:
         states, policies, levels_db, arms = (each[kept] for each in (states, policies, levels_db, arms))
         heard = states == _HEARD
         if not heard.any():
-            return {"first_heard_step": -1}
+            return {"first_heard_step": -1} if len(states) >= _FEWEST_SILENT_STEPS else {}
         heard_db = np.where(heard, levels_db, -np.inf)
         by_arm, by_policy = _Readings(arms, heard_db), _Readings(policies, heard_db)
-        absent_steps = 0
+        first = int(heard.argmax())
+        figures: dict[str, float] = {"first_heard_step": int(np.sum(policies[:first] == policies[first]))}
         for start, stop in _stretches(~heard).tolist():
             # Reports are lost with the link too, so their lack tells only when it takes most of the trial.
-            few = np.count_nonzero(states[start:stop] == _SILENT) < _FEWEST_SILENT_STEPS
-            if few and 2 * (stop - start) <= len(states):
+            is_long = 2 * (stop - start) > len(states)
+            if not is_long and np.count_nonzero(states[start:stop] == _SILENT) < _FEWEST_SILENT_STEPS:
                 continue
             clear_db = levels_db[start:stop].max() + _CLEAR_DB
-            steady = by_policy.clear_around(start, stop, clear_db, _STEADY_STEPS)
-            vouching = [arm for arm in by_arm.clear_around(start, stop, clear_db, 1) if arm]
-            # One policy on one arm may have been left behind by the channel, which is that policy's loss.
-            shared = start == 0 or len(np.unique(policies[start:stop])) == len(by_policy.keys)
-            if len(steady) >= 2 or len(vouching) >= (1 if shared else 2):
-                absent_steps += stop - start
-        first = int(heard.argmax())
-        own_steps = np.count_nonzero(policies[:first] == policies[first])
-        return {"absent_steps": absent_steps, "first_heard_step": int(own_steps)}
+            deep_db = max(clear_db, float(np.median(levels_db[start:stop])) + _DEEP_FALL_DB)
+            (clear_arms, clear_policies), (deep_arms, deep_policies) = (
+                (
+                    by_arm.clear_around(start, stop, over_db, 1),
+                    by_policy.clear_around(start, stop, over_db, _STEADY_STEPS),
+                )
+                for over_db in (clear_db, deep_db)
+            )
+            # One policy on one arm that stays silent may have been left behind by the channel.
+            shared = len(np.unique(policies[start:stop])) == by_policy.count
+            fewest_arms = 1 if shared or stop < len(states) else 2
+            clear = clear_arms >= fewest_arms or clear_policies >= 2
+            if deep_arms >= fewest_arms or deep_policies >= 2 or (clear and is_long and shared):
+                figures["absent"] = 1
+            elif (
+                clear or deep_arms or (deep_policies and self._plays_patterns)
+            ):  # Patterns seldom come again.
+                at_edges = {"absent_at_start": start == 0, "absent_at_end": stop == len(states)}
+                figures |= {name: 1 for name, at_edge in at_edges.items() if at_edge}
+        return figures
 
 
 class _Readings:
-    """A trial's readings, sorted by a key such as the arm. One that was not heard is minus infinity."""
+    """A trial's readings by a key such as the arm, where 0 is unknown. Silence reads minus infinity."""
 
     def __init__(self, keys: Integers, heard_db: Floats) -> None:
-        self.keys, self._codes = np.unique(keys, return_inverse=True)
+        self._keys, self._codes = np.unique(keys, return_inverse=True)
+        self.count = len(self._keys)
         order = np.argsort(self._codes, kind="stable")
         self._places = self._codes[order] * len(keys) + order
         self._heard_db = heard_db[order]
 
-    def clear_around(self, start: int, stop: int, clear_db: float, count: int) -> list[int]:
-        """The keys of a stretch of steps whose `count` nearest readings are mostly clear, before and after it.
+    def clear_around(self, start: int, stop: int, clear_db: float, count: int) -> int:
+        """How many keys in a stretch of steps have `count` nearest readings that are mostly clear on each side.
 
         A stretch at the trial's start or end has one side only.
         """
         codes, total = np.unique(self._codes[start:stop]), len(self._codes)
-        clear = np.ones(len(codes), bool)
+        clear = self._keys[codes] != 0
         for edge, offsets, has_side in (
             (start, -1 - np.arange(count), start > 0),
             (stop, np.arange(count), stop < total),
@@ -118,7 +134,7 @@ class _Readings:
             own = (near == inside) & (self._places[inside] // total == codes[:, None])
             if has_side:
                 clear &= np.mean(own & (self._heard_db[inside] >= clear_db), axis=1) > 0.5
-        return list(self.keys[codes[clear]].tolist())
+        return int(np.count_nonzero(clear))
 
 
 def _stretches(flags: np.ndarray) -> Integers:
@@ -134,18 +150,22 @@ def absences(
 
     `swept_db` is each trial's lowest sweep score. With `by_level`, the meter may have no way to report silence.
     """
-    found = ["partly" if trial[0].figures.get("absent_steps") else None for trial in trials]
+    found = ["partly" if trial[0].figures.get("absent") else None for trial in trials]
+    for index, name in ((0, "absent_at_start"), (-1, "absent_at_end")):
+        if trials[index][0].figures.get(name):
+            found[index] = "partly"
     means_db = np.array([[each.figures.get("reward_db", math.nan) for each in trial] for trial in trials])
     noise_db = np.fmax.reduce(means_db, axis=1)
     silent = np.array([_never_heard(trial) for trial in trials])
     if by_level:
         silent |= _flat_and_low(means_db) & ["detected_share" not in trial[0].figures for trial in trials]
     silent &= ~(np.array(swept_db) >= np.nan_to_num(noise_db, nan=_NO_SERVICE_DBM) + _CLEAR_DB)
-    slow_start = any(
-        trial[0].figures.get("first_heard_step", 0) > _SLOW_START_SHARE * trial[0].figures["steps"]
-        for trial, absence in zip(trials, found, strict=True)
-        if not absence
-    )
+    # The first trial to hear anything may be slow only because the source came late.
+    usual = [
+        trials[index][0].figures for index in range(len(trials)) if not silent[index] and not found[index]
+    ]
+    usual = usual[1:] if silent[0] and len(usual) > 1 else usual
+    slow_start = any(each.get("first_heard_step", 0) > _SLOW_START_SHARE * each["steps"] for each in usual)
     for is_silent, run in itertools.groupby(range(len(trials)), silent.__getitem__):
         indices = list(run)
         neighbours = {-1: indices[0] - 1, 0: indices[-1] + 1}  # By the end of their curves that adjoins.

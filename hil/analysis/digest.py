@@ -110,6 +110,7 @@ def add_limits(digests: list[Digest], sweeps: list[Sweep]) -> None:
                 below - figures.get("below-range_bounds", 0),
             )
             if loose_high or loose_low:
+                figures.pop("throughput", None)
                 total_db = np.nan_to_num(least_db) * (measured - loose_high - loose_low)
                 seen_db = np.concatenate(
                     [each.histograms.get("reward_db", Histogram()).cdf()[0] for each in digests]
@@ -186,7 +187,7 @@ def _digest(
     if sweeps:
         score_db, age_ttis = latest(sweeps, ttis)
         series["gap_db"], figures["sweep_age_ttis"] = score_db - reward_db, _mean(age_ttis)
-        figures["no_gap_share"] = _mean(np.isnan(score_db) & ~np.isnan(age_ttis))
+        figures["no_gap_share"] = float(np.mean(np.isnan(score_db) & ~np.isnan(age_ttis)))
     means = {name: _mean(values) for name, values in series.items()}
     series = {name: values for name, values in series.items() if not math.isnan(means[name])}
     widths = np.minimum(ends, steps.count)
@@ -254,7 +255,10 @@ def _throughput(reward_db: Floats, steps: PolicySteps, recipe: Recipe) -> Floats
     noise_floor_dbm = recipe.bench["devices"].get(recipe.bench["measure"], {}).get("noise_floor_dbm")
     if recipe.metric.name == "power" and noise_floor_dbm is not None:  # That power includes the noise.
         return np.maximum(reward_db - float(noise_floor_dbm), 0.0) / (10 * math.log10(2))
-    return np.log2(1 + _power(reward_db if recipe.metric.name in ("snr", "sinr") else steps.take("snr_db")))
+    snr_db = reward_db if recipe.metric.name in ("snr", "sinr") else steps.take("snr_db")
+    if steps.bounded:  # Such a step has no SNR of its own, so its bound is set against the usual noise.
+        snr_db = np.where(np.isnan(snr_db), reward_db - _mean(reward_db - snr_db), snr_db)
+    return np.log2(1 + _power(snr_db))
 
 
 def _power(values_db: Floats) -> Floats:

@@ -118,6 +118,9 @@ class Study:
         self.tallies = [{label: Tally() for label in self.labels} for _ in self.conditions]
         self.event_counts: collections.Counter[str] = collections.Counter()
         self.events: list[dict[str, Any]] = []  # The first of those that a reader wants to see.
+        self._reported_late: set[tuple[str, int, int]] = (
+            set()
+        )  # The run, condition and number of such trials.
         self._longest_unfinished: tuple[float, int, Group] | None = None
 
     @property
@@ -183,8 +186,13 @@ class Study:
         is_ue = bench["devices"].get(bench["measure"], {}).get("driver") == "ue"
         found = absences(list(trials.values()), lowest_db, by_level=not is_ue)
         for (number, digests), absent in zip(trials.items(), found, strict=True):
-            if absent:
-                self.left_out.append(Absence(run.manifest["run_id"], condition, number, absent))
+            trial = run.manifest["run_id"], condition, number
+            # Reports that were only held up show that the source was there.
+            held_up = trial in self._reported_late and not any(
+                "no-value" in each.statuses for each in digests
+            )
+            if absent and not held_up:
+                self.left_out.append(Absence(*trial, absent))
             else:
                 yield number, digests
 
@@ -224,6 +232,10 @@ class Study:
             self.event_counts[kind] += 1
             if kind == "reference":
                 sweeps[event.get("condition", 0), event["trial"]].append(sweep_of(event))
+            if kind == "late_report":
+                self._reported_late.add(
+                    (run.manifest["run_id"], event.get("condition", 0), event.get("trial", 0))
+                )
             if kind not in _ROUTINE_EVENTS and len(self.events) < _MOST_LISTED_EVENTS:
                 self.events.append(event)
         return sweeps

@@ -127,7 +127,7 @@ def _in_condition(study: Study, scores: Scores, pairs: list[Comparison], trials:
     elif all(pair.equivalent for pair in pairs):
         yield f"No winner: the policies are equivalent within {study.analysis.margin_db:g} dB {over}."
     elif all(pair.verdict == "too_few_trials" for pair in pairs):
-        yield f"No winner: the {counted(trials, 'trial')} are too few samples, as they repeat one another."
+        yield f"No winner: the {counted(trials, 'trial')} repeat one another, which leaves too few samples."
     elif any(pair.verdict == "out_of_range" for pair in own):
         yield f"No winner {over}: readings beyond the meter's range could change the result."
     else:

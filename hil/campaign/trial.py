@@ -176,7 +176,9 @@ async def _reference(
     best_arm = max(measured, key=measured.__getitem__, default=None)
     repeats = await loop.probe(sweep.first_tti + len(order) + len(again), [best_arm] * (slots - len(again)))
     scores_db = [score_db for score_db in repeats if score_db is not None]
-    lacking = [arm for arm in sorted(order) if arm not in measured or (arm == best_arm and None in repeats)]
+    # A repeat with no reward may have been clipped. A UE's is most likely a lost report, which biases nothing.
+    scored = bool(scores_db) if bench.remote and bench.remote.measures else None not in repeats
+    lacking = [arm for arm in sorted(order) if arm not in measured or (arm == best_arm and not scored)]
     log.event(
         "reference",
         tti=sweep.first_tti,

@@ -111,7 +111,9 @@ def reward_cdf(view: View) -> Chart | None:
 
     if not any(len(values) for values, _ in shares.values()):
         return None
-    return _chart("cdf", "Distribution of the reward", "The CDF over all rewarded steps.", draw)
+    return _chart(
+        "cdf", "Distribution of the reward", "The CDF over all steps that have a reward or a bound.", draw
+    )
 
 
 def time_to_align(view: View) -> Chart | None:

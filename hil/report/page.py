@@ -198,7 +198,7 @@ def _table_note(view: View) -> str:
     ]
     if view.shortfall is None:
         sentences.append(
-            "Gap and alignment need reference sweeps; outage needs those, or the setting analysis.outage_below_db."
+            "Gap and alignment need complete reference sweeps; outage needs those, or analysis.outage_below_db."
         )
     if len(view.labels) < len(view.study.labels):
         sentences.append(f"Figures show the {len(view.labels)} policies of highest reward.")

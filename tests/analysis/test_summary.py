@@ -7,8 +7,9 @@ from scipy import stats
 
 import hil
 from hil.analysis import blocks
-from hil.analysis.summary import write_summary
+from hil.analysis.summary import summarise, write_summary
 from hil.record.writer import to_json
+from hil.report.pooling import pool
 from support.records import level_trials, step, trial_of, write_run
 
 A = [-60.0, -63.1, -58.2, -65.3, -61.0, -62.5]
@@ -199,3 +200,47 @@ def test_a_join_of_two_patterns_is_damage(tmp_path, lost):
     run.steps_file(0).write_bytes(first[: first.index(b"2,3")] + lost + rest + third)
     with pytest.raises(hil.BadInput, match=r"000000\.jsonl:1: damaged"):
         write_summary(run)
+
+
+def test_identical_replays_are_one_sample(tmp_path):
+    np.save(tmp_path / "trace.npy", np.random.default_rng(0).normal([-60, -60.5, -70], 0.1, (30, 3)))
+    trace = {"driver": "replay", "file": str(tmp_path / "trace.npy"), "unit": "dB"}
+    bench = {"devices": {"trace": trace}, "control": {"trace": "codebook"}, "measure": "trace"}
+    policies = [*({"name": "fixed", "label": f"arm{arm}", "arm": arm} for arm in (0, 1)), "random"]
+    experiment = {"bench": bench, "policies": policies, "ttis": 30, "trials": 8, "mqtt": False}
+    runs = [hil.run(experiment | {"seed": seed}, out=tmp_path / str(seed), report=False) for seed in (1, 2)]
+    for summary, trials in ((runs[0].summary, 8), (summarise(pool(runs).studies[0]), 16)):
+        fixed, with_random, _ = summary["comparisons"]
+        assert (fixed["trials"], fixed["distinct_trials"], fixed["verdict"]) == (trials, 1, "too_few_trials")
+        assert fixed["p_holm"] is fixed["ci_low_db"] is summary["policies"]["arm0"]["reward_ci_db"] is None
+        assert "repeat one another exactly" in fixed["text"]
+        assert (with_random["distinct_trials"], with_random["winner"]) == (trials, "arm0")
+
+
+def test_repeats_add_no_certainty_and_a_rare_outcome_gains_no_weight(tmp_path):
+    (pair,) = write_run(tmp_path / "thrice", level_trials(a=A * 3, b=B * 3)).summary["comparisons"]
+    assert pair["p"] == pytest.approx(stats.ttest_rel(A, B).pvalue)
+    mostly_ahead = level_trials(a=[-60] * 40 + B, b=[-65] * 40 + A)
+    (pair,) = write_run(tmp_path / "mostly", mostly_ahead).summary["comparisons"]
+    assert pair["diff_db"] == pytest.approx((200 + sum(B) - sum(A)) / 46)
+    assert pair["winner"] != "b"
+
+
+@pytest.mark.parametrize(
+    ("entry", "identity", "unverified"),
+    [
+        ({"driver": "mine.py"}, {"acknowledges": False}, True),
+        ({"driver": "serial-ris", "ack": None, "read_back": None}, {}, True),
+        ({"driver": "serial-ris", "ack": None, "read_back": {"query": "GET"}}, {}, False),
+        ({"driver": "serial-ris", "ack": "OK", "read_back": None}, {}, False),
+        ({"driver": "open-source-ris", "read_back": False}, {}, False),
+    ],
+)
+def test_rewards_from_a_surface_that_acknowledges_nothing_are_unverified(
+    tmp_path, entry, identity, unverified
+):
+    bench = {"name": "lab", "devices": {"wall": entry}, "measure": "radio"}
+    summary = write_run(
+        tmp_path, level_trials(a=A), manifest={"bench": bench, "devices": {"wall": identity}}
+    ).summary
+    assert (summary["unverified"], "unverified" in words(summary)) == (["wall"] * unverified, unverified)
