@@ -32,6 +32,11 @@ def usable(reading: Reading) -> Reading:
     return reading
 
 
+def unreported(pending: PendingReading) -> Reading:
+    """Why a reading whose wait has ended has no reward."""
+    return pending.so_far() if isinstance(pending, PartReading) else Reading(None, "no-report")
+
+
 def policy_reward_db(step: Step) -> float | None:
     """What a policy learns from a closed step. A reading beyond the scale counts as its bound."""
     reward_db: float | None = step.get(_BOUNDS.get(step["status"], "reward_db"))
@@ -75,8 +80,7 @@ class Ledger:
 
         def give_up() -> None:
             if "status" not in step:
-                lack = pending.so_far() if isinstance(pending, PartReading) else Reading(None, "no-report")
-                self._from_callback(step, player, lack)
+                self._from_callback(step, player, unreported(pending))
 
         def arrive(future: asyncio.Future[Reading]) -> None:
             timer.cancel()

@@ -9,7 +9,7 @@ from hil.drivers import PendingReading, Reading
 from hil.engine.audience import Audience
 from hil.engine.bench import Bench, BenchFault
 from hil.engine.clock import Pace
-from hil.engine.ledger import Ledger, Progress, Step, usable
+from hil.engine.ledger import Ledger, Progress, Step, unreported, usable
 from hil.engine.player import Player
 from hil.engine.schedule import Turn
 from hil.engine.stop import Stop
@@ -110,11 +110,14 @@ class Loop:
         return timings
 
     async def probe(self, first_tti: int, arms: Iterable[Any]) -> list[float | None]:
+        return [reading.reward_db for reading in await self.probe_readings(first_tti, arms)]
+
+    async def probe_readings(self, first_tti: int, arms: Iterable[Any]) -> list[Reading]:
         """Read one arm a TTI, outside any policy's sight. An arm of None leaves its TTI idle."""
         readings = await self._read(first_tti, arms)
         if pending := [reading for reading in readings if isinstance(reading, PendingReading)]:
             await asyncio.wait([each.reading for each in pending], timeout=pending[-1].wait_s)
-        return [_reward_db(reading) for reading in readings]
+        return [usable(_as_it_stands(reading)) for reading in readings]
 
     async def _read(self, first_tti: int, arms: Iterable[Any]) -> list[Reading | PendingReading]:
         readings: list[Reading | PendingReading] = []
@@ -126,6 +129,7 @@ class Loop:
                     await self._bench.apply(arm)
                     reading = await self._bench.measure()
             except BenchFault as fault:
+                reading = Reading(None, fault.status)
                 await self._recover(tti, fault)
             readings.append(reading)
         return readings
@@ -146,8 +150,8 @@ class Loop:
         self._log.event("recovered", tti=tti, devices=list(fault.faults))
 
 
-def _reward_db(reading: Reading | PendingReading) -> float | None:
+def _as_it_stands(reading: Reading | PendingReading) -> Reading:
     if isinstance(reading, Reading):
-        return usable(reading).reward_db
+        return reading
     arrived = reading.reading.done() and not reading.reading.cancelled()
-    return usable(reading.reading.result()).reward_db if arrived else None
+    return reading.reading.result() if arrived else unreported(reading)
