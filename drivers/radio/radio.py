@@ -88,7 +88,7 @@ class Radio(abc.ABC):
 
     @property
     def lowest_gain_db(self) -> int:
-        return gain_range_db(self._lo_hz)[0] - math.floor(self._balance_db.min())
+        return gain_range_db(self._lo_hz)[0] - math.floor(float(self._balance_db.min()))
 
     @property
     def discard(self) -> int:

@@ -302,8 +302,9 @@ def test_clipping_in_one_receiver_gives_no_reward_even_where_the_sum_is_small():
         return await phaser.measure()
 
     with phaser_twin({"azimuth_deg": 0}, source_db=22) as twin:
-        reading = drive(driver_for(twin), cancelling)
+        reading = drive(driver_for(twin, rx_gain_db=6), cancelling)
     assert (reading.status, reading.reward_db) == ("clipped", None)
+    assert reading.details["at_least_db"] < PEAK_DBFS - 30
 
 
 @pytest.mark.parametrize("step_hz", [-120e3, 120e3])
