@@ -64,7 +64,7 @@ class DeviceLock:
         if self._key.startswith("usb:"):
             return stat.S_ISCHR(found.st_mode) and os.major(found.st_rdev) == _USB_MAJOR
         if not stat.S_ISSOCK(found.st_mode):
-            return os.path.samestat(found, os.stat(self._key))
+            return os.path.samestat(found, Path(self._key).stat())
         with socket.socket(fileno=os.dup(descriptor)) as connection:
             if connection.family not in (socket.AF_INET, socket.AF_INET6):
                 return False
@@ -81,7 +81,7 @@ def _let_go_in_child() -> None:
     if not _locks_held:
         return
     nothing = os.open(os.devnull, os.O_RDWR)
-    for descriptor in map(int, os.listdir("/dev/fd")):
+    for descriptor in [int(path.name) for path in Path("/dev/fd").iterdir()]:
         for lock in _locks_held:
             with contextlib.suppress(OSError):
                 if lock.covers(descriptor):

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from hil.drivers.orientation import Axis
 from hil.drivers.settings import choose
-from hil.engine.assembly import assemble
+from hil.engine.assembly import FREQUENCY_TOLERANCE, assemble
 from hil.files.bench_file import BenchFile, BenchSource, merge, open_bench, templates
 from hil.files.place import Place, key_of
 from hil.record.writer import to_json
@@ -24,14 +24,12 @@ from hil.sims.twins.radio.quirks import Quirks
 from hil.sims.twins.serial import modem as modem_twin
 from hil.sims.twins.serial.gps import GpsTwin
 from hil.sims.twins.serial.grbl import GrblTwin
-from hil.sims.twins.serial.handset import Handset
+from hil.sims.twins.serial.handset import PANEL_DEG, Handset
 from hil.sims.twins.serial.modem import ModemQuirks, ModemTwin
 from hil.sims.twins.serial.open_source_ris import OpenSourceRisTwin
 from hil.sims.twins.serial.ris import SerialRisTwin
-from hil.sims.world import World, WorldSettings
-
-_RADIOS = ("phaser", "pluto")
-_TWINNED = (*_RADIOS, "open-source-ris", "serial-ris", "grbl", "ue")
+from hil.sims.world import World, WorldSettings, refuse_idle_settings
+from hil.twin_limits import RADIOS, SURFACES, refuse_idle_quirks, refuse_unmodelled_devices
 
 
 class UeTwins(NamedTuple):
@@ -51,8 +49,9 @@ class Twins:
     """Inside `with`, `bench` is the given bench with the twins' addresses in place of the real ones.
 
     `bench` is a file, a mapping or a template's name; its addresses are never contacted. `world` takes the
-    simulator's settings, and `quirks` plants faults in radios and shapes modems, by device. `devices` holds the
-    twins by name, but for `ues`, which holds a modem and a GPS receiver for each UE's id.
+    simulator's settings, and `quirks` plants faults in radios and shapes modems, by device. With `rough=False`
+    the twins have no impairment but those in `quirks`. `devices` holds the twins by name, but for `ues`, which
+    holds a modem and a GPS receiver for each UE's id.
     """
 
     def __init__(
@@ -71,24 +70,18 @@ class Twins:
         given = {k: v for k, v in place.value.items() if k.lower() not in ("calibration", "world")}
         checked = assemble(dataclasses.replace(place, value=given))
         self._entries: dict[str, Any] = checked.resolved["devices"]
-        for name, entry in self._entries.items():
-            if entry["driver"] not in _TWINNED:
-                message = f"'{entry['driver']}' has no twin; these do: {', '.join(_TWINNED)}"
-                raise (place / "devices" / name / "driver").error(message)
-
-        tuned = [entry["frequency_hz"] for entry in self._entries.values() if "frequency_hz" in entry]
-        usual = {"frequency_hz": tuned[0]} if tuned else {}
-        if any(entry["driver"] == "phaser" for entry in self._entries.values()):
-            usual["azimuth_deg"] = 0  # Where `hil calibrate` takes the source to be.
-        settings = merge(usual, merge((place / "world").value or {}, world or {}))
-        self.air = Air(World(Place(settings, place.where, "world").read(WorldSettings)))
+        self._meter = checked.meter_name
+        refuse_unmodelled_devices(place, self._entries, checked.controls, self._meter)
+        planted = self._read_quirks(Place(quirks or {}, "quirks"))
+        given_world = merge((place / "world").value or {}, world or {})
+        source_hz = planted.get(self._meter, {}).get("source_hz")
+        self.air = Air(self._world(Place(given_world, place.where, "world"), source_hz))
         start_s = time.monotonic()
         self.devices: dict[str, Any] = {}
         self.ues: dict[str, UeTwins] = {}
         self.bench: dict[str, Any] = {}
         self._given = orjson.loads(to_json(_with_text(given, checked.resolved)))
         self._serving = contextlib.ExitStack()
-        planted = self._read_quirks(Place(quirks or {}, "quirks"))
         if not rough:
             for name, entry in self._entries.items():
                 clean = modem_twin.CLEAN if entry["driver"] == "ue" else impairments.CLEAN
@@ -100,7 +93,6 @@ class Twins:
             with (place / "devices" / name).blamed():
                 self.devices[name] = self._twin(name, planted.get(name, {}), seed + index)
         self.air.world.begin_trial(seed, 0)
-        self._ues_measure = any(checked.devices[name] is checked.meter for name in ues)
         for name, entry in ues.items():
             for ue_id in entry["id"]:
                 handset, ue_seed = Handset(self.air, len(self.ues), start_s), seed + len(self.served)
@@ -118,7 +110,7 @@ class Twins:
         pace = f"{modem.window_s:g}", f"{max(modem.window_s / 2, 0.005):g}"
         source = ["--qeng", str(modem.port), "--window-s", pace[0], "--period-s", pace[1]]
         names = ["--bench", self._file.name, "--id", ue_id]
-        return ["ue", *names, *(source if self._ues_measure else []), "--nmea", str(gps.port)]
+        return ["ue", *names, *([] if self._meter in self.devices else source), "--nmea", str(gps.port)]
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as serving:
@@ -134,8 +126,29 @@ class Twins:
     def __exit__(self, *_: object) -> None:
         self._serving.close()
 
+    def _world(self, given: Place, source_hz: float | None) -> World:
+        """Unless told otherwise, the world is as the bench's devices take it to be."""
+        entries, usual = self._entries, dict[str, Any]()
+        nearest_source = sorted(entries, key=lambda n: (not entries[n].get("transmit"), n != self._meter))
+        tuned = next((name for name in nearest_source if "frequency_hz" in entries[name]), None)
+        if tuned:
+            usual["frequency_hz"] = source_hz or entries[tuned]["frequency_hz"]
+        if any(entry["driver"] == "phaser" for entry in entries.values()):
+            usual["azimuth_deg"] = 0  # Where `hil calibrate` takes the source to be.
+        surface = next((entry for entry in entries.values() if entry["driver"] in SURFACES), None)
+        if surface:
+            usual |= {key: surface[key] for key in ("source_azimuth_deg", "source_elevation_deg")}
+        settings = dataclasses.replace(given, value=merge(usual, given.value)).read(WorldSettings)
+        with given.blamed():
+            refuse_idle_settings(settings, has_surface=bool(surface))
+        if settings.bandwidth_hz:
+            raise (given / "bandwidth_hz").error("this would have no effect: a twin's band is its signal's")
+        if tuned and abs(settings.frequency_hz / usual["frequency_hz"] - 1) > FREQUENCY_TOLERANCE:
+            raise (given / "frequency_hz").error(f"'{tuned}' works at {usual['frequency_hz'] / 1e9:g} GHz")
+        return World(settings)
+
     def _read_quirks(self, place: Place) -> dict[str, dict[str, Any]]:
-        quirky = [name for name, entry in self._entries.items() if entry["driver"] in (*_RADIOS, "ue")]
+        quirky = [name for name, entry in self._entries.items() if entry["driver"] in (*RADIOS, "ue")]
         known = [field.name for field in dataclasses.fields(Quirks)]
         planted = {}
         for name, given in place.value.items():
@@ -147,11 +160,14 @@ class Twins:
                 spelt = {choose(key, known, "quirk"): value for key, value in given.items()}
                 read = TypeAdapter(Quirks).validate_python(spelt)
                 planted[device] = {key: getattr(read, key) for key in spelt}
+            sound = dataclasses.asdict(Quirks())
+            changed = {key for key, value in planted[device].items() if value != sound[key]}
+            refuse_idle_quirks(place / name, device, changed, self._entries, self._meter)
         return planted
 
     def _twin(self, name: str, quirks: dict[str, Any], seed: int) -> Any:
         air, entry = self.air, self._entries[name]
-        if entry["driver"] in _RADIOS:
+        if entry["driver"] in RADIOS:
             source = next((self.devices[n] for n in self.devices if self._entries[n].get("transmit")), None)
             radio = {"transmit": bool(entry["transmit"]), "source": source, "seed": seed}
             if entry["driver"] == "phaser":
@@ -161,10 +177,11 @@ class Twins:
             return PlutoTwin(
                 air, name, entry["frequency_hz"], converter_hz=entry["converter_hz"], **radio, **quirks
             )
+        on_air_hz = air.world.settings.frequency_hz  # A surface reflects this, whatever it was set for.
         if entry["driver"] == "open-source-ris":
-            return OpenSourceRisTwin(air, name, entry["frequency_hz"], seed=seed)
+            return OpenSourceRisTwin(air, name, on_air_hz, seed=seed)
         if entry["driver"] == "serial-ris":
-            return SerialRisTwin(air, name, entry, seed=seed)
+            return SerialRisTwin(air, name, entry | {"frequency_hz": on_air_hz}, seed=seed)
         axes = {
             axis: {key: entry[axis][key] for key in Axis.model_fields}
             for axis in ("yaw", "pitch", "roll")
@@ -173,8 +190,10 @@ class Twins:
         return GrblTwin(air, name, axes, homing=entry["homing"], seed=seed)
 
     def _entry(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The user's own settings stay. A stage's mounting and pace are the twin's."""
+        """The user's own settings stay. A stage's mounting and pace, and the site's position, are the twin's."""
         served = self.devices[name].bench_entry() if name in self.devices else {}
         if served.get("driver") != "grbl":
             served = {key: served[key] for key in ("uri", "sdr_uri", "port") if key in served}
+        if self._entries[name].get("origin"):
+            served["origin"] = list(PANEL_DEG)
         return {key.lower(): value for key, value in given.items()} | served

@@ -5,16 +5,44 @@ from numpy.typing import ArrayLike
 
 from hil.drivers.arms import Complexes, Floats
 from hil.drivers.errors import SettingError
-from hil.drivers.geometry import direction, plane_wave
 from hil.sims.channel.antenna import UNTURNED, Panel, pattern_amplitudes, rotation_matrices, wave_fields
 from hil.sims.channel.blockage import Blockage
 from hil.sims.channel.draws import Draws
+from hil.sims.channel.geometry import direction, plane_wave
 from hil.sims.channel.link import Link, Ue, View
 from hil.sims.channel.route import Route
 from hil.sims.channel.settings import WorldSettings
 from hil.sims.rig import Rig, refuse_too_large
 
-__all__ = ["World", "WorldSettings"]
+__all__ = ["World", "WorldSettings", "refuse_idle_settings"]
+
+_OF_A_SURFACE = (
+    "cell_path_db",
+    "direct_path_db",
+    "stuck_cells",
+    "source_azimuth_deg",
+    "source_elevation_deg",
+    "surface_azimuth_deg",
+)
+# Each acts only through one of the settings beside it.
+_NEEDS = {
+    "subcarriers": ("bandwidth_hz",),
+    "sector_deg": ("speed_kmh",),
+    "blockage_db": ("blockage_every_s", "blocker_period_s"),
+    "blockage_s": ("blockage_every_s",),
+    "blocker_duty": ("blocker_period_s",),
+}
+
+
+def refuse_idle_settings(settings: WorldSettings, has_surface: bool) -> None:
+    """Refuse a changed setting that cannot act. A feature that is turned off by name may keep its settings."""
+    changed = settings.model_dump(exclude_defaults=True)
+    needs = _NEEDS | ({"route_m": ("speed_kmh",)} if len(settings.route_m) > 1 else {})
+    for key in changed:
+        if key in _OF_A_SURFACE and not has_surface:
+            raise SettingError("this would have no effect, since the bench has no surface", key)
+        if key in needs and settings.model_fields_set.isdisjoint(needs[key]):
+            raise SettingError(f"this would have no effect without {' or '.join(needs[key])}", key)
 
 
 class World:

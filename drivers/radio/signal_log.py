@@ -11,6 +11,7 @@ import signal
 import tempfile
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 STACKS_SIGNAL = signal.SIGURG  # Asks for every thread's stack. By default it does nothing.
@@ -42,7 +43,7 @@ def _files() -> dict[int, int]:
     files: dict[int, int] = {}
     for number in (*STOP_SIGNALS, STACKS_SIGNAL):
         files[number], path = tempfile.mkstemp()
-        os.unlink(path)
+        Path(path).unlink()
     return files
 
 

@@ -48,7 +48,7 @@ async def wait_for_other_watchdog(address: str) -> None:
 
 
 class Watchdog:
-    """The controller's end, made in its event loop. `addresses` are the Pluto's and, on a Phaser, then the Pi's."""
+    """The controller's end, made in its event loop. `addresses` are the Pluto's, then a Phaser's Pi's."""
 
     def __init__(self, addresses: Sequence[str], timeout_s: float) -> None:
         self._held = contextlib.ExitStack()

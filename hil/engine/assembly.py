@@ -15,7 +15,7 @@ from hil.files.place import Place
 from hil.files.plugins import UserClass, find_driver
 from hil.record.run import reading
 
-_FREQUENCY_TOLERANCE = 0.02
+FREQUENCY_TOLERANCE = 0.02
 
 
 def load_bench(source: BenchSource) -> Bench:
@@ -100,7 +100,7 @@ def _join_world(place: Place, devices: Mapping[str, Any]) -> dict[str, Any] | No
         if given.value is not None:
             raise given.error("only simulated devices live in a world, and this bench has none")
         return None
-    from hil.sims.world import World, WorldSettings
+    from hil.sims.world import World, WorldSettings, refuse_idle_settings
 
     settings = WorldSettings.model_validate({}) if given.value is None else given.read(WorldSettings)
     with given.blamed():
@@ -108,6 +108,8 @@ def _join_world(place: Place, devices: Mapping[str, Any]) -> dict[str, Any] | No
     for name, device in simulated.items():
         with (place / "devices" / name).blamed():
             device.join(world)
+    with given.blamed():
+        refuse_idle_settings(settings, has_surface=bool(len(world.cell_positions)))
     return settings.model_dump(mode="json")
 
 
@@ -125,9 +127,10 @@ def _check_alike(place: Place, devices: Mapping[str, Any], meter: str, controls:
     def realm(device: Any) -> object:
         return "world" if hasattr(device, "join") else device if isinstance(device, Simulated) else "real"
 
-    for name in controls:
-        if realm(devices[name]) != realm(devices[meter]):
-            raise (place / "control" / name).error(
+    for name, device in devices.items():
+        on_air = name in controls or realm(device) != "real" or isinstance(device, Tuned)
+        if on_air and realm(device) != realm(devices[meter]):
+            raise (place / ("control" if name in controls else "devices") / name).error(
                 f"nothing that '{name}' does can reach '{meter}': they are not both real, or in one simulation"
             )
 
@@ -146,7 +149,7 @@ def _check_bands(place: Place, devices: Mapping[str, Any]) -> None:
         low_hz, high_hz = other.band_hz
         if not low_hz <= device.frequency_hz <= high_hz:
             cause = f"the band of '{other_name}' is {low_hz / 1e9:g} to {high_hz / 1e9:g} GHz"
-        elif abs(device.frequency_hz / other.frequency_hz - 1) > _FREQUENCY_TOLERANCE:
+        elif abs(device.frequency_hz / other.frequency_hz - 1) > FREQUENCY_TOLERANCE:
             cause = f"'{other_name}' is set for {other.frequency_hz / 1e9:g} GHz"
         else:
             continue

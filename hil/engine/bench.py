@@ -67,8 +67,8 @@ class Bench:
         self.identities: dict[str, Mapping[str, Any]] = {}
         self.check_identities: Callable[[Mapping[str, Mapping[str, Any]]], None] | None = None
         self.health = dict.fromkeys(devices, "not connected")
-        self._controls = controls
-        self._meter_name = meter
+        self.controls = controls
+        self.meter_name = meter
         unused = {name for name in devices if isinstance(devices[name], Controllable)} - {*controls, meter}
         self._verified = [n for n in devices if isinstance(devices[n], Verifiable) and n not in unused]
         self._settle_s = 0.0
@@ -92,7 +92,7 @@ class Bench:
             if self.check_identities:
                 self.check_identities(self.identities)
             if not self.simulated:
-                self._settle_s = max(self.devices[name].settle_s for name in self._controls)
+                self._settle_s = max(self.devices[name].settle_s for name in self.controls)
             yield
             try:
                 await _gather([(n, d.park()) for n, d in self.devices.items() if isinstance(d, Parking)])
@@ -114,14 +114,14 @@ class Bench:
 
     async def apply(self, arm: Any) -> None:
         """Put a checked arm in force, and wait until it has settled."""
-        if len(self._controls) == 1:
-            name = self._controls[0]
+        if len(self.controls) == 1:
+            name = self.controls[0]
             try:
                 await self.devices[name].apply(arm)
             except Exception as error:
                 raise _failure({name: error}) from error
         else:
-            parts = zip(self._controls, arm, strict=True)
+            parts = zip(self.controls, arm, strict=True)
             await self._together({name: self.devices[name].apply(part) for name, part in parts})
         if self._settle_s:
             await sleep_until(time.perf_counter() + self._settle_s)
@@ -133,14 +133,14 @@ class Bench:
             reading = await self.remote.measure(lambda: _gather(self._checks()))
         elif self._verified:
             began_s = time.perf_counter()
-            reading, *_ = await _gather([(self._meter_name, self.meter.measure()), *self._checks()])
+            reading, *_ = await _gather([(self.meter_name, self.meter.measure()), *self._checks()])
             if time.perf_counter() - began_s > _LONG_MEASUREMENT_S:  # A board may have reset since its check.
                 await _gather(self._checks())
         else:
             try:
                 reading = await self.meter.measure()
             except Exception as error:
-                raise _failure({self._meter_name: error}) from error
+                raise _failure({self.meter_name: error}) from error
         self._faults_in_a_row = 0
         return reading
 

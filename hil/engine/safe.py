@@ -10,8 +10,8 @@ from hil.files.bench_file import BenchFile, BenchSource, open_bench
 from hil.files.place import Place
 
 # By name, since a user's subclass of one of these may well drive an amplifier.
-_PASSIVE = ("open-source-ris", "serial-ris", "grbl", "replay")
-_PASSIVE += ("sim-array", "sim-surface", "sim-stage", "sim-receiver")
+_PASSIVE = {"open-source-ris", "serial-ris", "grbl", "replay"}
+_PASSIVE |= {"sim-array", "sim-surface", "sim-stage", "sim-receiver"}
 _UNDECLARED = "its driver has no 'make_safe' method, and does not declare 'can_transmit = False'"
 
 

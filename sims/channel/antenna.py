@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hil.drivers.arms import Complexes, Floats
-from hil.drivers.geometry import plane_wave
+from hil.sims.channel.geometry import plane_wave
 from hil.sims.channel.settings import WorldSettings
 
 UNTURNED: Floats = np.array([[0.0, 0.0, 0.0, 1.0]])

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hil.drivers.arms import Complexes, Floats
-from hil.drivers.geometry import direction, wavelength_m
 from hil.sims.channel.antenna import Panel, angles_rad, wave_fields
 from hil.sims.channel.blockage import Blockage
+from hil.sims.channel.geometry import direction, wavelength_m
 from hil.sims.channel.route import Route
 from hil.sims.channel.settings import NEAREST_M, WorldSettings
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hil.drivers.arms import Floats
-from hil.drivers.geometry import direction
+from hil.sims.channel.geometry import direction
 from hil.sims.channel.settings import WorldSettings
 
 _RANDOM_WAYPOINTS = 256

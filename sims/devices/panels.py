@@ -2,20 +2,25 @@
 
 import operator
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
 from hil.drivers import Arm, ArmSet, Cells, SettingError, Settings
+from hil.drivers import geometry as drivers_geometry
 from hil.drivers.arms import MAX_CELLS, Floats
 from hil.drivers.array import ArrayArms, array_arms
-from hil.drivers.geometry import Pitch, panel_positions, wavelength_m
+from hil.drivers.geometry import Pitch
 from hil.drivers.orientation import StageArms, stage_arms
 from hil.drivers.surface import CellState, SurfaceArms, SurfaceControl, level_reflections
+from hil.sims.channel import geometry as world_geometry
 from hil.sims.devices.meter import MeterSettings, SimReceiver
 from hil.sims.rig import refuse_too_large
 from hil.sims.world import World
+
+_FROM_BEHIND = (1, -1, 1)  # Like the Phaser's, an array's elements count from the left as it looks out.
 
 
 class PanelSettings(Settings):
@@ -23,12 +28,14 @@ class PanelSettings(Settings):
     columns: int = Field(8, ge=1)
     pitch_mm: Pitch | None = None  # Across and down; half a wavelength if left out.
 
-    def positions(self, frequency_hz: float) -> Floats:
+    def positions(self, frequency_hz: float, geometry: ModuleType) -> Floats:
+        """By the drivers' `geometry` for the arms, and by the world's for the channel."""
         if self.rows * self.columns > MAX_CELLS:
             raise SettingError(f"rows x columns may be at most {MAX_CELLS:,}", "rows")
-        wavelength_mm = 1e3 * wavelength_m(frequency_hz)
+        wavelength_mm = 1e3 * geometry.wavelength_m(frequency_hz)
         across_mm, down_mm = self.pitch_mm or (wavelength_mm / 2, wavelength_mm / 2)
-        return panel_positions(self.rows, self.columns, across_mm / wavelength_mm, down_mm / wavelength_mm)
+        pitches = across_mm / wavelength_mm, down_mm / wavelength_mm
+        return np.asarray(geometry.panel_positions(self.rows, self.columns, *pitches))
 
 
 class ArraySettings(PanelSettings, ArrayArms, MeterSettings):
@@ -63,12 +70,14 @@ class SimArray(SimReceiver):
         super().join(world)
         self._rig = world.rig
         self._rig.claim("array")
-        # Like the Phaser's, its elements count from the left as the array looks out.
-        world.mount_array(self._settings.positions(world.settings.frequency_hz) * (1, -1, 1))
+        world.mount_array(
+            self._settings.positions(world.settings.frequency_hz, world_geometry) * _FROM_BEHIND
+        )
         self._rig.weights = np.ones((1, len(world.element_positions)), complex)
 
     def control(self, mode: str) -> ArmSet:
-        settings, positions = self._settings, self._world.element_positions
+        settings = self._settings
+        positions = settings.positions(self._world.settings.frequency_hz, drivers_geometry) * _FROM_BEHIND
         # One element to a group has the same arms, and shows their number before the large table is made.
         count = len(array_arms(mode, settings, np.zeros((settings.groups, 3)), 2)[1])
         refuse_too_large(count * len(positions), "arms x elements", "rows")
@@ -87,9 +96,10 @@ class SimSurface:
         self._settings, self._states = settings, level_reflections(settings.states, settings.levels)
 
     def join(self, world: World) -> None:
-        self._rig, self._positions = world.rig, self._settings.positions(world.settings.frequency_hz)
+        frequency_hz = world.settings.frequency_hz
+        self._rig, self._positions = world.rig, self._settings.positions(frequency_hz, drivers_geometry)
         self._rig.claim("surface")
-        world.mount_surface(self._positions, self._states)
+        world.mount_surface(self._settings.positions(frequency_hz, world_geometry), self._states)
         self._rig.patterns = np.full((1, len(self._positions)), self._states[0])
 
     def control(self, mode: str) -> ArmSet:

@@ -38,6 +38,8 @@ def faulty_phaser(seed, azimuth_deg=0.0, snr_db=20.0, settings=None, **quirks):
         "image_db": -30.0,
         "spur_db": 15.0,
     }
+    if "transmit" in (settings or {}):  # There is then no external tone to drift.
+        del planted["drift_hz_per_s"]
     world = CLEAR | {"azimuth_deg": azimuth_deg, "snr_db": snr_db}
     bench = phaser_bench(source_hz, **settings or {})
     with Twins(bench, world=world, quirks={"array": planted | quirks}, seed=seed) as twins:

@@ -21,7 +21,9 @@ from support.radios import wait_until
 LIMIT_S = 2
 TTIS = 6
 POLICY = """
-import ctypes, multiprocessing, os, pathlib, threading, time
+import concurrent.futures, ctypes, multiprocessing, os, pathlib, threading, time
+
+FORK = multiprocessing.get_context("fork")
 
 class Awkward:
     def __init__(self, space, seed=0):
@@ -29,8 +31,8 @@ class Awkward:
 
     def select(self, t, context=None):
         if t == 3 and "TROUBLE" in os.environ:
-            self.pool = multiprocessing.get_context("fork").Pool(1)
-            self.pool.apply(os.getpid)
+            self.pool = concurrent.futures.ProcessPoolExecutor(1, FORK)
+            self.pool.submit(os.getpid).result()
             getattr(self, os.environ["TROUBLE"])(pathlib.Path("stuck").touch)
         return [0] * self.elements
 
@@ -53,9 +55,9 @@ class Awkward:
         libc.pthread_mutex_lock(mutex)
 
     def end_the_pool(self, tell):
-        self.pool.apply_async(time.sleep, [600])
-        time.sleep(0.1)
-        self.pool.terminate()
+        with FORK.Pool(2) as pool:
+            pool.apply_async(time.sleep, [600])
+            time.sleep(0.1)
         time.sleep(1.5)
 """
 RUN = "import asyncio, signal, sys, threading, hil\nrun = lambda: hil.run('e.yaml', 'o', report=False)\n"
