@@ -1,5 +1,6 @@
 """srsUE's metrics file, CSV or JSON. srsUE buffers it, so a row is dated by its content and not by its arrival."""
 
+import csv
 import math
 from typing import Any, NamedTuple
 
@@ -38,7 +39,10 @@ class CsvMetrics:
             fields = _fields(line, self._separator)
             row = dict(zip(self._columns, fields, strict=False))
             end_ms = _number(row.get("time"))
-            is_ours = len(fields) >= len(self._columns) and _number(row.get("cc", 0)) == self._carrier
+            # Among commas a surplus field may be half of a number, which would shift the columns.
+            shifted = self._separator == "," and any(fields[len(self._columns) :])
+            is_whole = len(fields) >= len(self._columns) and not shifted
+            is_ours = is_whole and _number(row.get("cc", 0)) == self._carrier
             restarted = is_ours and end_ms is not None and end_ms / 1e3 < (self._last_s or 0)
             if is_header or line == "#eof" or restarted:
                 measurements += _dated(rows, news, flushed_later=True)
@@ -59,7 +63,7 @@ class CsvMetrics:
 
 
 def _fields(line: str, separator: str) -> list[str]:
-    return [field.strip(' "') for field in line.split(separator)]
+    return [field.strip() for field in next(csv.reader([line.replace("\r", " ")], delimiter=separator))]
 
 
 def _is_live(row: dict[str, str]) -> bool:

@@ -92,6 +92,11 @@ def test_the_header_decides_the_separator(follower, separator):
     assert powers(follower.sees(text.replace(";", separator), 10)) == [-66, -67]
 
 
+def test_a_comma_within_a_number_never_shifts_the_columns(follower):
+    text = 'time,earfcn,rsrp\n1000,"2,850",-66\n2000,2850,-67\n3000,2,150,-68\n'
+    assert powers(follower.sees(text, 10)) == [-66, -67]
+
+
 def test_the_reported_file_with_commas(follower):
     assert set(powers(follower.sees(shared_file("cases/srsue-commas.csv").read_text(), 10))) == {-66}
 
