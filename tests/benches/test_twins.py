@@ -104,9 +104,9 @@ def test_no_fault_credits_a_reward_to_the_wrong_arm(tmp_path, kit):
 def test_the_judge_of_faults_notices_stale_samples(hil_twins, hil_run):
     twins = hil_twins("phaser")
     steps = list(hil_run(bench=twins.bench, policies=["random"], ttis=40).iter_steps())
-    assert judge("phaser", twins, steps)["wrong"] == 0
+    assert judge(twins, steps)["wrong"] == 0
     stale = [step | {"reward_db": before["reward_db"]} for before, step in itertools.pairwise(steps)]
-    assert judge("phaser", twins, stale)["wrong"] > 10
+    assert judge(twins, stale)["wrong"] > 10
 
 
 def test_a_device_that_stays_away_gives_status_3_with_the_data_intact(hil_twins, tmp_path):

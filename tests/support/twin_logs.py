@@ -1,0 +1,50 @@
+"""Judges a run on a template's twins by the twins' own logs. Nothing here uses a driver's code."""
+
+import bisect
+
+import numpy as np
+
+YAW_PITCH_ROLL_DEG = [(y, p, r) for y in range(-60, 61, 15) for p in range(-30, 31, 15) for r in (0, 45, 90)]
+NOMINAL_GAIN_DB = {"array": 6, "receiver": 20}
+CLEAR_SNR_DB = 10
+TOLERANCE_DB = 0.3
+
+
+def beam_phases_deg(arm):
+    phases_deg = np.arange(8) * 360 * 0.014 * 10.25e9 / 299_792_458 * np.sin(np.radians(2 * arm - 60))
+    return np.round(phases_deg / 2.8125) * 2.8125 % 360
+
+
+def is_in_force(device, arm, state):
+    if device == "array":
+        return np.allclose(state["phase_deg"], beam_phases_deg(arm)) and state["manual_gain"]
+    if device == "surface":  # The templates group cells by columns.
+        return state == tuple(arm) * len(arm)
+    return np.allclose(state, YAW_PITCH_ROLL_DEG[arm], atol=0.01)
+
+
+def judge_steps(twins, steps):
+    """For each step with a reward: the step, the true power in its unit, and whether the reward is right.
+
+    It is right if every capture of the step was taken under its arm and, where the signal is 10 dB over the
+    noise, it is within 0.3 dB of the signal's true power.
+    """
+    captures = list(twins.air.captures)
+    times = [capture.time for capture in captures]
+    controls, meter = list(twins.bench["control"]), twins.bench["measure"]
+    for step in steps:
+        if step["status"] != "ok":
+            continue
+        applied = step["time"] + (step["select_us"] + step["apply_us"]) / 1e6
+        during = captures[
+            bisect.bisect(times, applied) : bisect.bisect(times, applied + step["measure_us"] / 1e6)
+        ]
+        if not during:
+            yield step, np.nan, False
+            continue
+        arms = dict(zip(controls, step["arm"] if len(controls) > 1 else [step["arm"]], strict=True))
+        held = all(is_in_force(name, arm, c.states[name]) for c in during for name, arm in arms.items())
+        last = during[-1]
+        true_db = last.signal_dbfs + NOMINAL_GAIN_DB[meter] - last.states[meter]["rx_gain_db"][0]
+        exact = last.snr_db < CLEAR_SNR_DB or abs(step["reward_db"] - true_db) <= TOLERANCE_DB
+        yield step, true_db, held and exact
