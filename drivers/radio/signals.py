@@ -89,6 +89,10 @@ class Signal:
         self._spurs_hz = np.fft.fftfreq(self.samples, 1 / self.sample_rate_hz)[self._spurs > 0]
         self.forget(self.followed_hz)
 
+    def forget_spurs(self) -> None:
+        """Have them found again at the next connection."""
+        self._spurs = None
+
     @property
     def unconfirmed(self) -> bool:
         """Whether the last reading was of a line in a new place, so that it should be taken again."""

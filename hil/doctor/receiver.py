@@ -47,6 +47,8 @@ class Receiver:
             raise CannotCheck("a step in gain does not show in the samples")
         message = f"{stale} stale captures follow each change, and the driver discards {discarded}"
         if stale > discarded:
+            radio.signal.forget_spurs()  # In stale captures the source stays put too.
+            await self.ward.persist(radio.connect)
             check.fail(f"{message}, so rewards go to earlier arms", f"set discard to {stale}", stale=stale)
         elif stale:
             remedy = "rewards are right, but steps are slower: look for a relay that buffers, or old firmware"

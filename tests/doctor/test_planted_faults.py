@@ -60,6 +60,7 @@ def test_a_healthy_bench_raises_no_alarm(planted, template, world):
         ("ris", {"stock_range": True}, "tuning range", "ad9364"),
         ("ris", {"source_on": False, "spur_db": 15}, "source", "no source"),
         ("ris", {"source_hz": 5.5205e9, "image_db": -25}, "source", "frequency_hz to 5.520"),
+        ("ris", {"source_hz": 5.4945e9, "line_width_hz": 300e3}, "source", "frequency_hz to 5.494"),
     ],
 )
 def test_a_radio_s_fault_is_named_alone(planted, only_fault, template, quirks, check, words):
@@ -78,6 +79,18 @@ def test_several_faults_are_found_at_once(planted):
     assert diagnosis.find("elements").message == "element 6 is dead"
     # One element gives -58 + 20 dBFS at no gain, and four give 12 dB more.
     assert diagnosis.find("headroom").figures["headroom_db"] == pytest.approx(26 - 36, abs=4)
+
+
+def test_stale_captures_do_not_make_a_spur_of_the_source(planted, only_fault):
+    twins = planted("ris", settings={"receiver": {"discard": 0}}, stale_blocks=4)
+    only_fault(diagnose(twins.bench), "stale captures", "set discard to 4")
+
+
+def test_a_wide_strong_source_is_no_fault_where_the_gain_is_free(planted):
+    diagnosis = diagnose(planted("phaser", {"clusters": 0}, line_width_hz=300e3, source_db=22).bench)
+    assert diagnosis.healthy
+    assert [diagnosis.find(name).status for name in ("source", "cables", "elements")] == ["ok"] * 3
+    assert diagnosis.find("source").figures["source_hz"] == pytest.approx(10.25e9, abs=600e3)
 
 
 def test_a_surface_that_answers_but_does_nothing(planted, only_fault):
