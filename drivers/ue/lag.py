@@ -89,14 +89,14 @@ def fit_lag(dwells: Sequence[tuple[bool, float, Sequence[Report]]], slack_s: flo
     residual_db = min(1.5 * _REPORT_STEP_DB + noise_db, contrast_db / 3)
     left_db = residual_db - _REPORT_STEP_DB / 2  # Rounding hides the rest.
     falls, rises = [s for s in switches if s.step_db < 0], [s for s in switches if s.step_db > 0]
-    lag_s, settled_s = _halfway_and_settled_s(switches, left_db)
-    fall_lag_s, fallen_s = _halfway_and_settled_s(falls or switches, left_db)
+    lag_s, settled_s = _passing_s(switches, 0, 0.5)[0], _passing_s(switches, left_db)[1]
+    fall_lag_s, fallen_s = _passing_s(falls or rises, 0, 0.5)[0], _passing_s(falls or rises, left_db)[1]
     tau_power_s = (fallen_s - fall_lag_s) / (_excess(contrast_db / 2) - _excess(residual_db))
     # In power a fall outlasts a rise by this many time constants, which bounds them too.
     if rises and (longer := _excess(contrast_db) - _excess(residual_db) - _RISE_TAUS) > 0:
-        risen_s = _all_before_s([rise.passing_s(left_db) for rise in rises])
+        risen_s = _passing_s(rises, left_db)[0]
         tau_power_s = min(tau_power_s, max(fallen_s - risen_s, 0.0) / longer)
-    unmoved_s = _all_before_s([s.passing_s(abs(s.step_db) - _REPORT_STEP_DB) for s in switches])
+    unmoved_s = _passing_s(switches, -_REPORT_STEP_DB, 1.0)[0]
     return Lag(
         lag_s=lag_s - slack_s,
         smear_s=settled_s - lag_s,
@@ -112,7 +112,7 @@ class _Switch:
     """The reports of a dwell, led by the last one before it."""
 
     def __init__(self, reports: Sequence[Report], earlier_db: float, dwell_s: float) -> None:
-        self._reports, self._final_db, self.dwell_s = reports, final_db(reports[1:]), dwell_s
+        self.reports, self._final_db, self.dwell_s = reports, final_db(reports[1:]), dwell_s
         self.step_db = self._final_db - earlier_db
 
     def passing_s(self, left_db: float) -> tuple[float, float]:
@@ -120,19 +120,17 @@ class _Switch:
         sign = math.copysign(1, self.step_db)
         return next(
             (before_s, after_s)
-            for (before_s, _), (after_s, level_db) in itertools.pairwise(self._reports)
+            for (before_s, _), (after_s, level_db) in itertools.pairwise(self.reports)
             if sign * (self._final_db - level_db) <= left_db
         )
 
 
-def _all_before_s(passings_s: Sequence[tuple[float, float]]) -> float:
-    """The time of the last report that precedes every passing."""
-    first_s = min(after_s for _, after_s in passings_s)
-    return max(before_s for before_s, _ in passings_s if before_s <= first_s)
+def _passing_s(switches: Sequence[_Switch], left_db: float, share: float = 0.0) -> tuple[float, float]:
+    """The times of the last report before any switch passes a level, and of the first after all have.
 
-
-def _halfway_and_settled_s(switches: Sequence[_Switch], left_db: float) -> tuple[float, float]:
-    passings_s = [switch.passing_s(left_db) for switch in switches]
-    last_s = max(before_s for before_s, _ in passings_s)
-    settled_s = min(after_s for _, after_s in passings_s if after_s >= last_s)
-    return _all_before_s([switch.passing_s(abs(switch.step_db) / 2) for switch in switches]), settled_s
+    That level is `left_db`, plus a `share` of the step, from the end.
+    """
+    passings_s = [switch.passing_s(left_db + share * abs(switch.step_db)) for switch in switches]
+    first_s, last_s = min(after_s for _, after_s in passings_s), max(before_s for before_s, _ in passings_s)
+    times_s = [at_s for switch in switches for at_s, _ in switch.reports]
+    return max(at_s for at_s in times_s if at_s < first_s), min(at_s for at_s in times_s if at_s > last_s)

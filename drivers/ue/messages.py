@@ -66,7 +66,8 @@ class Report(Message):
 
     @property
     def is_under_scale(self) -> bool:
-        return bool(self.clipped) and self.rsrp_dbm is not None and self.rsrp_dbm < _MID_SCALE_DBM
+        is_low = self.rsrp_dbm is not None and self.rsrp_dbm < _MID_SCALE_DBM
+        return bool(self.clipped) and is_low and self.unit != "dBFS"  # A radio only ever saturates.
 
     @property
     def is_over_scale(self) -> bool:

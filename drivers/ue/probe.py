@@ -59,9 +59,9 @@ class LagProbe:
         """Dwell twice as long each time. The switches that serve one UE may serve `others` too."""
         dwell_s = 2 * (self._phones[ue].rhythm_s() or _SLOWEST_S)
         arms, pair = self._further_arms(), []
-        fit: Lag | Failure = "no-contrast"
+        failure: Failure = "no-contrast"
         while dwell_s <= 2 * self._settings.longest_hold_s:
-            if fit == "no-contrast" and not (pair := await self._survey(ue, arms, dwell_s / 2)):
+            if failure == "no-contrast" and not (pair := await self._survey(ue, arms, dwell_s / 2)):
                 if dwell_s >= _SLOWEST_S / 2:  # This survey outlasted the slowest modem twice over.
                     break
                 arms, dwell_s = self._further_arms(), _SLOWEST_S / 2
@@ -72,12 +72,13 @@ class LagProbe:
                 dwells += await self._play(ue, turns[_FIRST_LOOK:])
                 fit = self._fit(ue, dwells)
             if isinstance(fit, Lag):
-                fits = {other: self._fit(other, dwells) for other in others}
+                fits = {other: self._fit(other, dwells) for other in others} | {ue: fit}
                 return {other: ("measured", lag) for other, lag in fits.items() if isinstance(lag, Lag)}
-            if fit == "no-contrast" and dwell_s >= 2 * _SLOWEST_S:
+            failure = fit
+            if failure == "no-contrast" and dwell_s >= 2 * _SLOWEST_S:
                 break
             dwell_s *= 2
-        return {ue: (fit, assumed_lag(dwell_s / 2 if fit == "unsettled" else 0.0))}
+        return {ue: (failure, assumed_lag(dwell_s / 2 if failure == "unsettled" else 0.0))}
 
     def _further_arms(self) -> list[Any]:
         return list(itertools.islice(self._arms, _ARMS_PER_SURVEY))
@@ -105,7 +106,8 @@ class LagProbe:
 
     def _reports(self, ue: str, dwell: _Dwell) -> list[Report]:
         zero_s, length_s = dwell.start_s + self._phones[ue].least_offset_s(), dwell.end_s - dwell.start_s
-        return sorted((at_s - zero_s, db) for at_s, db in self.levels[ue] if 0 <= at_s - zero_s < length_s)
+        levels_db = {at_s - zero_s: db for at_s, db in self.levels[ue] if 0 <= at_s - zero_s < length_s}
+        return sorted(levels_db.items())
 
     def _fit(self, ue: str, dwells: Sequence[_Dwell]) -> Lag | Failure:
         periods_s = [b.start_s - a.start_s for a, b in itertools.pairwise(dwells)]

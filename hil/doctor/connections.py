@@ -24,7 +24,7 @@ from hil.mqtt.link import listen_on_loopback
 from hil.mqtt.settings import MqttSettings
 
 ADVISED_FIRMWARE = (0, 39)
-_SHOWN = ("model", "serial", "serial_number", "firmware")
+_SHOWN = ("model", "serial", "firmware")
 _FIND_THE_PORT = f"set 'port' to this device's own entry in {STABLE_NAMES}"
 
 
@@ -77,6 +77,8 @@ async def _explain_port(check: Check, settings: PortSettings, failure: Exception
     port = settings.port
     if not isinstance(failure, DeviceFault):
         check.fail(in_words(failure), "do as that says, and run this again")
+    elif isinstance(port, str):  # On the network.
+        check.fail(str(failure), "power it, and check the address in 'port'")
     elif failure.status == "link-lost":
         check.fail(f"wrong port, or unplugged: {failure}", f"plug it in, or {_FIND_THE_PORT}")
     elif (heard := await _listen(settings)) and not (banner and banner.encode() in heard):

@@ -131,6 +131,7 @@ TOP, BOTTOM = {"rsrp_dbm": -44, "clipped": True}, {"rsrp_dbm": -141, "clipped": 
     [
         ([TOP], "min", "clipped", {"at_least_db": -44}),
         ([BOTTOM], "min", "below-range", {"at_most_db": -141}),
+        ([TOP | {"rsrp_dbm": -120, "unit": "dBFS"}], "min", "clipped", {"at_least_db": -120}),
         ([TOP, {}], "min", "ok", {}),
         ([TOP, {}], "mean", "clipped", {"at_least_db": -52}),
         ([TOP, BOTTOM], "min", "below-range", {"at_most_db": -141}),
@@ -139,7 +140,8 @@ TOP, BOTTOM = {"rsrp_dbm": -44, "clipped": True}, {"rsrp_dbm": -141, "clipped": 
 )
 def test_an_end_of_the_scale_gives_a_bound(ends, combine, status, details):
     handsets = {f"ue{n}": Handset(edit=lambda r, _, end=end: [r | end]) for n, end in enumerate(ends)}
-    (reading,) = Rig(handsets=handsets, combine=combine).play(1, linger_s=0.1).readings
+    unit = ends[0].get("unit", "dBm")
+    (reading,) = Rig(handsets=handsets, combine=combine, unit=unit).play(1, linger_s=0.1).readings
     assert (reading.status, reading.reward_db) == (status, level_dbm(0) if status == "ok" else None)
     assert {key: value for key, value in reading.details.items() if key.startswith("at_")} == details
 

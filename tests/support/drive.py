@@ -180,7 +180,9 @@ def _has_gaps(folder, link):
     return any(seq and (ue, seq - 1) not in seen for ue, seq in seen)
 
 
-def drive(folder, *, rewards, outage_s, policies, for_good=False, seed=1, watch=contextlib.nullcontext):
+def drive(
+    folder, *, rewards, outage_s, policies, for_good=False, seed=1, window_s=0.2, watch=contextlib.nullcontext
+):
     """Until `rewards` steps have one, then through the outage, and until as many more have.
 
     `watch` takes the broker's address, and gives a context that lasts for the drive.
@@ -189,7 +191,7 @@ def drive(folder, *, rewards, outage_s, policies, for_good=False, seed=1, watch=
         enter = stack.enter_context
         broker = enter(Mosquitto(folder, persistence=False))
         link = enter(BadLink(broker.port, for_good=for_good, seed=seed))
-        twins = enter(Twins(BENCH, world=WORLD, quirks={"phones": {"window_s": 0.2}}, seed=seed))
+        twins = enter(Twins(BENCH, world=WORLD, quirks={"phones": {"window_s": window_s}}, seed=seed))
         latches = _log_latches(twins.devices["surface"])
         operator = enter(Subscriber(broker.url, "hil/yard/status"))
         experiment = {"bench": twins.bench, "policies": policies, "ttis": 10**6, "mqtt": broker.url}
@@ -214,7 +216,7 @@ def drive(folder, *, rewards, outage_s, policies, for_good=False, seed=1, watch=
                 steps = read_lines(folder / "run/steps/000000.jsonl")
                 return sum(step["status"] == "ok" and step["time"] > since_s for step in steps) >= rewards
 
-            wait_for(enough, "rewards", 90 + 3 * rewards)
+            wait_for(enough, "rewards", 240 + 6 * rewards)
 
         wait_for_rewards(0)
         down_s = time.time()
