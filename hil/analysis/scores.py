@@ -47,6 +47,9 @@ def scores(study: Study, label: str, conditions: Sequence[int]) -> dict[str, Any
         return float(10 ** (histogram.quantile(share) / UNITS_PER_DECADE))
 
     result = _counts(study, label, conditions)
+    if study.left_out and not study.counted_trials:  # Then this is what shows why.
+        shares = [share for index in conditions for share in study.tallies[index][label].detected_shares]
+        mean["detected_share"] = float(Moments.of(np.array(shares)).mean)
     for figure in _WITH_INTERVAL:
         result[f"mean_{figure}"] = mean[figure]
         # Conditions share their seeds, so together their trials are not independent.

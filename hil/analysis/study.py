@@ -89,6 +89,7 @@ class Tally:
 
     counts: collections.Counter[str] = field(default_factory=collections.Counter)
     statuses: collections.Counter[str] = field(default_factory=collections.Counter)
+    detected_shares: list[float] = field(default_factory=list)  # By trial.
 
 
 @dataclass(frozen=True)
@@ -217,6 +218,8 @@ class Study:
             for name in ("steps", "rewarded_steps", "overruns"):
                 tally.counts[name] += int(digest.figures.get(name, 0))
             tally.statuses.update(digest.statuses)
+            if "detected_share" in digest.figures:
+                tally.detected_shares.append(digest.figures["detected_share"])
         if min(steps) == self.design["ttis"]:
             return True
         if sum(steps) > (self._longest_unfinished[0] if self._longest_unfinished else 0):

@@ -143,7 +143,7 @@ def _over_conditions(study: Study, pairs: Mapping[int, list[Comparison]]) -> str
     if not pairs:
         return f"{study.labels[0]} ran alone, in {len(study.conditions)} conditions."
     if all(pair.verdict == "too_few_trials" for each in pairs.values() for pair in each):
-        return f"Too few trials to name a winner: a comparison takes at least {MIN_TRIALS} distinct ones in a condition."
+        return f"Too few trials to name a winner: a condition needs at least {MIN_TRIALS} distinct ones."
     wins: collections.Counter[str] = collections.Counter()
     for each in pairs.values():
         leads = collections.Counter(pair.winner for pair in each)

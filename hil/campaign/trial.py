@@ -169,23 +169,27 @@ async def _reference(
     assert plan.design.reference and bench.arms.count
     random = np.random.default_rng([plan.design.seed, trial.number, _SWEEP_STREAM, sweep.first_tti])
     order, slots = random.permutation(bench.arms.count).tolist(), plan.design.reference.repeats
-    rewards_db = dict(zip(order, await loop.probe(sweep.first_tti, order), strict=True))
-    again = [arm for arm in order if rewards_db[arm] is None][: slots // 2]
-    rewards_db.update(zip(again, await loop.probe(sweep.first_tti + len(order), again), strict=True))
-    measured = {arm: reward_db for arm, reward_db in rewards_db.items() if reward_db is not None}
+    readings = dict(zip(order, await loop.probe_readings(sweep.first_tti, order), strict=True))
+    again = [arm for arm in order if readings[arm].status not in ("ok", "below-range")][: slots // 2]
+    readings.update(zip(again, await loop.probe_readings(sweep.first_tti + len(order), again), strict=True))
+    measured = {arm: each.reward_db for arm, each in readings.items() if each.reward_db is not None}
     best_arm = max(measured, key=measured.__getitem__, default=None)
-    repeats = await loop.probe(sweep.first_tti + len(order) + len(again), [best_arm] * (slots - len(again)))
-    scores_db = [score_db for score_db in repeats if score_db is not None]
-    # A repeat with no reward may have been clipped. A UE's is most likely a lost report, which biases nothing.
-    scored = bool(scores_db) if bench.remote and bench.remote.measures else None not in repeats
-    lacking = [arm for arm in sorted(order) if arm not in measured or (arm == best_arm and not scored)]
+    scoring = [best_arm] * (slots - len(again))
+    repeats = await loop.probe_readings(sweep.first_tti + len(order) + len(again), scoring)
+    scores_db = [each.reward_db for each in repeats if each.reward_db is not None]
+    # A UE that has no value for an arm, even when asked again, cannot hear its cell there.
+    low = [arm for arm in order if readings[arm].status == "below-range"]
+    low += [arm for arm in again if readings[arm].status == "no-value"]
+    lacking = set(order).difference(measured, low)
+    if best_arm is not None and (not scores_db or any(each.status == "clipped" for each in repeats)):
+        lacking.add(best_arm)
     log.event(
         "reference",
         tti=sweep.first_tti,
         ttis=len(order) + slots,
         policy=sweep.beside,
         best_arm=best_arm,
-        score_db=None if lacking else float(np.mean(scores_db)),
-        rewards_db=[rewards_db[arm] for arm in range(len(order))],
-        lacking_arms=lacking,
+        score_db=float(np.mean(scores_db)) if scores_db and not lacking else None,
+        rewards_db=[measured.get(arm) for arm in range(len(order))],
+        lacking_arms=sorted(lacking),
     )

@@ -8,10 +8,11 @@ from scipy import stats
 
 import hil
 from hil.analysis.expect import check_expectations
+from hil.drivers import Reading
 from hil.errors import ExpectationFailed
 from hil.twins import Twins
 from support import require_libiio
-from support.fakes import run, scripted_bench
+from support.fakes import Scripted, run, scripted_bench
 from support.records import step, write_run
 
 SHIFTS_DB = [0.0, 0.11, -0.07, 0.05, -0.12]
@@ -118,13 +119,26 @@ def test_a_gap_in_older_curves_is_dropped_if_its_sweep_lacked_an_arm(tmp_path):
 
 @pytest.mark.parametrize(
     ("script", "score_db"),
-    [({2: "fault"}, 0), ({2: "clipped", 8: "clipped"}, None), ({10: "clipped"}, None)],
+    [({2: "fault"}, 0), ({2: "clipped", 8: "clipped"}, None), ({10: "clipped"}, None), ({10: "fault"}, 0)],
 )
 def test_a_sweep_reads_a_lost_arm_again_within_its_ttis(tmp_path, script, score_db):
     done = run(tmp_path, bench=scripted_bench(script=script), ttis=2, reference={"every_ttis": 9})
     (sweep,) = (event for event in done.events if event["kind"] == "reference")
     assert (sweep["score_db"], len(sweep["lacking_arms"])) == (score_db, int(score_db is None))
     assert next(done.iter_steps())["tti"] == sweep["ttis"] == 16
+
+
+class Edge(Scripted):
+    """Its last two arms are out of a UE's reach."""
+
+    async def measure(self):
+        return {6: Reading(None, "no-value"), 7: Reading(None, "below-range")}.get(self.arm, Reading(-1.0))
+
+
+def test_an_arm_that_is_too_weak_to_read_is_not_the_best(tmp_path):
+    bench = scripted_bench(driver=f"{__name__}:Edge")
+    done = run(tmp_path, bench=bench, policies=[{"name": "fixed", "arm": 0}], reference={"every_ttis": 99})
+    assert done.summary["policies"]["fixed"]["mean_gap_db"] == 0
 
 
 def test_a_side_lobe_does_not_beat_a_beam_that_clips(tmp_path):
