@@ -17,7 +17,7 @@ class MacStatistics:
 
     def __init__(self, rnti: str | None = None) -> None:
         self._rnti = rnti
-        self.expected = f"OpenAirInterface's line 'UE RNTI {rnti or '...'} ... average RSRP'"
+        self.expected = f"OpenAirInterface's line 'UE RNTI {rnti or 'xxxx'} ... average RSRP'"
         self._printed: dict[str, float] = {}  # The earliest that each UE's last line may have been written.
 
     def read(self, news: News) -> list[Measurement]:
