@@ -65,7 +65,7 @@ class Spectrum:
         count = streams.shape[1]
         if count < MIN_SAMPLES:
             raise ValueError(f"a capture needs at least {MIN_SAMPLES} samples, not {count}")
-        self._bin_hz = sample_rate_hz / count
+        self._bin_hz: float = sample_rate_hz / count
         streams = streams.astype(np.complex64)  # Twice as fast, and far finer than a converter.
         streams -= streams[:, :1].copy()  # So that pure DC leaves no rounding error.
         self._streams = streams - (streams * _hann(count)).sum(axis=1, keepdims=True)

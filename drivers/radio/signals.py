@@ -86,7 +86,8 @@ class Signal:
         await tune(lo_hz)
         # Runs read the receivers' sum, and calibration reads them apart.
         self._spurs = np.maximum(find_spurs(captures), find_spurs([each.sum(axis=0) for each in captures]))
-        self._spurs_hz = np.fft.fftfreq(self.samples, 1 / self.sample_rate_hz)[self._spurs > 0]
+        bins_hz = np.asarray(np.fft.fftfreq(self.samples, 1 / self.sample_rate_hz), float)
+        self._spurs_hz = bins_hz[self._spurs > 0]
         self.forget(self.followed_hz)
 
     def forget_spurs(self) -> None:

@@ -1,11 +1,14 @@
 """What real sources, clocks and amplifiers do to a signal."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hil.drivers.arms import Complexes, Floats
+
+Samples: TypeAlias = NDArray[np.complex64]  # Twice as fast as double precision, and good to -130 dB.
 
 MOST_CLOCK_PPM = 25.0  # A Pluto's crystal.
 PHASE_NOISE_OFFSET_HZ = 100e3
@@ -42,10 +45,12 @@ CLEAN: dict[str, Any] = {
 }
 
 
-def phasors(cycles: Floats) -> Complexes:
-    """exp(2 pi j cycles), in single precision, which is several times faster and good to -130 dB."""
-    angles = (2 * np.pi * (cycles - np.rint(cycles))).astype(np.float32)
-    return np.stack([np.cos(angles), np.sin(angles)], axis=-1, dtype=np.float64).view(np.complex128)[..., 0]
+def phasors(cycles: Floats) -> Samples:
+    """exp(2 pi j cycles)."""
+    angles = (cycles - np.rint(cycles)).astype(np.float32) * (2 * np.pi)
+    turned = np.empty(len(angles), np.complex64)
+    turned.real, turned.imag = np.cos(angles), np.sin(angles)
+    return turned
 
 
 def resampled(spectra: Complexes, positions: Floats) -> Complexes:
@@ -80,7 +85,7 @@ class ImpairmentModel:
         """The receivers' gain, over what it was at the start."""
         return self._settings.gain_drift_db * self._swing(age_s)
 
-    def carrier(self, offset_hz: float, times_s: Floats, free_running: bool) -> Complexes:
+    def carrier(self, offset_hz: float, times_s: Floats, free_running: bool) -> Samples:
         """A carrier of power 1, whose phase starts anywhere and walks at random.
 
         A walk whose variance grows by 2 pi W a second makes a Lorentzian line of width W, with a density of
@@ -98,16 +103,16 @@ class ImpairmentModel:
             carrier *= 1 + 10 ** (settings.sideband_db / 20) * phasors(away_hz * times_s + random.random())
         return carrier
 
-    def burst(self, count: int) -> Complexes | None:
+    def burst(self, count: int) -> Samples | None:
         """Now and then, a carrier that lasts for part of the capture or all of it."""
         settings, random = self._settings, self._random
         if random.random() >= settings.burst_share:
             return None
         at = np.arange(count, dtype=float)
         on = np.abs(at / count - random.random()) < random.uniform(0.1, 1)
-        return np.asarray(on * 10 ** (settings.burst_db / 20) * phasors(random.uniform(-0.5, 0.5) * at))
+        return np.where(on, 10 ** (settings.burst_db / 20) * phasors(random.uniform(-0.5, 0.5) * at), 0)
 
-    def with_image_and_spur(self, streams: Complexes, times_s: Floats) -> Complexes:
+    def with_image_and_spur(self, streams: Samples, times_s: Floats) -> Samples:
         """The false lines that the receiver adds."""
         settings = self._settings
         if settings.image_db is not None:
@@ -116,10 +121,10 @@ class ImpairmentModel:
             streams = streams + 10 ** (settings.spur_db / 20) * phasors(settings.spur_offset_hz * times_s)
         return streams
 
-    def compressed(self, streams: Complexes) -> Complexes:
+    def compressed(self, streams: Samples) -> Samples:
         """Rapp's amplifier of smoothness 1. Full scale is 1."""
         softness = 10 ** (self._settings.compression_db / 10) - 1
-        return np.asarray(streams * (1 / np.sqrt(1 + softness * (streams.real**2 + streams.imag**2))))
+        return np.asarray(streams * (1 / np.sqrt(1 + softness * np.abs(streams) ** 2)))
 
     def _swing(self, age_s: float) -> float:
         return float(self._drift_sign * np.sin(2 * np.pi * age_s / self._settings.drift_period_s))

@@ -13,7 +13,7 @@ from hil.sims.twins.air import Air
 from hil.sims.twins.faults import Faults
 from hil.sims.twins.radio.ad936x import MUTED_DB, RX_LO, TX_LO, Adc, Dac, Emission, Phy
 from hil.sims.twins.radio.iiod import IiodServer
-from hil.sims.twins.radio.impairments import ImpairmentModel, resampled
+from hil.sims.twins.radio.impairments import ImpairmentModel, Samples, resampled
 from hil.sims.twins.radio.quirks import Quirks
 
 RATED_TX_GAIN_DB = -20.0  # At which a full-scale tone is as strong as the world's own source.
@@ -157,32 +157,32 @@ class RadioTwin(abc.ABC):
         quirks, weights, impairments = self.quirks, self._weights(), self._impairments
         times_s = np.arange(count) / (self._phy.rate_hz * self.clock)
         own = self.emissions()
-        signal = np.zeros((self._chains, count), complex)
+        signal = np.zeros((self._chains, count), np.complex64)
         for emission in own or (self._source.emissions() if self._source else self._external_tone()):
             signal += self._received(emission, weights, times_s, quirks.leakage_db if own else None)
         noise_powers = (np.abs(weights) ** 2).sum(axis=1) + RECEIVER_NOISE
-        streams = self._random.standard_normal((self._chains, 2 * count)).view(np.complex128)
-        streams *= np.sqrt(noise_powers / 2)[:, None]
+        streams = self._random.standard_normal((self._chains, 2 * count), np.float32).view(np.complex64)
+        streams *= np.sqrt(noise_powers / 2, dtype=np.float32)[:, None]
         burst = impairments.burst(count)
         streams += impairments.with_image_and_spur(signal if burst is None else signal + burst, times_s)
-        gains = np.array([self._gain(chain, stream) for chain, stream in enumerate(streams)])
+        gains = np.array([self._gain(chain, stream) for chain, stream in enumerate(streams)], np.complex64)
 
         summed = (gains[:, None] * signal).sum(axis=0)
-        power = np.vdot(summed, summed).real / count
+        power = float(np.vdot(summed, summed).real) / count
         signal_dbfs = 10 * math.log10(power) if power else -math.inf
         noise_dbfs = 10 * math.log10((np.abs(gains) ** 2 * noise_powers + QUANTISATION_NOISE).sum())
         self.air.log_capture(
             signal_dbfs=signal_dbfs, snr_db=signal_dbfs - noise_dbfs, burst=burst is not None
         )
-        return impairments.compressed(gains[:, None] * streams) + DC_OFFSET
+        return (impairments.compressed(gains[:, None] * streams) + DC_OFFSET).astype(np.complex128)
 
     def _received(
         self, emission: Emission, weights: Complexes, times_s: Floats, leakage_db: float | None
-    ) -> Complexes:
+    ) -> Samples:
         heard = self._at_receiver(emission)
         offset_hz = heard.centre_hz - self.clock * self._phy.value(f"{RX_LO} frequency") if heard else np.inf
         if not heard or not self._phy.receiving or abs(offset_hz) > self._phy.rate_hz / 2:
-            return np.zeros((1, 1), complex)
+            return np.zeros((1, 1), np.complex64)
         period = len(heard.cycle)
         lines_hz = np.fft.fftfreq(period, 1 / heard.rate_hz)
         grid_hz = np.linspace(lines_hz.min(), lines_hz.max(), min(period, CHANNEL_POINTS))
@@ -194,9 +194,9 @@ class RadioTwin(abc.ABC):
         # Captures are separate snapshots: each starts anywhere in the cycle.
         positions = (times_s - times_s[len(times_s) // 2]) * heard.rate_hz + self._random.integers(period)
         carrier = self._impairments.carrier(offset_hz, times_s, free_running=not self._source)
-        return resampled(spectra, positions) * carrier
+        return resampled(spectra, positions).astype(np.complex64) * carrier
 
-    def _gain(self, chain: int, stream: Complexes) -> complex:
+    def _gain(self, chain: int, stream: Samples) -> complex:
         name = f"INPUT voltage{chain}"
         turn = np.exp(1j * np.radians(self.quirks.receiver_deg[chain]))
         if self._phy.values[f"{name} gain_control_mode"] != "manual":
