@@ -5,13 +5,13 @@ import dataclasses
 import os
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import orjson
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from hil.drivers.orientation import Axis
-from hil.drivers.settings import choose
+from hil.drivers.settings import Settings, choose
 from hil.engine.assembly import FREQUENCY_TOLERANCE, assemble
 from hil.files.bench_file import BenchFile, BenchSource, merge, open_bench, templates
 from hil.files.place import Place, key_of
@@ -32,6 +32,34 @@ from hil.sims.world import World, WorldSettings, refuse_idle_settings
 from hil.twin_limits import RADIOS, SURFACES, refuse_idle_quirks, refuse_unmodelled_devices
 
 
+class _OpenSourceRisQuirks(Settings):
+    serial_number: int | None = None
+
+
+class _SerialRisQuirks(Settings):
+    echo: bool | None = None
+    open_s: float | None = Field(None, ge=0, le=60)
+
+
+class _GrblQuirks(Settings):
+    serial_number: str | None = None
+    firmware: Literal["grbl", "grblhal", "fluidnc"] | None = None
+
+
+# By driver, for all but the radios.
+_QUIRKS: dict[str, type[Settings]] = {
+    "ue": ModemQuirks,
+    "open-source-ris": _OpenSourceRisQuirks,
+    "serial-ris": _SerialRisQuirks,
+    "grbl": _GrblQuirks,
+}
+_CLEAN: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(RADIOS, impairments.CLEAN),
+    "ue": modem_twin.CLEAN,
+    "serial-ris": {"rough": False},
+}
+
+
 class UeTwins(NamedTuple):
     modem: ModemTwin
     gps: GpsTwin
@@ -49,7 +77,7 @@ class Twins:
     """Inside `with`, `bench` is the given bench with the twins' addresses in place of the real ones.
 
     `bench` is a file, a mapping or a template's name; its addresses are never contacted. `world` takes the
-    simulator's settings, and `quirks` plants faults in radios and shapes modems, by device. With `rough=False`
+    simulator's settings, and `quirks` sets impairments and plants faults, by device. With `rough=False`
     the twins have no impairment but those in `quirks`. `devices` holds the twins by name, but for `ues`, which
     holds a modem and a GPS receiver for each UE's id.
     """
@@ -84,8 +112,7 @@ class Twins:
         self._serving = contextlib.ExitStack()
         if not rough:
             for name, entry in self._entries.items():
-                clean = modem_twin.CLEAN if entry["driver"] == "ue" else impairments.CLEAN
-                planted[name] = clean | planted.get(name, {})
+                planted[name] = _CLEAN.get(entry["driver"], {}) | planted.get(name, {})
         ues = {name: entry for name, entry in self._entries.items() if entry["driver"] == "ue"}
         wired = [name for name in self._entries if name not in ues]
         # A radio that transmits comes first, since the others listen to it.
@@ -148,14 +175,14 @@ class Twins:
         return World(settings)
 
     def _read_quirks(self, place: Place) -> dict[str, dict[str, Any]]:
-        quirky = [name for name, entry in self._entries.items() if entry["driver"] in (*RADIOS, "ue")]
         known = [field.name for field in dataclasses.fields(Quirks)]
         planted = {}
         for name, given in place.value.items():
             with (place / name).blamed():
-                device = choose(name, quirky, "radio or UE")
-                if self._entries[device]["driver"] == "ue":
-                    planted[device] = ModemQuirks.model_validate(given).model_dump(exclude_unset=True)
+                device = choose(name, self._entries, "device")
+                if model := _QUIRKS.get(self._entries[device]["driver"]):
+                    named = model.model_validate(given)
+                    planted[device] = named.model_dump(exclude_unset=True, exclude_none=True)
                     continue
                 spelt = {choose(key, known, "quirk"): value for key, value in given.items()}
                 read = TypeAdapter(Quirks).validate_python(spelt)
@@ -179,15 +206,15 @@ class Twins:
             )
         on_air_hz = air.world.settings.frequency_hz  # A surface reflects this, whatever it was set for.
         if entry["driver"] == "open-source-ris":
-            return OpenSourceRisTwin(air, name, on_air_hz, seed=seed)
+            return OpenSourceRisTwin(air, name, on_air_hz, seed=seed, **quirks)
         if entry["driver"] == "serial-ris":
-            return SerialRisTwin(air, name, entry | {"frequency_hz": on_air_hz}, seed=seed)
+            return SerialRisTwin(air, name, entry | {"frequency_hz": on_air_hz}, seed=seed, **quirks)
         axes = {
             axis: {key: entry[axis][key] for key in Axis.model_fields}
             for axis in ("yaw", "pitch", "roll")
             if entry[axis]
         }
-        return GrblTwin(air, name, axes, homing=entry["homing"], seed=seed)
+        return GrblTwin(air, name, axes, homing=entry["homing"], seed=seed, **quirks)
 
     def _entry(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
         """The user's own settings stay. A stage's mounting and pace, and the site's position, are the twin's."""

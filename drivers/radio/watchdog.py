@@ -33,7 +33,7 @@ HEARTBEAT_S = 0.1
 POLL_S = 0.05
 HUNG_S = 1.0  # With no heartbeat after a stop signal. It leaves half of the promised 2 s for muting.
 STOPPING_S = 5.0  # A controller that still beats this long after a signal has chosen to carry on.
-SHOWN_FRAMES = 3
+SHOWN_FRAMES = 6  # Enough to reach the policy from within a wait for its pool.
 
 
 async def wait_for_other_watchdog(address: str) -> None:

@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _PATIENCE_S = 3.0
 _HUNG_S = 0.5  # Half of what a transmitter's watchdog allows, so that it need not kill the process.
-_SHOWN_FRAMES = 3
+_SHOWN_FRAMES = 6  # Enough to reach the policy from within a wait for its pool.
 
 _log = logging.getLogger("hil")
 

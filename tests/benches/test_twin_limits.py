@@ -204,7 +204,7 @@ def test_the_world_and_the_twins_take_no_physics_from_the_drivers():
     assert not taken
 
 
-def test_a_restarted_twin_is_the_same_unit():
+def test_a_restarted_twin_is_the_same_unit_unless_it_is_given_another_serial():
     require_libiio()
 
     async def serials(rig):
@@ -212,10 +212,10 @@ def test_a_restarted_twin_is_the_same_unit():
             return {name: serial_of(identity) for name, identity in rig.identities.items()}
 
     found = []
-    for _ in range(2):
-        with Twins("ris", seed=3) as twins:
+    for quirks in ({}, {}, {"surface": {"serial_number": 77}}):
+        with Twins("ris", seed=3, quirks=quirks) as twins:
             found.append(asyncio.run(serials(load_bench(twins.bench))))
-    assert found[0] == found[1]
+    assert found[0] == found[1] != found[2] == found[0] | {"surface": "77"}
     assert all(found[0].values())
 
 

@@ -54,6 +54,11 @@ class Awkward:
         tell()
         libc.pthread_mutex_lock(mutex)
 
+    def wait_for_the_mute(self, tell):
+        tell()
+        while not os.path.exists("muted"):
+            time.sleep(0.02)
+
     def end_the_pool(self, tell):
         with FORK.Pool(2) as pool:
             pool.apply_async(time.sleep, [600])
@@ -73,6 +78,7 @@ STARTS = {
         sys.executable,
         "-c",
         RUN + "signal.signal(signal.SIGTERM, lambda *_: sys.exit())\n"
+        "signal.signal(signal.SIGINT, lambda *_: None)\n"
         "thread = threading.Thread(target=run)\nthread.start()\nthreading.Event().wait()",
     ],
 }
@@ -150,6 +156,17 @@ def test_ctrl_c_mutes_a_notebook_that_is_stuck_in_c_and_spares_its_kernel(twins,
         assert run.poll() is None
         run.terminate()
         assert run.wait(60) == -9
+
+
+def test_a_run_that_outlives_its_mute_takes_no_reward_from_the_silence(twins, tmp_path):
+    with running(tmp_path, "thread", "wait_for_the_mute") as run:
+        silence(run, twins.devices["radio"], tmp_path, signal.SIGINT)
+        wait_until(lambda: "is muted" in (tmp_path / "stderr").read_text())
+        (tmp_path / "muted").touch()
+        wait_until(lambda: (tmp_path / "o" / "summary.json").exists() or run.poll() is not None)
+    rewards_db = hil.load_run(tmp_path / "o").steps["reward_db"].to_list()
+    assert rewards_db.pop(3) is None
+    assert rewards_db == pytest.approx([rewards_db[0]] * (TTIS - 1), abs=1)
 
 
 def test_a_slow_policy_may_terminate_its_own_workers(twins, tmp_path):
