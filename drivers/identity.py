@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from hil.drivers.serials import same_unit
+
 _ADDRESS_NAME = re.compile(r"(.+_)?(uri|url|host|address)|resource")
 
 
@@ -15,7 +17,7 @@ def serial_of(identity: Mapping[str, Any]) -> str | None:
 def other_unit(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     """Names both serials, unless the device gives the serial that it gave before, or gave none then."""
     expected, found = serial_of(before), serial_of(now)
-    if expected in (None, found):
+    if not expected or (found and same_unit(expected, found)):
         return None
     return f"another unit, with {f'serial {found}' if found else 'no serial'} in place of {expected}"
 

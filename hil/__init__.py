@@ -4,12 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from hil.errors import BadInput, DeviceFailed, ExpectationFailed, HilError
+from hil.files.imports import watch_imports
 
 if TYPE_CHECKING:
     from hil.api import load_run, resume, run
     from hil.record.run import Run
 
 __all__ = ["BadInput", "DeviceFailed", "ExpectationFailed", "HilError", "Run", "load_run", "resume", "run"]
+
+watch_imports()
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,8 @@ from hil.campaign.conduct import Operator, conduct
 from hil.campaign.manifest import new_run_id, plan_of
 from hil.campaign.plan import make_plan
 from hil.campaign.session import Session
-from hil.errors import ExpectationFailed, HilError
+from hil.errors import DeviceFailed, ExpectationFailed, HilError
+from hil.files.bench_file import BenchSource
 from hil.files.experiment import ExperimentSource
 from hil.record.folder import owning, refuse_to_overwrite
 from hil.record.layout import Layout
@@ -45,18 +46,29 @@ def run(
 def resume(
     folder: str | os.PathLike[str],
     *,
+    bench: BenchSource | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     report: bool = True,
     junit: str | os.PathLike[str] | None = None,
     operator: Operator = _UNATTENDED,
 ) -> Run:
-    """Carry on a run from its last recorded step. A finished run is left as it is."""
+    """Carry on a run from its last recorded step. A finished run is left as it is.
+
+    `bench`, a file or a mapping, is the run's own bench with new addresses for the same units.
+    """
     with owning(Run(folder)):
         recorded = Run(folder)
         if recorded.manifest["state"] != "done":
-            session = Session(plan_of(recorded), recorded, recorded.manifest["run_id"], recorded)
-            recorded = _carry_out(session, workers, scheduler, operator, report)
+            session = Session(plan_of(recorded, bench), recorded, recorded.manifest["run_id"], recorded)
+            try:
+                recorded = _carry_out(session, workers, scheduler, operator, report)
+            except DeviceFailed as error:
+                if session.is_open or bench is not None or recorded.manifest["simulated"]:
+                    raise
+                raise DeviceFailed(
+                    f"{error}\nIf a device has a new address, resume with --bench FILE."
+                ) from None
     return _conclude(recorded, operator, report, junit)
 
 

@@ -21,6 +21,7 @@ from hil.doctor.pace import PaceCheck
 from hil.engine.preparation import prepare
 from hil.engine.stop import run_to_end
 from hil.errors import BadInput, HilError, describe
+from hil.files.imports import pinned
 from hil.record.run import Run
 
 _log = logging.getLogger("hil")
@@ -51,7 +52,7 @@ def conduct(
 ) -> None:
     """`meanwhile` is called in a thread if workers play the trials, which leaves this process idle."""
     stop, state, reason = session.stop, "failed", None
-    with stop.on_signals():
+    with stop.on_signals(), pinned(session.plan.code_sha256):
         try:
             trials = session.unfinished_trials()
             with _executor(session, trials, workers, scheduler) as start, _reporting(session, operator):
@@ -99,10 +100,10 @@ def _run_here(session: Session, trials: list[Trial], operator: Operator) -> None
         async with bench.connected():
             session.connected(condition)
             reported = bench.remote and bench.remote.measures  # Its pace is learned as the run goes.
-            if not (bench.simulated or reported) and (tti_ms := session.plan.tti_ms(bench)):
-                await check_pace(bench, tti_ms, condition)
             async with session.hearing(bench):
                 await prepare(bench, session.layout.events_file, condition)
+                if not (bench.simulated or reported) and (tti_ms := session.plan.tti_ms(bench)):
+                    await check_pace(bench, tti_ms, condition)
                 with _start_up_objects_frozen():
                     for trial in trials:
                         await run_trial(

@@ -7,6 +7,7 @@ import itertools
 import logging
 import multiprocessing.resource_tracker
 import os
+import pickle
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
@@ -19,6 +20,7 @@ from hil.campaign.trial import cannot_go_on, earlier_events
 from hil.engine.ledger import Progress
 from hil.engine.stop import STOP_SIGNALS
 from hil.errors import BadInput, DeviceFailed, HilError
+from hil.files.local_code import module_names
 from hil.files.plugins import user_modules
 from hil.record.layout import Layout
 from hil.record.run import LineCounter, reading
@@ -232,7 +234,10 @@ def _pack(plan: Plan) -> bytes:
 
     for module in user_modules():
         cloudpickle.register_pickle_by_value(module)
+    by_name = {
+        module_names[file]: sha256 for file, sha256 in plan.code_sha256.items() if file in module_names
+    }
     try:
-        return bytes(cloudpickle.dumps(plan))
+        return pickle.dumps((by_name, cloudpickle.dumps(plan)))
     except Exception as error:
         raise BadInput(f"this experiment cannot be sent to workers ({error}); use --workers 1") from None

@@ -10,8 +10,10 @@ from typing import Any
 
 from hil.campaign.plan import Condition, Plan, checked_plan
 from hil.campaign.policy_specs import read_policies
+from hil.campaign.units import at_new_addresses
 from hil.engine.assembly import assemble
 from hil.errors import BadInput
+from hil.files.bench_file import BenchSource, open_bench
 from hil.files.experiment import Design
 from hil.files.local_code import sha256_of
 from hil.files.place import Place
@@ -54,7 +56,7 @@ def new_manifest(run_id: str, plan: Plan) -> dict[str, Any]:
         "devices": first.identities,
         "calibration": first.calibration,
         "policy_sha256": _policy_hashes(plan),
-        "code_sha256": _code_hashes(plan),
+        "code_sha256": plan.code_sha256,
         "conditions": [
             {
                 "values": condition.values,
@@ -68,8 +70,11 @@ def new_manifest(run_id: str, plan: Plan) -> dict[str, Any]:
     }
 
 
-def plan_of(run: Run) -> Plan:
-    """The plan that the run was started with. Refuses if a file that it depends on has changed since."""
+def plan_of(run: Run, bench: BenchSource | None = None) -> Plan:
+    """The plan that the run was started with, but at the addresses of `bench`, if one is given.
+
+    Refuses if a file that it depends on has changed since.
+    """
     place = Place(run.manifest, str(run.manifest_file))
     experiment = place / "experiment"
     design = experiment.read(Design, without="policies")
@@ -77,12 +82,16 @@ def plan_of(run: Run) -> Plan:
         Condition(stored["values"], assemble(place / "conditions" / index / "bench"))
         for index, stored in enumerate(run.manifest["conditions"])
     ]
+    if bench is not None:
+        given = open_bench(bench)
+        conditions = [at_new_addresses(condition, given) for condition in conditions]
     plan = checked_plan(experiment, design, read_policies(experiment / "policies", {}), conditions)
     for label, sha256 in _policy_hashes(plan).items():
         if run.manifest["policy_sha256"].get(label) != sha256:
             raise changed(run, f"the file of policy '{label}'")
+    hashes = plan.code_sha256
     for file, sha256 in run.manifest.get("code_sha256", {}).items():
-        if sha256_of(Path(file)) != sha256:
+        if (hashes.get(file) or sha256_of(Path(file))) != sha256:
             raise changed(run, file)
     for condition, stored in zip(conditions, run.manifest["conditions"], strict=True):
         if condition.bench.calibration["sha256"] != stored["calibration"]["sha256"]:
@@ -96,11 +105,6 @@ def changed(run: Run, what: str) -> BadInput:
 
 def _policy_hashes(plan: Plan) -> dict[str, str]:
     return {spec.label: spec.sha256 for spec in plan.policies if spec.sha256}
-
-
-def _code_hashes(plan: Plan) -> dict[str, str]:
-    owners = [spec.code_sha256 for spec in plan.policies] + [c.bench.code_sha256 for c in plan.conditions]
-    return {file: sha256 for hashes in owners for file, sha256 in hashes.items()}
 
 
 def _finite(settings: dict[str, Any]) -> dict[str, Any]:

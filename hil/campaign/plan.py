@@ -58,6 +58,12 @@ class Plan:
     def steps(self) -> int:
         return self.steps_per_trial * self.design.trials * len(self.conditions)
 
+    @property
+    def code_sha256(self) -> dict[str, str]:
+        """Of the user's own policies and drivers, and all that they import."""
+        owners = [spec.code_sha256 for spec in self.policies] + [c.bench.code_sha256 for c in self.conditions]
+        return {file: sha256 for hashes in owners for file, sha256 in hashes.items()}
+
     def trial(self, index: int) -> Trial:
         return Trial(index, *divmod(index, self.design.trials))
 
@@ -166,12 +172,12 @@ def _conditions(bench: Place, axes: Mapping[str, Place]) -> list[Condition]:
                 values["prompt"] = str(value)
             else:
                 values[str(key)] = plain(value)
-                settings = _varied(settings, key, value)
+                settings = varied_bench(settings, key, value)
         conditions.append(Condition(values, assemble(Place(settings, bench.where, bench.keys))))
     return conditions
 
 
-def _varied(bench: Mapping[str, Any], dotted: str, value: Any) -> dict[str, Any]:
+def varied_bench(bench: Mapping[str, Any], dotted: str, value: Any) -> dict[str, Any]:
     """The bench with a setting such as `bench.world.snr_db` changed. Its keys point at the line under `vary`."""
     parts = dotted.split(".")[1:]
     controls = bench.get(key_of(bench, "control"))

@@ -1,5 +1,6 @@
 """Reads an experiment's `policies`, and multiplies them out over `vary`."""
 
+import contextlib
 import inspect
 import itertools
 import math
@@ -13,7 +14,7 @@ from hil.engine.player import Player, PolicySpec
 from hil.errors import describe
 from hil.files.bench_file import merge
 from hil.files.experiment import MAX_POLICIES, SWITCH_WORDS
-from hil.files.local_code import hash_local_code
+from hil.files.local_code import hash_class, hash_local_code
 from hil.files.place import Place, key_of
 from hil.files.plugins import is_user_code, load_class
 from hil.files.yaml_file import plain
@@ -72,7 +73,8 @@ def _read_one(place: Place) -> PolicySpec:
     named = place / "name" if given else place
     name, cls, sha256, code_sha256 = named.value, None, None, {}
     if isinstance(name, type):
-        cls, code_sha256 = name, hash_local_code([name.__module__])
+        with named.blamed():
+            cls, code_sha256 = name, hash_class(name)
         name = f"{cls.__module__}:{cls.__qualname__}"
     elif not isinstance(name, str):
         raise named.error("a policy is a name, or a mapping such as {name: gp-ucb, window: 25}")
@@ -82,6 +84,8 @@ def _read_one(place: Place) -> PolicySpec:
         cls, name, sha256, code_sha256 = loaded.cls, loaded.name, loaded.sha256, loaded.code_sha256
     else:
         name = name.lower()
+        with named.blamed(), contextlib.suppress(PolicyError):  # `check_policy` explains that.
+            code_sha256 = hash_local_code([find_policy(name).__module__])  # A plug-in may be the user's own.
 
     label = (place / "label").value
     label = (cls.__name__ if cls else name) if label is None else label

@@ -14,8 +14,9 @@ from hil.engine.bench import Bench
 from hil.engine.clock import Pace
 from hil.engine.ledger import Progress
 from hil.engine.loop import Loop
+from hil.engine.preparation import prepare
 from hil.engine.stop import Stop, run_to_end
-from hil.errors import BadInput
+from hil.errors import BadInput, DeviceFailed
 from hil.files.bench_file import BenchSource
 from hil.record.folder import refuse_to_overwrite
 from hil.record.layout import Layout
@@ -55,11 +56,18 @@ async def _sweep(
     log = TrialLog(trace, Layout(folder).events_file, {})
     provenance = {"devices": bench.identities, "calibration": bench.calibration, "versions": versions()}
     log.event("recording", bench=bench.resolved, metric=bench.meter.metric, **provenance)
+    await prepare(bench, Layout(folder).events_file, 0)
     loop = Loop(bench, log, tti_s, None if bench.simulated else Pace(tti_s), stop, Progress())
     trace.write_raw(f"{','.join(f'arm {arm}' for arm in range(arms))}\n".encode())
     for sweep in range(sweeps):
         began_s = time.perf_counter()
-        rewards_db = await loop.probe(sweep * arms, range(arms))
+        readings = await loop.probe_readings(sweep * arms, range(arms))
+        if clipped := [arm for arm, reading in enumerate(readings) if reading.status == "clipped"]:
+            raise DeviceFailed(
+                f"arm {clipped[0]} overdrives the receiver in sweep {sweep + 1}, which is not saved: a trace "
+                "without its strongest arms would name the wrong best. Lower the gain or the source."
+            )
+        rewards_db = [reading.reward_db for reading in readings]
         trace.write_raw(f"{','.join('nan' if r is None else f'{r:.4f}' for r in rewards_db)}\n".encode())
         sweep_s = tti_s * arms if bench.simulated else time.perf_counter() - began_s
         if not bench.simulated:

@@ -12,11 +12,13 @@ import orjson
 
 from hil.campaign.manifest import changed, new_manifest, utc_now, versions
 from hil.campaign.plan import Plan, Trial
+from hil.campaign.units import adopt_addresses, unit_changes
+from hil.drivers.identity import serial_of
 from hil.engine.audience import Audience
 from hil.engine.bench import Bench
 from hil.engine.ledger import Progress
 from hil.engine.stop import Stop, run_to_end
-from hil.errors import DeviceFailed
+from hil.errors import BadInput, DeviceFailed
 from hil.files.place import Place
 from hil.mqtt.link import Link, LinkReport
 from hil.mqtt.topics import Topics
@@ -109,12 +111,21 @@ class Session:
         return self._finished_count == self.plan.design.trials * len(self.plan.conditions)
 
     def identify(self, condition: int) -> None:
-        """Note which devices answered for a condition, or check that a simulation is still the same."""
-        bench, stored = self.plan.conditions[condition].bench, self.manifest["conditions"][condition]
-        identities = orjson.loads(to_json(bench.identities))
-        if stored.get("devices") is None:
+        """Note which devices answered for a condition, and refuse any that the run did not begin with."""
+        bench, conditions = self.plan.conditions[condition].bench, self.manifest["conditions"]
+        stored, identities = conditions[condition], orjson.loads(to_json(bench.identities))
+        if not bench.simulated:
+            if changes := unit_changes(self.manifest, stored | {"devices": identities}):
+                raise BadInput(
+                    f"{self.layout.folder}: {'; '.join(changes)}. Connect the unit that the run began with "
+                    "(if it has a new address, resume with --bench FILE), or start a new run"
+                )
+            # An older release's record may lack a serial that the driver now reads.
+            known = {n: each for n, each in (stored.get("devices") or {}).items() if serial_of(each)}
+            stored["devices"] = identities | known
+        elif stored.get("devices") is None:
             stored["devices"] = identities
-        elif self._resumed and bench.simulated and stored["devices"] != identities:
+        elif self._resumed and stored["devices"] != identities:
             raise changed(self._resumed, "the trace or the simulated bench")
 
     def connected(self, condition: int) -> None:
@@ -122,10 +133,11 @@ class Session:
         self._bench = bench = self.plan.conditions[condition].bench
         if self.link:
             self.link.set_arms(bench.arms.describe())
+        if not bench.simulated:
+            self.identify(condition)
         if not self.is_open:
             self.open()
         if not bench.simulated:
-            self.identify(condition)
             self._write_manifest()
             write_event(self.layout.events_file, "connected", condition=condition, devices=bench.identities)
 
@@ -225,6 +237,8 @@ class Session:
             "steps": self.progress.steps,
             "after": "crash" if self.manifest["state"] == "running" else self.manifest["state"],
         }
+        if moves := adopt_addresses(self.manifest, self.plan):
+            gap["addresses"] = moves
         write_event(self.layout.events_file, "resume", **gap, versions=versions())
         self.manifest |= {"state": "running", "ended": None, "reason": None}
         self._write_manifest()

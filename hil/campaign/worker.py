@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hil.errors import BadInput, describe
+from hil.files.imports import pinned
 
 if TYPE_CHECKING:
     from hil.campaign.plan import Plan
@@ -69,11 +70,31 @@ def _unpack(packed: bytes) -> "Plan":
     from hil.campaign.trial import one_blas_thread
     from hil.engine.player import Player
 
-    plan: Plan = pickle.loads(packed)
-    for spec in plan.policies:  # Loads their libraries, since the limit reaches only those that are loaded.
-        Player(spec, plan.conditions[0].bench.arms, seed=0, trial=0)
+    by_name, pickled_plan = pickle.loads(packed)
+    _held.code_sha256 = _checked_code(by_name)
+    with pinned(_held.code_sha256):
+        plan: Plan = pickle.loads(pickled_plan)
+        for (
+            spec
+        ) in plan.policies:  # Loads their libraries, since the limit reaches only those that are loaded.
+            Player(spec, plan.conditions[0].bench.arms, seed=0, trial=0)
     one_blas_thread()  # For good: a trial that lifted it would do so for its neighbours' threads too.
     return plan
+
+
+def _checked_code(by_name: dict[str, str]) -> dict[str, str]:
+    """This machine's files for the user's modules, with their hashes, which must be the controller's."""
+    from hil.drivers.errors import SettingError
+    from hil.files.local_code import hash_local_code, module_names
+
+    try:
+        found = hash_local_code(by_name)
+    except SettingError as error:
+        raise BadInput(f"on a worker, which needs a restart: {error}") from None
+    for file, sha256 in found.items():
+        if by_name.get(module_names[file], sha256) != sha256:
+            raise BadInput(f"on a worker, {file} is not as the run began; put it back, or start a new run")
+    return found
 
 
 def _play(plan: "Plan", index: int, folder: Path) -> None:
@@ -81,6 +102,7 @@ def _play(plan: "Plan", index: int, folder: Path) -> None:
     from hil.record.layout import Layout
 
     try:
-        run_alone(plan, plan.trial(index), Layout(folder))
+        with pinned(plan.code_sha256 | _held.code_sha256):
+            run_alone(plan, plan.trial(index), Layout(folder))
     except SystemExit as error:  # Dask would shut the worker down, and then try the trial on the next.
         raise BadInput(f"a policy or driver ended the program: {describe(error)}") from None

@@ -66,6 +66,9 @@ def run(
 
 def resume(
     folder: Annotated[Path, Argument(metavar="DIR", help="The folder of an unfinished run.")],
+    bench: Annotated[
+        Path | None, Option(metavar="FILE", help="The run's bench, with new addresses for the same units.")
+    ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     report: Report = True,
@@ -77,5 +80,11 @@ def resume(
 
     with Terminal() as terminal:
         api.resume(
-            folder, workers=workers, scheduler=scheduler, report=report, junit=junit, operator=terminal
+            folder,
+            bench=bench,
+            workers=workers,
+            scheduler=scheduler,
+            report=report,
+            junit=junit,
+            operator=terminal,
         )

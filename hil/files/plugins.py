@@ -7,7 +7,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
@@ -18,7 +18,8 @@ from pydantic import TypeAdapter
 from hil.drivers import SettingError, UserPath
 from hil.drivers.settings import choose
 from hil.errors import describe
-from hil.files.local_code import hash_local_code, sha256_of
+from hil.files.imports import HashingLoader, files_run
+from hil.files.local_code import hash_class, hash_local_code, module_names, sha256_of
 
 # Named as text, so that a bench imports only the drivers that it uses.
 DRIVERS = {
@@ -69,9 +70,13 @@ def load_class(name: str, method: str) -> UserClass:
     source, _, class_name = (name, "", "") if name.lower().endswith(".py") else name.rpartition(":")
     if not source.lower().endswith(".py"):
         try:
-            return UserClass(pkgutil.resolve_name(name), str(name), None, hash_local_code([source]))
+            cls = pkgutil.resolve_name(name)
         except Exception as error:
             raise SettingError(f"cannot load '{name}': {type(error).__name__}: {error}") from None
+        defined_in_script = source == "__main__" and isinstance(cls, type)
+        return UserClass(
+            cls, str(name), None, hash_class(cls) if defined_in_script else hash_local_code([source])
+        )
 
     file = TypeAdapter(UserPath).validate_python(name)
     file = file.with_name(Path(source).name)
@@ -85,7 +90,12 @@ def load_class(name: str, method: str) -> UserClass:
             raise SettingError(f"{file} must hold one class with a '{method}' method; {found}")
         class_name = own[0]
     class_name = choose(class_name, classes, "class")
-    return UserClass(classes[class_name], f"{file}:{class_name}", sha256_of(file), code_sha256)
+    return UserClass(
+        classes[class_name],
+        f"{file}:{class_name}",
+        code_sha256.get(str(file)) or sha256_of(file),
+        code_sha256,
+    )
 
 
 def user_modules() -> list[ModuleType]:
@@ -102,15 +112,16 @@ def _import_file(file: Path) -> tuple[ModuleType, dict[str, str]]:
     name = _MODULE_PREFIX + hashlib.sha256(bytes(file) + code).hexdigest()[:16]
     # One that imports other files of the user's is loaded each time, since those may have been edited.
     if name not in sys.modules or len(vars(sys.modules[name])["__code_sha256__"]) > 1:
-        module = sys.modules[name] = module_from_spec(ModuleSpec(name, SourceFileLoader(name, str(file))))
+        loader = HashingLoader(name, str(file))
+        module = sys.modules[name] = module_from_spec(ModuleSpec(name, loader))
         module.__file__ = str(file)
         try:
             with _siblings_of(file) as siblings:
-                exec(compile(code, file, "exec"), vars(module))
+                loader.exec_module(module)
                 vars(module)["__code_sha256__"] = hash_local_code([name, *siblings()])
         except BaseException as error:
             del sys.modules[name]
-            if isinstance(error, KeyboardInterrupt):
+            if isinstance(error, KeyboardInterrupt | SettingError):
                 raise
             raise SettingError(f"cannot load {file}: {describe(error)}") from None
     return sys.modules[name], vars(sys.modules[name])["__code_sha256__"]
@@ -140,5 +151,7 @@ def _siblings_of(file: Path) -> Iterator[Callable[[], list[str]]]:
         yield siblings
     finally:
         for name in siblings():
-            del sys.modules[name]
+            sibling = getattr(sys.modules.pop(name), "__file__", "")
+            files_run.discard(sibling)
+            module_names.pop(sibling, None)
         sys.path.remove(str(file.parent))

@@ -6,6 +6,7 @@ from typing import Any
 
 from hil.analysis.study import Study, study_of
 from hil.analysis.verdict import counted, identities
+from hil.campaign.units import moved_without_serial, unit_changes, without_addresses
 from hil.record.run import Run
 
 _FREE_TO_DIFFER = ("trials", "seed", "mqtt", "expect", "keep", "policies")
@@ -47,6 +48,10 @@ def _joined(runs: list[Run], notes: list[str]) -> Study:
     ] = {}  # By seed: the conditions and numbers of finished trials.
     planned: set[tuple[int, int]] = set()
     notes.append(f"Pooled, with policies paired within each trial: {', '.join(map(run_name, runs))}.")
+    for name in moved_without_serial([run.manifest for run in runs]):
+        notes.append(
+            f"'{name}' has different addresses and no serial, so it is taken to be one unit unchecked."
+        )
     for run in runs:
         seed, trials = (run.manifest["experiment"][key] for key in ("seed", "trials"))
         seen = counted_in.setdefault(seed, set())
@@ -68,6 +73,10 @@ def _obstacle(run: Run, other: Run) -> str | None:
     ours, theirs = _traits(run), _traits(other)
     if differing := [name for name in ours if ours[name] != theirs.get(name)]:
         return f"they differ in {', '.join(differing)}"
+    for first, second in ((other, run), (run, other)):
+        for condition in second.manifest["conditions"]:
+            if changes := unit_changes(first.manifest, condition):
+                return f"in {run_name(second)}, {'; '.join(changes)}"
     same_seed = run.manifest["experiment"]["seed"] == other.manifest["experiment"]["seed"]
     if same_seed and not run.manifest["simulated"] and run.manifest["run_id"] != other.manifest["run_id"]:
         return (
@@ -80,7 +89,7 @@ def _traits(run: Run) -> dict[str, Any]:
     manifest, conditions = run.manifest, run.manifest["conditions"]
     return {
         "metric": manifest["metric"],
-        "bench": [condition["bench"] for condition in conditions],
+        "bench": [without_addresses(condition["bench"]) for condition in conditions],
         # A trace is known by its identity, and a real device's identity may hold readings such as temperature.
         "devices": manifest["simulated"] and identities(manifest),
         "conditions": [condition["values"] for condition in conditions],
