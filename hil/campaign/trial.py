@@ -124,7 +124,7 @@ def _replay(
 
     Unlike a snapshot, this needs nothing of a user's policy, and never loads code from a run's folder.
     """
-    late = {(e["policy"], e["tti"]): e["reward_db"] for e in events if e["kind"] == "late_report"}
+    late = {(e["policy"], e["tti"]): policy_reward_db(e) for e in events if e["kind"] == "late_report"}
     due = (
         (turn.label, turn.first_tti + n) for turn in items if isinstance(turn, Turn) for n in range(turn.ttis)
     )

@@ -121,7 +121,7 @@ class Ledger:
             if "status" not in step:
                 self.credit(step, player, reading)
                 self._write_closed()
-            elif reading.status == "ok":
+            elif reading.status in ("ok", *_BOUNDS):
                 late: Step = {key: step[key] for key in ("policy", "tti", "arm", "context") if key in step}
                 self.credit(late, player, reading)
                 self._log.event("late_report", **late)
