@@ -9,6 +9,7 @@ from typing import Any
 
 from hil.calibration.file import FORMAT_VERSION, ArrayPart, Calibration, Identity
 from hil.drivers import SettingError
+from hil.drivers.identity import serial_of
 from hil.drivers.radio.correction import Correction
 from hil.drivers.radio.phaser import Phaser
 from hil.drivers.radio.radio import Radio
@@ -81,10 +82,6 @@ def takers(kind: str, devices: Mapping[str, Any], meter: str) -> list[str]:
     """The names of the devices that can take one kind of part."""
     names = [meter] if kind == "power" else devices
     return [name for name in names if isinstance(devices[name], TAKERS[kind][0])]
-
-
-def serial_of(identity: Mapping[str, Any]) -> str | None:
-    return str(identity.get("serial") or identity.get("serial_number") or "").strip() or None
 
 
 class Applied:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, PositiveInt
 
-from hil.calibrating.applying import TAKERS, has_own_source, serial_of, takers, transmitters
+from hil.calibrating.applying import TAKERS, has_own_source, takers, transmitters
 from hil.calibration.array import calibrate_array, steering_deg
 from hil.calibration.elements import Probe
 from hil.calibration.file import Calibration, Identity, Part
@@ -16,6 +16,7 @@ from hil.calibration.procedure import CalibrationFailed, Procedure, Show
 from hil.calibration.source import find_source
 from hil.calibration.surface import Tiling, calibrate_surface
 from hil.drivers import DeviceUnusable, SettingError, Settings, UserPath
+from hil.drivers.identity import serial_of
 from hil.drivers.radio.phaser import Phaser
 from hil.drivers.remote import Remote
 from hil.drivers.settings import ONE_IS_A_LIST

@@ -75,6 +75,11 @@ def plan_of(run: Run, bench: BenchSource | None = None) -> Plan:
 
     Refuses if a file that it depends on has changed since.
     """
+    code_sha256 = run.manifest.get("code_sha256", {})
+    for file, sha256 in code_sha256.items():  # Before any of them is run.
+        in_script, of_policy = not Path(file).is_absolute(), sha256 in run.manifest["policy_sha256"].values()
+        if not (in_script or of_policy) and sha256_of(Path(file)) != sha256:
+            raise changed(run, file)
     place = Place(run.manifest, str(run.manifest_file))
     experiment = place / "experiment"
     design = experiment.read(Design, without="policies")
@@ -84,15 +89,17 @@ def plan_of(run: Run, bench: BenchSource | None = None) -> Plan:
     ]
     if bench is not None:
         given = open_bench(bench)
-        conditions = [at_new_addresses(condition, given) for condition in conditions]
+        conditions = [
+            at_new_addresses(condition, given, stored["bench"])
+            for condition, stored in zip(conditions, run.manifest["conditions"], strict=True)
+        ]
     plan = checked_plan(experiment, design, read_policies(experiment / "policies", {}), conditions)
     for label, sha256 in _policy_hashes(plan).items():
         if run.manifest["policy_sha256"].get(label) != sha256:
             raise changed(run, f"the file of policy '{label}'")
-    hashes = plan.code_sha256
-    for file, sha256 in run.manifest.get("code_sha256", {}).items():
-        if (hashes.get(file) or sha256_of(Path(file))) != sha256:
-            raise changed(run, file)
+    for name, sha256 in plan.code_sha256.items():
+        if code_sha256.get(name, sha256) != sha256:
+            raise changed(run, name)
     for condition, stored in zip(conditions, run.manifest["conditions"], strict=True):
         if condition.bench.calibration["sha256"] != stored["calibration"]["sha256"]:
             raise changed(run, "the calibration file")

@@ -6,6 +6,7 @@ from typing import Any
 from hil.campaign.plan import Condition, Plan, varied_bench
 from hil.drivers.identity import addresses, other_unit, serial_of
 from hil.engine.assembly import assemble
+from hil.files.bench_file import merge
 from hil.files.place import Place, key_of
 from hil.record.writer import to_json
 
@@ -49,9 +50,14 @@ def without_addresses(bench: Record) -> dict[str, Any]:
     return {**bench, "devices": devices}
 
 
-def at_new_addresses(condition: Condition, given: Place) -> Condition:
+def at_new_addresses(condition: Condition, given: Place, recorded_bench: Record) -> Condition:
     """The condition on the given bench, which may differ from its own in addresses alone."""
     before, settings = condition.bench.resolved, given.value
+    for name, entry in without_addresses(before)["devices"].items():
+        # A driver that has gained settings may have new defaults too: what the file leaves out stays as it was.
+        is_older = before["devices"][name].keys() != recorded_bench["devices"].get(name, {}).keys()
+        if is_older and (given / "devices" / name).value:
+            settings = merge({"devices": {name: entry}}, settings)
     for key, value in condition.values.items():
         if key != "prompt":
             settings = varied_bench(settings, key, _as_resolved(value, _at(Place(before, ""), key).value))

@@ -5,7 +5,6 @@ import hashlib
 import importlib.util
 import sys
 from collections.abc import Iterable, Iterator
-from functools import reduce
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import FunctionType
@@ -79,7 +78,9 @@ def _refuse_stale(name: str, file: Path, sha256: str, imported: list[str]) -> No
 def _refuse_replaced(definition: type[Any] | FunctionType) -> None:
     """A reload makes new classes and functions, and leaves the old ones wherever they were kept."""
     module, name = str(definition.__module__), definition.__qualname__
-    current = reduce(lambda owner, key: getattr(owner, key, None), name.split("."), sys.modules.get(module))
+    current: object = sys.modules.get(module)
+    for key in name.split("."):
+        current = getattr(current, key, None)
     rerun = getattr(loader_of(module), "rerun_at", 0) if module in sys.modules else hash_local_code([module])
     if rerun and current is not definition:
         raise SettingError(

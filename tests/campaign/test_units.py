@@ -102,6 +102,18 @@ def test_an_older_record_is_held_to_the_serial_that_it_has(tmp_path, plug, ident
         assert hil.resume(out, report=False).manifest["conditions"][0]["devices"]["box"]["serial"] == "B2"
 
 
+def test_an_older_record_keeps_the_defaults_that_it_ran_with(tmp_path, plug):
+    out = run(tmp_path / "out", bench=plug("usb0", "A1", rf_port=2), trials=2).folder
+    interrupt(out)
+    with pytest.raises(hil.BadInput, match="rf_port: the run has 2, and this bench 1"):
+        hil.resume(out, bench=plug("usb1", "A1"))
+    manifest = hil.load_run(out).manifest
+    del manifest["conditions"][0]["bench"]["devices"]["box"]["table"]  # As if 2 had then been the default.
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    done = hil.resume(out, bench=plug("usb1", "A1"), report=False)
+    assert (done.manifest["state"], done.manifest["bench"]["devices"]["box"]["rf_port"]) == ("done", 2)
+
+
 def test_new_addresses_are_kept_for_every_condition(tmp_path, plug):
     experiment = {"bench": plug("usb0", "A1"), "vary": {"bench.devices.box.table": ["a.csv", "b.csv"]}}
     (tmp_path / "e.yaml").write_text(

@@ -85,7 +85,8 @@ def test_a_reload_that_failed_is_no_reload(lab):
         run(lab / "out", policies=[policy.Mine])
 
 
-def test_a_file_and_its_siblings_run_as_they_are_now(tmp_path):
+def test_a_file_and_its_siblings_run_as_they_are_now(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
     (tmp_path / "mine.py").write_text(POLICY)
     (tmp_path / "lab_table.py").touch()
     for arm in (1, 2):
