@@ -12,6 +12,7 @@ from hil.drivers.capabilities import Reading
 from hil.drivers.preparation import BenchAccess
 
 ARMS = 64  # More than a Phaser's default beams.
+FEW_ARMS = 4  # Where not all can be tried, the wider margin does the work, and more would add little.
 SURVEY_S = 2.0  # A stage gets to a few poses only.
 ANNOUNCE_AFTER_S = 1.0
 LOOK_PERIOD_S = 0.01
@@ -30,9 +31,10 @@ class Survey:
         self.full_scale_gain_db = math.inf  # At which the strongest arm would just clip.
         self._bench = bench
         self._signal_wait_s = signal_wait_s
-        self._untried = bench.sample_arms(ARMS)
-        self._has_every_arm = len(self._untried) < ARMS
-        self._searched = itertools.cycle(list(self._untried))
+        arms = bench.sample_arms(ARMS)
+        self._has_every_arm = len(arms) < ARMS
+        self._untried = arms[: ARMS if self._has_every_arm else FEW_ARMS]
+        self._searched = itertools.cycle(arms)
         self._began_s = time.monotonic()
         self._end_s: float | None = None
 

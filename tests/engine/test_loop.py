@@ -85,7 +85,7 @@ def test_a_pending_reading_that_fails_ends_the_run(tmp_path, monkeypatch):
         run(tmp_path, bench=scripted_bench(refusals=1))
 
 
-def test_a_sweep_that_nobody_answers_waits_once_and_not_for_each_arm(tmp_path, monkeypatch):
+def test_a_sweep_that_nobody_answers_waits_once_a_pass_and_not_for_each_arm(tmp_path, monkeypatch):
     waits, wait = [], asyncio.wait
     monkeypatch.setattr(Scripted, "measure", unheard)
     monkeypatch.setattr(
@@ -93,7 +93,7 @@ def test_a_sweep_that_nobody_answers_waits_once_and_not_for_each_arm(tmp_path, m
     )
     recorded = run(tmp_path, bench=scripted_bench(), ttis=1, reference={"every_ttis": 9})
     assert [e["rewards_db"] for e in recorded.events if e["kind"] == "reference"] == [[None] * 8]
-    assert waits == [0.01]
+    assert waits == [0.01, 0.01]  # The sweep, and the second try of the arms that it lost.
 
 
 def test_an_overrun_is_recorded(tmp_path):
