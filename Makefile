@@ -15,6 +15,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	@# The linter needs the five source folders as the one package that they install as.
+	rm -rf build/lint && mkdir -p build/lint && cp -RL hil .typing/hil build/lint
+	cd build/lint && $(abspath $(BIN))/lint-imports --no-cache $(CURDIR)/pyproject.toml
 
 # DATA is a folder of measured sets, and PARTS picks some of the parts; see docs/validation.md.
 validate: $(VENV)/.installed

@@ -28,8 +28,8 @@ from scipy import stats
 
 import hil
 from hil.analysis.trial_steps import PHASES
-from hil.mqtt.link import Link
-from hil.mqtt.settings import MqttSettings
+from hil.config.mqtt import MqttSettings
+from hil.mqtt.publisher_handle import PublisherHandle
 from hil.twins import Twins
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -154,7 +154,7 @@ def flood(playwright, folder):
     line = b'{"trial":0,"policy":"a","tti":%d,"time":0.0,"arm":3,"reward_db":-70.%d,"status":"ok"}\n'
     with (
         watching(playwright, port := free_port()) as (page, server),
-        contextlib.closing(Link(MqttSettings(port=port), "flood", "flood", folder)) as link,
+        contextlib.closing(PublisherHandle(MqttSettings(port=port), "flood", "flood", folder)) as link,
         (folder / "steps/000000.jsonl").open("wb", buffering=0) as file,
     ):
         link.start()

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hil.calibration.elements import ElementFit, Probe
+from hil.calibration.elements import ElementFit, ElementProbe
 from hil.calibration.file import FORMAT_VERSION, ArrayPart, Calibration, Pattern, receiver_gains, rounded
 from hil.calibration.procedure import CalibrationFailed
 from hil.drivers.arms import Complexes, Floats, Integers
@@ -24,7 +24,7 @@ _NEAR_CODES = 6
 _WEAK_GAIN = 0.35
 
 
-async def calibrate_array(probe: Probe, source_azimuth_deg: float = 0.0) -> Calibration:
+async def calibrate_array(probe: ElementProbe, source_azimuth_deg: float = 0.0) -> Calibration:
     """The Phaser must be tuned to the source, and carry no correction. It is left with the receivers balanced."""
     procedure = probe.procedure
     receiver_db = await _balance(probe)
@@ -84,7 +84,7 @@ def residuals(responses: Complexes) -> dict[str, float]:
     }
 
 
-async def _balance(probe: Probe) -> tuple[float, float]:
+async def _balance(probe: ElementProbe) -> tuple[float, float]:
     """In the whole decibels that the receivers can be set to. The elements make up the rest."""
     probe.procedure.stage = "balance"
     fit = await probe.measure()
@@ -100,7 +100,7 @@ async def _balance(probe: Probe) -> tuple[float, float]:
     return receiver_db
 
 
-async def _gain_curves(probe: Probe, full: ElementFit) -> Curves:
+async def _gain_curves(probe: ElementProbe, full: ElementFit) -> Curves:
     """One half steps through the codes, its elements told apart by phase. The other is the reference."""
     probe.procedure.stage = "gain curves"
     in_phase_deg = _settable(-np.angle(full.responses, deg=True))
@@ -143,7 +143,7 @@ def _through_working_points(correction: Correction, amplitudes: Floats) -> Curve
     return tuple(curves)
 
 
-async def _verified(probe: Probe, correction: Correction, array: ArrayPart) -> ArrayPart:
+async def _verified(probe: ElementProbe, correction: Correction, array: ArrayPart) -> ArrayPart:
     """Fresh captures with the correction as a run would apply it."""
     procedure, phaser, codes = probe.procedure, probe.phaser, correction.gain_codes()
     alive = np.array(correction.gain) > 0
@@ -182,7 +182,7 @@ async def _verified(probe: Probe, correction: Correction, array: ArrayPart) -> A
     )
 
 
-def _remarks(probe: Probe, correction: Correction) -> tuple[str, ...]:
+def _remarks(probe: ElementProbe, correction: Correction) -> tuple[str, ...]:
     gain = np.array(correction.gain)
     remarks = [f"Element {index + 1} is dead, and stays off." for index in np.flatnonzero(gain == 0)]
     if (least := gain[gain > 0].min()) < _WEAK_GAIN:

@@ -101,7 +101,7 @@ def _fit(phase_deg: Floats, amplitudes: Complexes, receivers: Integers) -> Eleme
     return ElementFit(found[:ELEMENTS], scale * errors[:ELEMENTS], found[ELEMENTS:], receivers, float(misfit))
 
 
-class Probe:
+class ElementProbe:
     """Reads a connected Phaser that is tuned to its source. Where it clips, it lowers `rx_gain_db`."""
 
     def __init__(self, phaser: Phaser, procedure: Procedure | None = None) -> None:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 Result = TypeVar("Result")
 Persist: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
-Show: TypeAlias = Callable[[str, int], None]
+ProgressCallback: TypeAlias = Callable[[str, int], None]
 
 
 class CalibrationFailed(Exception):
@@ -20,7 +20,7 @@ class Procedure:
     """
 
     def __init__(
-        self, persist: Persist = lambda step: step(), show: Show | None = None, discard: int = 0
+        self, persist: Persist = lambda step: step(), show: ProgressCallback | None = None, discard: int = 0
     ) -> None:
         self.captures: collections.Counter[str] = collections.Counter()  # By stage.
         self.stage = "start"

@@ -11,8 +11,11 @@ from hil.drivers.capabilities import (
     PendingReading,
     Reading,
     Simulated,
+    Transmitter,
     Tuned,
+    Validating,
     Verifiable,
+    WorldMember,
 )
 from hil.drivers.errors import DeviceFault, DeviceUnusable, SettingError
 from hil.drivers.settings import FrequencyHz, Settings, UserPath
@@ -40,8 +43,11 @@ __all__ = [
     "SettingError",
     "Settings",
     "Simulated",
+    "Transmitter",
     "Tuned",
     "UserPath",
+    "Validating",
     "Verifiable",
     "Worker",
+    "WorldMember",
 ]

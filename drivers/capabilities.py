@@ -113,3 +113,27 @@ class Simulated(Protocol):
     @property
     def available_ttis(self) -> int | None:
         """How long a trial can be; None if there is no end."""
+
+
+@runtime_checkable
+class Transmitter(Protocol):
+    """A device that can radiate. One that cannot says so with `can_transmit = False` in its own class."""
+
+    async def make_safe(self) -> None:
+        """Mute it, without `connect`. Raises unless the output is confirmed to be off."""
+
+
+@runtime_checkable
+class WorldMember(Protocol):
+    """A simulated device that shares one world with the others of its bench."""
+
+    def join(self, world: Any) -> None:
+        """Take a place in a `hil.sims.world.World`. Called once, before `control`."""
+
+
+@runtime_checkable
+class Validating(Protocol):
+    """A device with settings that can be judged only once the whole bench is built."""
+
+    def validate(self) -> None:
+        """Raise `SettingError` if they cannot work. Called after `control`, and touches no hardware."""

@@ -30,5 +30,12 @@ class DeviceFault(Exception):
 class DeviceUnusable(Exception):
     """Trying again cannot help: a library is missing, the device is held or set up wrongly, or it stayed away.
 
-    The message says how to mend it.
+    `problem` and `remedy` are kept apart for `hil doctor`. The message holds both.
     """
+
+    def __init__(self, problem: str, remedy: str | None = None) -> None:
+        super().__init__(problem, remedy)
+        self.problem, self.remedy = problem, remedy
+
+    def __str__(self) -> str:
+        return f"{self.problem}; {self.remedy}" if self.remedy else self.problem

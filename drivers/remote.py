@@ -9,13 +9,13 @@ from hil.drivers.capabilities import PendingReading, Reading
 
 
 @dataclass(slots=True)
-class PartReading(PendingReading):
+class PartialReading(PendingReading):
     """A pending reading that can say, when its wait ends, what did arrive and why that is no reward."""
 
     so_far: Callable[[], Reading]
 
 
-class Post(Protocol):
+class ReportChannel(Protocol):
     """A remote device's way to the broker and to the run's record."""
 
     def ping(self, sender: str, payload: bytes) -> None:
@@ -30,7 +30,7 @@ class Post(Protocol):
 @runtime_checkable
 class Remote(Protocol):
     measures: bool  # Set by the bench. If not, it only tells where it is.
-    post: Post | None  # Set by the run, before `connect`.
+    post: ReportChannel | None  # Set by the run, before `connect`.
 
     @property
     def senders(self) -> Sequence[str]:

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from hil.errors import BadInput, DeviceFailed, ExpectationFailed, HilError
-from hil.files.imports import watch_imports
+from hil.plugins.imports import watch_imports
 
 if TYPE_CHECKING:
     from hil.api import load_run, resume, run

@@ -6,18 +6,18 @@ import os
 from pathlib import Path
 from typing import Any
 
-from hil.campaign.conduct import Operator, conduct
 from hil.campaign.manifest import new_run_id, plan_of
 from hil.campaign.plan import make_plan
-from hil.campaign.session import Session
+from hil.campaign.runner import ProgressReporter, run_campaign
+from hil.campaign.session import RunSession
+from hil.config.bench_file import BenchSource
+from hil.config.experiment import ExperimentSource
 from hil.errors import DeviceFailed, ExpectationFailed, HilError
-from hil.files.bench_file import BenchSource
-from hil.files.experiment import ExperimentSource
 from hil.record.folder import owning, refuse_to_overwrite
-from hil.record.layout import Layout
+from hil.record.layout import RunLayout
 from hil.record.run import Run
 
-_UNATTENDED = Operator()
+_UNATTENDED = ProgressReporter()
 
 
 def run(
@@ -28,7 +28,7 @@ def run(
     scheduler: str | None = None,
     report: bool = True,
     junit: str | os.PathLike[str] | None = None,
-    operator: Operator = _UNATTENDED,
+    reporter: ProgressReporter = _UNATTENDED,
 ) -> Run:
     """Run an experiment, given as a file or as a mapping with the same keys, and return its record.
 
@@ -39,8 +39,8 @@ def run(
     run_id = new_run_id()
     folder = Path("runs", run_id) if out is None else Path(os.path.expanduser(out))
     refuse_to_overwrite(folder)
-    session = Session(make_plan(experiment), Layout(folder), run_id)
-    return _conclude(_carry_out(session, workers, scheduler, operator, report), operator, report, junit)
+    session = RunSession(make_plan(experiment), RunLayout(folder), run_id)
+    return _conclude(_carry_out(session, workers, scheduler, reporter, report), reporter, report, junit)
 
 
 def resume(
@@ -51,7 +51,7 @@ def resume(
     scheduler: str | None = None,
     report: bool = True,
     junit: str | os.PathLike[str] | None = None,
-    operator: Operator = _UNATTENDED,
+    reporter: ProgressReporter = _UNATTENDED,
 ) -> Run:
     """Carry on a run from its last recorded step. A finished run is left as it is.
 
@@ -60,16 +60,16 @@ def resume(
     with owning(Run(folder)):
         recorded = Run(folder)
         if recorded.manifest["state"] != "done":
-            session = Session(plan_of(recorded, bench), recorded, recorded.manifest["run_id"], recorded)
+            session = RunSession(plan_of(recorded, bench), recorded, recorded.manifest["run_id"], recorded)
             try:
-                recorded = _carry_out(session, workers, scheduler, operator, report)
+                recorded = _carry_out(session, workers, scheduler, reporter, report)
             except DeviceFailed as error:
                 if session.is_open or bench is not None or recorded.manifest["simulated"]:
                     raise
                 raise DeviceFailed(
                     f"{error}\nIf a device has a new address, resume with --bench FILE."
                 ) from None
-    return _conclude(recorded, operator, report, junit)
+    return _conclude(recorded, reporter, report, junit)
 
 
 def load_run(folder: str | os.PathLike[str]) -> Run:
@@ -78,21 +78,23 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
 
 
 def _carry_out(
-    session: Session, workers: int | None, scheduler: str | None, operator: Operator, report: bool
+    session: RunSession, workers: int | None, scheduler: str | None, reporter: ProgressReporter, report: bool
 ) -> Run:
     needed_next = "hil.report.page" if report else "hil.analysis.summary"
     try:
-        conduct(session, operator, workers, scheduler, meanwhile=lambda: importlib.import_module(needed_next))
+        run_campaign(
+            session, reporter, workers, scheduler, meanwhile=lambda: importlib.import_module(needed_next)
+        )
         session.stop.raise_if_signalled()
     except BaseException:
         if session.is_open:
             with contextlib.suppress(HilError):  # The disk may be what failed.
-                _summarise(Run(session.layout.folder), operator, report=False)
+                _summarise(Run(session.layout.folder), reporter, report=False)
         raise
     return Run(session.layout.folder)
 
 
-def _summarise(recorded: Run, operator: Operator, report: bool) -> dict[str, Any]:
+def _summarise(recorded: Run, reporter: ProgressReporter, report: bool) -> dict[str, Any]:
     from hil.analysis.summary import write_summary
 
     summary, files = write_summary(recorded), [recorded.summary_file]
@@ -103,14 +105,16 @@ def _summarise(recorded: Run, operator: Operator, report: bool) -> dict[str, Any
         # Figures drawn in mid-run would show a part of the run as the whole.
         drawn_early = (recorded.folder / "figures").is_dir()
         files += [write_overview(recorded), write_report([recorded], figure_files=drawn_early)]
-    operator.conclude(recorded, summary, files)
+    reporter.conclude(recorded, summary, files)
     return summary
 
 
-def _conclude(recorded: Run, operator: Operator, report: bool, junit: str | os.PathLike[str] | None) -> Run:
+def _conclude(
+    recorded: Run, reporter: ProgressReporter, report: bool, junit: str | os.PathLike[str] | None
+) -> Run:
     from hil.analysis.expect import check_expectations, write_junit
 
-    outcomes = check_expectations(recorded, _summarise(recorded, operator, report))
+    outcomes = check_expectations(recorded, _summarise(recorded, reporter, report))
     if junit:
         write_junit(outcomes, Path(junit))
     if failed := [outcome for outcome in outcomes if not outcome.passed]:

@@ -9,7 +9,7 @@ from hil.sims.channel.antenna import UNTURNED, Panel, pattern_amplitudes, rotati
 from hil.sims.channel.blockage import Blockage
 from hil.sims.channel.draws import Draws
 from hil.sims.channel.geometry import direction, plane_wave
-from hil.sims.channel.link import Link, Ue, View
+from hil.sims.channel.link import RadioLink, UeModel, View
 from hil.sims.channel.route import Route
 from hil.sims.channel.settings import WorldSettings
 from hil.sims.rig import Rig, refuse_too_large
@@ -53,7 +53,7 @@ class World:
     receiver. `element_errors`, `cell_errors` and `stuck_cells` may be changed until the next `begin_trial`.
     """
 
-    _direct_link: Link
+    _direct_link: RadioLink
     _direct_amplitude: float
     _direct: tuple[bytes, View] | None  # For the poses last asked about.
 
@@ -147,8 +147,8 @@ class World:
         self.draws = draws
         slant_rad = np.radians(draws.stream("slant").uniform(*settings.slant_deg))
         route, blockage = Route(settings, draws.stream("route")), Blockage(settings, draws.stream("blockage"))
-        self._ue = Ue(route, blockage, slant_rad)
-        self._link = link = Link(settings, self._ue, draws.stream("link"), in_sight=True)
+        self._ue = UeModel(route, blockage, slant_rad)
+        self._link = link = RadioLink(settings, self._ue, draws.stream("link"), in_sight=True)
         self._direct = None
         self._direct_link, self._direct_amplitude = link, 10 ** (settings.snr_db / 20)
         if cells:
@@ -156,7 +156,7 @@ class World:
             self._cells = View(link, surface, 10 ** ((settings.snr_db + settings.cell_path_db) / 20))
             source = direction(settings.source_azimuth_deg, settings.source_elevation_deg)
             self._cell_feeds = plane_wave(self.cell_positions, source) * pattern_amplitudes(settings, source)
-            self._direct_link = Link(settings, self._ue, draws.stream("direct link"), in_sight=False)
+            self._direct_link = RadioLink(settings, self._ue, draws.stream("direct link"), in_sight=False)
             self._direct_amplitude *= (
                 0 if settings.direct_path_db is None else 10 ** (settings.direct_path_db / 20)
             )

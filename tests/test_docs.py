@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from hil.bench.building import load_bench
 from hil.campaign.plan import make_plan
-from hil.engine.assembly import load_bench
-from hil.files.yaml_file import read_yaml
+from hil.config.yaml_file import read_yaml
 from support import ROOT, require_libiio
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from hil.engine.arms import Arms
+from hil.bench.arms import Arms
 from hil.policies import Codebook, DiscreteTorus, Sphere, make_policy
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))

@@ -70,8 +70,8 @@ class Runner:
             sys.exit(f"hil {' '.join(arguments)} failed in {self.out}:\n{done.stderr}")
 
     def charge(self, name, cpu_s):
-        with (self.out / "cpu.txt").open("a") as ledger:
-            print(name, f"{cpu_s:.1f}", file=ledger)
+        with (self.out / "cpu.txt").open("a") as recorder:
+            print(name, f"{cpu_s:.1f}", file=recorder)
 
     def run(self, name, experiment):
         if self.small:

@@ -11,7 +11,7 @@ from hil.drivers.arms import Integers
 from hil.drivers.errors import DeviceFault
 from hil.drivers.radio.connection import Attribute
 from hil.drivers.radio.correction import ELEMENTS
-from hil.drivers.radio.link import Link, Write, together
+from hil.drivers.radio.link import IioLink, Write, together
 from hil.drivers.radio.muting import CHIPS, mute_board, pin
 
 PHASE_STEPS = 128
@@ -65,7 +65,7 @@ def _pll(name: str) -> Attribute:
 
 
 class Board:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: IioLink) -> None:
         self._link = link
         self._pins: dict[str, Attribute] = {}
         self._unchecked: dict[int, Attribute] = {}  # Written since the last check, by lane.

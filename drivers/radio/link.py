@@ -41,7 +41,7 @@ async def together(*calls: Awaitable[Any]) -> list[Any]:
     return results
 
 
-class Link:
+class IioLink:
     """libiio waits for each reply, so commands that should travel together go on separate lanes."""
 
     def __init__(self, uri: str, timeout_s: float) -> None:

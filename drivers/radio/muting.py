@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.radio.connection import Attribute
-from hil.drivers.radio.link import Link, Write, together
+from hil.drivers.radio.link import IioLink, Write, together
 
 PHY = "ad9361-phy"
 DAC = "cf-ad9361-dds-core-lpc"
@@ -14,7 +14,7 @@ CHIPS = ("BEAM1", "BEAM0")  # Elements 1 to 4, then 5 to 8.
 LEAST_TX_GAIN_DB = -89.75
 TX_LO_OFF = Attribute(PHY, "powerdown", "altvoltage1", output=True)
 
-Step = Callable[[Link], Awaitable[object]]
+Step = Callable[[IioLink], Awaitable[object]]
 
 
 def tx_gain(transmitter: int) -> Attribute:
@@ -25,7 +25,7 @@ def dds(index: int, name: str) -> Attribute:
     return Attribute(DAC, name, f"altvoltage{index}", output=True)
 
 
-async def mute_sdr(link: Link) -> None:
+async def mute_sdr(link: IioLink) -> None:
     """Three separate measures, so that no one write can undo it. Opening anew ends our transmit buffer."""
     await link.open()
     link.require([PHY, DAC], "it is no Pluto. On a Phaser, `uri` is the Pi and `sdr_uri` is the Pluto")
@@ -35,7 +35,7 @@ async def mute_sdr(link: Link) -> None:
     await _attempt_each(link, [step for step in steps if link.has(step.attribute)])
 
 
-async def mute_board(link: Link) -> dict[str, Attribute]:
+async def mute_board(link: IioLink) -> dict[str, Attribute]:
     """Take the LO from the transmit mixer. Returns the board's output pins by their labels."""
     await link.open()
     link.require([GPIO], "it is no Phaser's Pi. `uri` is the Pi and `sdr_uri` is the Pluto")
@@ -45,7 +45,7 @@ async def mute_board(link: Link) -> dict[str, Attribute]:
     return pins
 
 
-async def power_down_board(link: Link) -> None:
+async def power_down_board(link: IioLink) -> None:
     pins = await mute_board(link)
     resets = [Write(Attribute(chip, "reset"), "1", None) for chip in CHIPS]
     await _attempt_each(link, [pin(pins, "VCTRL_1", 0), *(one for one in resets if link.has(one.attribute))])
@@ -57,10 +57,10 @@ def pin(pins: dict[str, Attribute], label: str, level: int) -> Write:
     return Write(pins[label], str(level))
 
 
-async def make_safe(links: Sequence[Link], attempts: int, first: Step | None = None) -> None:
+async def make_safe(links: Sequence[IioLink], attempts: int, first: Step | None = None) -> None:
     """Mute a Pluto and, if a second link is given, power down that board. Raises unless all is confirmed."""
 
-    async def insist(link: Link, mute: Step) -> None:
+    async def insist(link: IioLink, mute: Step) -> None:
         if first:
             await first(link)
         try:
@@ -75,7 +75,7 @@ async def make_safe(links: Sequence[Link], attempts: int, first: Step | None = N
     await together(*map(insist, links, (mute_sdr, power_down_board)))
 
 
-async def _attempt_each(link: Link, steps: Sequence[Write]) -> None:
+async def _attempt_each(link: IioLink, steps: Sequence[Write]) -> None:
     """A step that fails does not stop the rest, as long as the server can be reached."""
     failures = []
     for step in steps:

@@ -13,7 +13,7 @@ from hil.drivers.errors import DeviceUnusable, SettingError
 from hil.drivers.geometry import panel_positions, wavelength_m
 from hil.drivers.radio.board import MEMORY_SLOTS, PHASE_STEP_DEG, PHASE_STEPS, Board
 from hil.drivers.radio.correction import ELEMENTS, FULL_GAIN_CODE, Correction
-from hil.drivers.radio.link import Link, together
+from hil.drivers.radio.link import IioLink, together
 from hil.drivers.radio.radio import Radio
 from hil.drivers.radio.sdr import RATE_LIMIT, TWO_RECEIVER_RATE_HZ
 from hil.drivers.radio.selftests import find_cables, memory_matches
@@ -35,6 +35,7 @@ class Phaser(Radio):
     """Element 1 is the reference. `set_elements`, `capture`, `retune` and `temperature_c` serve calibration."""
 
     Settings = PhaserSettings
+    twin = "hil.sims.twins.radio.phaser:PhaserTwin"
     default_gain_db = 6
 
     def __init__(self, settings: PhaserSettings) -> None:
@@ -114,7 +115,7 @@ class Phaser(Radio):
         else:
             await self._board.set_elements(self._beams(arm), self._gain_codes)
 
-    async def _mute(self, link: Link) -> None:
+    async def _mute(self, link: IioLink) -> None:
         await (super()._mute(link) if link is self._links[0] else self._board.mute())
 
     async def _check(self) -> None:

@@ -11,6 +11,7 @@ BAND_HZ = (70e6, 6e9)  # As an AD9364. Connecting finds out whether this one is.
 
 class Pluto(Radio):
     Settings = PlutoSettings
+    twin = "hil.sims.twins.radio.pluto:PlutoTwin"
     default_gain_db = 20
 
     def __init__(self, settings: PlutoSettings) -> None:

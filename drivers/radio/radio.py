@@ -16,7 +16,7 @@ from hil.drivers.radio.clipping import LowerBound, clipped_sum
 from hil.drivers.radio.correction import Correction
 from hil.drivers.radio.gain import BACK_OFF_DB, ReceiveGain
 from hil.drivers.radio.libiio import load_libiio, load_pyadi
-from hil.drivers.radio.link import Link, together
+from hil.drivers.radio.link import IioLink, together
 from hil.drivers.radio.muting import make_safe, mute_sdr
 from hil.drivers.radio.sdr import PROBE_GAINS_DB, Capture, Sdr, gain_range_db
 from hil.drivers.radio.settings import RadioSettings
@@ -50,9 +50,9 @@ class Radio(abc.ABC):
         self._correction = Correction()
         self._balance_db = np.zeros(receivers)
         capture_s = self.signal.samples * (1 / self.signal.sample_rate_hz + receivers / USB_SAMPLES_PER_S)
-        self._links = [Link(uri, settings.timeout_s + round(capture_s, 1)) for uri in uris]
+        self._links = [IioLink(uri, settings.timeout_s + round(capture_s, 1)) for uri in uris]
         self._sdr = Sdr(self._links[0], self.signal, receivers, settings.discard)
-        self._locks: dict[Link, DeviceLock] = {}
+        self._locks: dict[IioLink, DeviceLock] = {}
         self._watchdog: Watchdog | None = None
         self._has_worked = False
         self._has_captured = False
@@ -222,7 +222,7 @@ class Radio(abc.ABC):
     @abc.abstractmethod
     async def _tune(self) -> None: ...
 
-    async def _mute(self, link: Link) -> None:
+    async def _mute(self, link: IioLink) -> None:
         await mute_sdr(link)
 
     async def _check(self) -> None:
@@ -307,13 +307,13 @@ class Radio(abc.ABC):
             needed = f"{(frequency_hz - half_hz) / 1e9:g} to {(frequency_hz + half_hz) / 1e9:g} GHz"
             raise SettingError(f"the signal would take {needed}, which is outside band_hz", "transmit")
 
-    async def _claim(self, link: Link) -> None:
+    async def _claim(self, link: IioLink) -> None:
         await link.look_up()
         lock = self._locks.get(link) or DeviceLock(link.address)
         lock.acquire()
         self._locks[link] = lock
 
-    async def _claim_and_mute(self, link: Link) -> None:
+    async def _claim_and_mute(self, link: IioLink) -> None:
         await self._claim(link)
         if link is self._links[0] and not self._watchdog:
             await wait_for_other_watchdog(link.address)

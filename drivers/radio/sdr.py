@@ -11,7 +11,7 @@ from hil.drivers.arms import Complexes
 from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.radio.connection import Attribute
 from hil.drivers.radio.libiio import load_pyadi
-from hil.drivers.radio.link import Link, Write
+from hil.drivers.radio.link import IioLink, Write
 from hil.drivers.radio.muting import DAC, PHY, TX_LO_OFF, dds, tx_gain
 from hil.drivers.radio.settings import MOST_STALE_BLOCKS
 from hil.drivers.radio.signals import Signal
@@ -70,7 +70,7 @@ def _receiver(index: int, name: str) -> Attribute:
 
 
 class Sdr:
-    def __init__(self, link: Link, signal: Signal, receivers: int, discard: int | None) -> None:
+    def __init__(self, link: IioLink, signal: Signal, receivers: int, discard: int | None) -> None:
         self.discard = discard
         self._link = link
         self._signal = signal

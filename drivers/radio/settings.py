@@ -63,7 +63,7 @@ class Transmit(Settings):
     signal: Literal["tone", "reference"] | None = None  # Left out: the one that `metric` measures.
 
 
-class Reference(Settings):
+class ReferenceSignalSettings(Settings):
     """The OFDM reference signal. The source and the receiver need the same values."""
 
     subcarrier_spacing_hz: float = 60e3
@@ -84,7 +84,7 @@ class RadioSettings(Settings):
     # For a tone. The reference signal brings its own rate and length.
     sample_rate_hz: float = Field(30e6, ge=1e6, le=61.44e6)
     samples: int = Field(4096, ge=256, le=MAX_SAMPLES)
-    reference: Reference = Field(default_factory=Reference)
+    reference: ReferenceSignalSettings = Field(default_factory=ReferenceSignalSettings)
 
 
 class PlutoSettings(RadioSettings):

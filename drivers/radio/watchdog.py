@@ -19,7 +19,7 @@ from collections.abc import Iterator, Sequence
 from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.locks import DeviceLock
 from hil.drivers.radio.libiio import load_libiio
-from hil.drivers.radio.link import Link
+from hil.drivers.radio.link import IioLink
 from hil.drivers.radio.muting import make_safe
 from hil.drivers.radio.signal_log import STACKS_SIGNAL, STOP_SIGNALS, logging_signals
 from hil.drivers.worker import Worker
@@ -149,7 +149,7 @@ def _say(text: str) -> None:
 
 def _mute(addresses: Sequence[str], timeout_s: float) -> bool:
     async def attempt() -> None:
-        await make_safe([Link(address, timeout_s) for address in addresses], attempts=1)
+        await make_safe([IioLink(address, timeout_s) for address in addresses], attempts=1)
 
     try:
         asyncio.run(attempt())

@@ -43,6 +43,8 @@ class Grbl:
     """Trusts only machine positions that GRBL reports at rest, counted from a zero it has not lost since."""
 
     Settings = GrblSettings
+    twin = "hil.sims.twins.serial.grbl:GrblTwin"
+    can_transmit = False
 
     def __init__(self, settings: GrblSettings) -> None:
         self.settings = settings

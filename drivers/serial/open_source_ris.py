@@ -49,6 +49,8 @@ class OpenSourceRisSettings(SurfaceSettings):
 
 class OpenSourceRis(SerialRis):
     Settings = OpenSourceRisSettings
+    twin = "hil.sims.twins.serial.open_source_ris:OpenSourceRisTwin"
+    can_transmit = False
 
     def __init__(self, settings: OpenSourceRisSettings) -> None:
         board = SerialRisSettings(

@@ -40,6 +40,8 @@ class SerialRis:
     """
 
     Settings: type[SurfaceSettings] = SerialRisSettings
+    twin = "hil.sims.twins.serial.ris:SerialRisTwin"
+    can_transmit = False
 
     def __init__(self, settings: SerialRisSettings, *, read_back: bool = True) -> None:
         if settings.rows * settings.columns > MAX_CELLS:

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from hil.drivers.allowance import Allowance
 from hil.drivers.arms import Floats
 from hil.drivers.errors import DeviceUnusable
 from hil.drivers.geodesy import east_north_m
 from hil.drivers.preparation import BenchAccess
-from hil.drivers.remote import PartReading, Post
+from hil.drivers.remote import PartialReading, ReportChannel
+from hil.drivers.token_bucket import TokenBucket
 from hil.drivers.ue.clocks import OwnClock
 from hil.drivers.ue.credit import Judge
 from hil.drivers.ue.holds import Hold
@@ -45,17 +45,18 @@ WHY_UNMEASURED = {
 
 class Ue:
     Settings = UeSettings
+    twin = "hil.sims.twins.serial.ue:UeTwins"
 
     def __init__(self, settings: UeSettings) -> None:
         self.settings = settings
         self.metric = settings.reward_metric
         self.measures = False
-        self.post: Post | None = None
+        self.post: ReportChannel | None = None
         self._phones = {ue: Phone(settings) for ue in settings.id}
         self._judge = Judge(settings, self._phones, self._record)
         self._repeats, self._own_clock = Repeats(), OwnClock(time.time, _LEAST_JUMP_S)
-        self._reports = Allowance(REPORTS_PER_S, REPORTS_AT_ONCE)
-        self._malformed = Allowance(MALFORMED_PER_S, MALFORMED_AT_ONCE)
+        self._reports = TokenBucket(REPORTS_PER_S, REPORTS_AT_ONCE)
+        self._malformed = TokenBucket(MALFORMED_PER_S, MALFORMED_AT_ONCE)
         self._dropped = 0
         self._origin = settings.origin
         self._context: tuple[object, Floats | None] = None, None
@@ -141,7 +142,7 @@ class Ue:
         self._keys = keys
         self._slot_end_s = None if slot_left_s is None else time.time() + _SLOT_SHARE * slot_left_s
 
-    async def measure(self, vouch: Callable[[], Awaitable[object]] | None = None) -> PartReading:
+    async def measure(self, vouch: Callable[[], Awaitable[object]] | None = None) -> PartialReading:
         start_s, jumps, sound = self._now_s(), self._jumps, False
         hold = Hold(self._keys, start_s, self.position(), asyncio.get_running_loop().create_future())
         self._judge.holds.add(hold)
@@ -163,7 +164,9 @@ class Ue:
                 self._judge.advise(ue, "silent")
             elif phone.lags:
                 self._judge.advise(ue, "lagging")
-        return PartReading(hold.reading, self.settings.wait_s, functools.partial(hold.result, self.settings))
+        return PartialReading(
+            hold.reading, self.settings.wait_s, functools.partial(hold.result, self.settings)
+        )
 
     def end_trial(self) -> None:
         self._judge.holds.clear()

@@ -12,14 +12,14 @@ from hil.analysis.absence import Reception
 from hil.analysis.alignment import alignment
 from hil.analysis.blocks import Block, read_blocks
 from hil.analysis.histogram import Histogram
-from hil.analysis.settings import Analysis
 from hil.analysis.statistics import ratio
 from hil.analysis.sweeps import Sweep, latest, outplayed, recent_sweeps, scored
 from hil.analysis.trial_steps import BOUNDS, PHASES, PolicySteps, read_trial
+from hil.config.analysis import Analysis
 from hil.drivers import Metric
 from hil.drivers.arms import Floats
 from hil.errors import BadInput
-from hil.record.layout import Layout
+from hil.record.layout import RunLayout
 from hil.record.run import read_json
 from hil.record.writer import write_json
 
@@ -35,7 +35,7 @@ ALLOWANCE_DB = 30.0
 
 
 @dataclass(frozen=True)
-class Recipe:
+class DigestSettings:
     """What a digest depends on, beside the trial's record."""
 
     labels: Sequence[str]
@@ -67,7 +67,9 @@ def is_rate(metric: Metric) -> bool:
     return "bit/s" in metric.unit
 
 
-def digest_trial(blocks: Iterable[Block], recipe: Recipe, sweeps: list[Sweep], number: int) -> list[Digest]:
+def digest_trial(
+    blocks: Iterable[Block], recipe: DigestSettings, sweeps: list[Sweep], number: int
+) -> list[Digest]:
     reception = Reception() if recipe.real else None
     policies = read_trial(blocks, recipe.labels, recipe.timed, number == 0, reception)
     ends = bin_ends(max(steps.count for steps in policies))
@@ -135,7 +137,7 @@ def _forget_gap(digest: Digest) -> None:
 
 
 def keep_curves(
-    layout: Layout, index: int, steps_file: Path, recipe: Recipe, keys: Mapping[str, int]
+    layout: RunLayout, index: int, steps_file: Path, recipe: DigestSettings, keys: Mapping[str, int]
 ) -> None:
     """Replace a finished trial's steps by its digests."""
     sweeps = recent_sweeps(layout.events_file, keys, recipe.labels) if recipe.swept else []
@@ -160,7 +162,7 @@ def read_curves(file: Path, labels: Sequence[str]) -> list[Digest]:
 
 
 def _digest(
-    steps: PolicySteps, recipe: Recipe, sweeps: list[Sweep], ends: Floats, clock_ttis: float
+    steps: PolicySteps, recipe: DigestSettings, sweeps: list[Sweep], ends: Floats, clock_ttis: float
 ) -> Digest:
     if not steps.count:
         return Digest({"steps": 0, "rewarded_steps": 0}, {}, {}, {}, [], None)
@@ -248,7 +250,7 @@ def _outage(reward_db: Floats, shortfall_db: Floats | None, analysis: Analysis) 
     }
 
 
-def _throughput(reward_db: Floats, steps: PolicySteps, recipe: Recipe) -> Floats:
+def _throughput(reward_db: Floats, steps: PolicySteps, recipe: DigestSettings) -> Floats:
     """In Mbit/s where the reward is a rate. Otherwise Shannon's bound in bit/s/Hz, where the SNR is known."""
     if is_rate(recipe.metric):
         return _power(reward_db) / 1e6

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 from hil.analysis.digest import ALLOWANCE_DB
 from hil.analysis.output import printable
-from hil.analysis.settings import Expectations, Lead
-from hil.files.place import Place
+from hil.config.analysis import Expectations, Lead
+from hil.config.node import ConfigNode
 from hil.record.run import Run
 from hil.record.writer import make_folder, replace_file
 
@@ -42,7 +42,9 @@ class Outcome:
 
 def check_expectations(run: Run, summary: Mapping[str, Any]) -> list[Outcome]:
     """An outcome for each expectation in each condition. One that cannot be judged fails."""
-    expect = Place(run.manifest["experiment"].get("expect") or {}, str(run.manifest_file)).read(Expectations)
+    expect = ConfigNode(run.manifest["experiment"].get("expect") or {}, str(run.manifest_file)).read(
+        Expectations
+    )
     outcomes = list(_outcomes(expect, summary))
     finished, planned = summary["trials"]["finished"], summary["trials"]["planned"]
     if finished < planned:

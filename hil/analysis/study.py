@@ -15,15 +15,23 @@ import numpy as np
 from hil.analysis.absence import absences
 from hil.analysis.alignment import Spell
 from hil.analysis.blocks import read_blocks
-from hil.analysis.digest import FIGURES, Digest, Recipe, add_limits, bin_ends, digest_trial, read_curves
+from hil.analysis.digest import (
+    FIGURES,
+    Digest,
+    DigestSettings,
+    add_limits,
+    bin_ends,
+    digest_trial,
+    read_curves,
+)
 from hil.analysis.histogram import Histogram
-from hil.analysis.settings import Analysis
 from hil.analysis.statistics import Moments
 from hil.analysis.sweeps import Sweep, sweep_of
+from hil.config.analysis import Analysis
+from hil.config.node import ConfigNode
 from hil.drivers import Metric
 from hil.drivers.arms import Floats, Integers
 from hil.errors import BadInput
-from hil.files.place import Place
 from hil.record.run import Run, read_events, reading
 
 _MOST_LISTED_EVENTS = 200
@@ -108,7 +116,7 @@ class Study:
         self.manifest, self.labels = run.manifest, run.labels
         self.design: dict[str, Any] = run.manifest["experiment"]
         self.metric = Metric(**run.manifest["metric"])
-        self.analysis = Place(self.design.get("analysis") or {}, str(run.manifest_file)).read(Analysis)
+        self.analysis = ConfigNode(self.design.get("analysis") or {}, str(run.manifest_file)).read(Analysis)
         self.conditions: list[dict[str, Any]] = run.manifest["conditions"]
         self.runs: list[Run] = []
         self.planned_trials = 0
@@ -203,7 +211,7 @@ class Study:
         if file.suffix == ".jsonl":
             bench, timed = self.conditions[condition]["bench"], self.design["clock"] == "wall"
             real = not self.manifest["simulated"]
-            recipe = Recipe(self.labels, self.analysis, self.metric, bench, timed, bool(sweeps), real)
+            recipe = DigestSettings(self.labels, self.analysis, self.metric, bench, timed, bool(sweeps), real)
             # A live run may have replaced it by its curves.
             with reading(file), contextlib.suppress(FileNotFoundError):
                 return digest_trial(read_blocks(file, size), recipe, sweeps, number)

@@ -6,18 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hil.calibrating.applying import Applied, read_calibration, takers
+from hil.bench.bench import Bench
+from hil.bench.building import build_bench
+from hil.bench.calibration import AppliedCalibration, read_calibration, takers
 from hil.calibrating.measuring import Measuring, Options
 from hil.calibration.adi import import_adi
 from hil.calibration.file import FORMAT_VERSION, Calibration
-from hil.calibration.procedure import Show
-from hil.engine.assembly import assemble
-from hil.engine.bench import Bench
-from hil.engine.stop import Stop, run_to_end
+from hil.calibration.procedure import ProgressCallback
+from hil.config.bench_file import BenchSource, read_bench_file
+from hil.config.node import ConfigNode
 from hil.errors import BadInput, DeviceFailed
-from hil.files.bench_file import BenchSource, open_bench
-from hil.files.place import Place
 from hil.record.writer import make_folder, write_json
+from hil.stop import Stop, run_to_end
 
 _log = logging.getLogger("hil")
 _NOT_OURS = (".yaml", ".yml", ".pkl", ".png", ".py")
@@ -25,9 +25,9 @@ _NOT_OURS = (".yaml", ".yml", ".pkl", ".png", ".py")
 
 def load_uncalibrated(source: BenchSource) -> Bench:
     """The bench without its calibration file, which may be missing or stale."""
-    place = open_bench(source)
-    rest = {key: value for key, value in place.value.items() if str(key).lower() != "calibration"}
-    return assemble(replace(place, value=rest))
+    node = read_bench_file(source)
+    rest = {key: value for key, value in node.value.items() if str(key).lower() != "calibration"}
+    return build_bench(replace(node, value=rest))
 
 
 def plot_file(out: Path) -> Path:
@@ -39,7 +39,7 @@ def calibrate(
     out: str | os.PathLike[str],
     *,
     plot: bool = True,
-    show: Show | None = None,
+    show: ProgressCallback | None = None,
     **options: Any,
 ) -> Calibration:
     """Measure a bench, write `out` and a plot beside it, and return what was written.
@@ -47,7 +47,7 @@ def calibrate(
     `options` are the command's: `source_azimuth_deg`, `level_dbm`, `only`, `tile`, `direct_path` and
     `import_adi`. `show` hears each stage and its captures so far. If it fails, `out` stays as it was.
     """
-    out, asked = Path(os.path.expanduser(out)), Place(options, "").read(Options)
+    out, asked = Path(os.path.expanduser(out)), ConfigNode(options, "").read(Options)
     if out.is_dir() or out.suffix.lower() in _NOT_OURS:
         raise BadInput(f"{out}: --out names the JSON file to write, such as cal.json")
     if isinstance(bench, str | os.PathLike) and Path(os.path.expanduser(bench)).resolve() == out.resolve():
@@ -95,14 +95,14 @@ def _starting_point(measuring: Measuring, out: Path) -> dict[str, Any]:
             # What is kept must fit this bench too. It is tried on a copy, so that the measuring starts clean.
             copy = load_uncalibrated(bench.resolved)
             kept = replace(old, content=Calibration.model_validate(content))
-            applied = Applied(kept, copy.devices, copy.resolved["devices"], measuring.meter_name)
+            applied = AppliedCalibration(kept, copy.devices, copy.resolved["devices"], measuring.meter_name)
             bench.check_identities = applied.check_identities
         else:
             content["frequency_hz"] = None
     if options.import_adi:
         if not (names := takers("array", bench.devices, measuring.meter_name)):
             raise BadInput("--import-adi: the bench has no Phaser")
-        with Place(None, "--import-adi").blamed():
+        with ConfigNode(None, "--import-adi").locate_errors():
             imported = import_adi(options.import_adi)
         content |= {key: getattr(imported, key) for key in ("frequency_hz", "phase_deg", "gain")}
         content["array"] = measuring.stamped(imported.parts()["array"], measuring.one_of(names, "array"), {})

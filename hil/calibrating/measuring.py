@@ -7,12 +7,13 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, PositiveInt
 
-from hil.calibrating.applying import TAKERS, has_own_source, takers, transmitters
+from hil.bench.bench import Bench
+from hil.bench.calibration import TAKERS, has_own_source, takers, transmitters
 from hil.calibration.array import calibrate_array, steering_deg
-from hil.calibration.elements import Probe
+from hil.calibration.elements import ElementProbe
 from hil.calibration.file import Calibration, Identity, Part
 from hil.calibration.power import calibrate_power
-from hil.calibration.procedure import CalibrationFailed, Procedure, Show
+from hil.calibration.procedure import CalibrationFailed, Procedure, ProgressCallback
 from hil.calibration.source import find_source
 from hil.calibration.surface import Tiling, calibrate_surface
 from hil.drivers import DeviceUnusable, SettingError, Settings, UserPath
@@ -20,7 +21,6 @@ from hil.drivers.identity import serial_of
 from hil.drivers.radio.phaser import Phaser
 from hil.drivers.remote import Remote
 from hil.drivers.settings import ONE_IS_A_LIST
-from hil.engine.bench import Bench
 from hil.errors import BadInput, DeviceFailed
 
 SomePart = TypeVar("SomePart", bound=Part)
@@ -38,7 +38,7 @@ class Options(Settings):
 class Measuring:
     """Refuses what cannot work before any device is touched. `kinds` names the device of each part to measure."""
 
-    def __init__(self, bench: Bench, options: Options, show: Show | None) -> None:
+    def __init__(self, bench: Bench, options: Options, show: ProgressCallback | None) -> None:
         self.bench, self.options, self._show = bench, options, show
         self.meter_name = next(name for name, device in bench.devices.items() if device is bench.meter)
         self.array_measures = isinstance(bench.meter, Phaser)
@@ -50,7 +50,7 @@ class Measuring:
             )
         self._entries = bench.resolved["devices"]
         self._transmitters = transmitters(self._entries)
-        self._probe: Probe | None = None
+        self._probe: ElementProbe | None = None
         if "surface" in self.kinds:
             try:
                 self.tiling = Tiling(bench.devices[self.kinds["surface"]], options.tile)
@@ -124,10 +124,10 @@ class Measuring:
             raise BadInput(f"the bench has no Phaser or serial surface to calibrate; {hint}")
         return {kind: self.one_of(names, kind) for kind, names in able.items() if kind in wanted}
 
-    async def _tuned_probe(self, phaser: Phaser, procedure: Procedure) -> Probe:
+    async def _tuned_probe(self, phaser: Phaser, procedure: Procedure) -> ElementProbe:
         if not has_own_source(phaser, self._entries):
             await find_source(phaser, procedure)
-        return Probe(phaser, procedure)
+        return ElementProbe(phaser, procedure)
 
     async def _array(self, phaser: Phaser, procedure: Procedure, content: dict[str, Any]) -> Part:
         probe = await self._tuned_probe(phaser, procedure)

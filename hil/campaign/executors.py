@@ -17,14 +17,14 @@ import orjson
 from hil.campaign import worker
 from hil.campaign.plan import Plan, Trial
 from hil.campaign.trial import cannot_go_on, earlier_events
-from hil.engine.ledger import Progress
-from hil.engine.stop import STOP_SIGNALS
+from hil.engine.step_recorder import Progress
 from hil.errors import BadInput, DeviceFailed, HilError
-from hil.files.local_code import module_names
-from hil.files.plugins import user_modules
-from hil.record.layout import Layout
+from hil.plugins.code_hashes import module_names
+from hil.plugins.loading import user_modules
+from hil.record.layout import RunLayout
 from hil.record.run import LineCounter, reading
-from hil.record.writer import Lines, drop_torn_line, replace_file
+from hil.record.writer import JsonLinesWriter, drop_torn_line, replace_file
+from hil.stop import STOP_SIGNALS
 
 _SCHEDULER_TIMEOUT_S = 10
 _PROGRESS_POLL_S = 0.5
@@ -52,7 +52,7 @@ async def spread(
     start: Callable[[], Executor],
     trials: Iterable[Trial],
     plan: Plan,
-    layout: Layout,
+    layout: RunLayout,
     progress: Progress,
     finished: Callable[[Trial], None],
 ) -> None:
@@ -121,7 +121,7 @@ def _signals_held() -> Iterator[None]:
 class LocalPool:
     """Worker processes that write their own steps, and die with the controller."""
 
-    def __init__(self, plan: Plan, layout: Layout, workers: int) -> None:
+    def __init__(self, plan: Plan, layout: RunLayout, workers: int) -> None:
         import loky  # Unlike multiprocessing it needs no main guard in users' scripts, and works in notebooks.
 
         self.width = workers
@@ -150,7 +150,7 @@ class LocalPool:
 class Cluster:
     """Dask workers that share no disk with us. The scheduler runs a lost worker's trial again."""
 
-    def __init__(self, plan: Plan, layout: Layout, client: Any) -> None:
+    def __init__(self, plan: Plan, layout: RunLayout, client: Any) -> None:
         self._client, self._plan, self._layout = client, plan, layout
         # A task rather than scattered data, so that it too outlives the worker that holds it.
         self._packed = client.submit(bytes, _pack(plan))
@@ -179,7 +179,7 @@ class Cluster:
         if not content.startswith(recorded):
             raise cannot_go_on(steps_file, "on the cluster a policy does not repeat the recorded steps")
         known = [event | {"time": None} for event in earlier_events(self._plan, trial, layout)]
-        with Lines(layout.events_file) as lines:
+        with JsonLinesWriter(layout.events_file) as lines:
             for event in map(orjson.loads, events.splitlines()):
                 if event | {"time": None} not in known:
                     lines.write(event)
@@ -187,7 +187,7 @@ class Cluster:
             replace_file(layout.curves_file(trial.index), content)
             steps_file.unlink(missing_ok=True)
         else:
-            with Lines(steps_file) as lines:
+            with JsonLinesWriter(steps_file) as lines:
                 lines.write_raw(content[len(recorded) :])
 
     def close(self) -> None:

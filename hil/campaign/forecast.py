@@ -8,12 +8,12 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
+from hil.bench.bench import Bench
 from hil.campaign.plan import Plan
 from hil.campaign.trial import run_alone
 from hil.drivers import Cells
-from hil.engine.bench import Bench
 from hil.engine.schedule import clock_ttis
-from hil.record.layout import Layout
+from hil.record.layout import RunLayout
 
 _SAMPLE_TTIS = 300
 _TIMED_STEP_BYTES = 290  # A real device's step, with its timings and details, less its label and arm.
@@ -71,7 +71,7 @@ def _sample(plan: Plan) -> tuple[float, float]:
     short = dataclasses.replace(plan, design=plan.design.model_copy(update=changes))
 
     with tempfile.TemporaryDirectory() as folder:
-        layout = Layout(Path(folder))
+        layout = RunLayout(Path(folder))
         layout.steps_file(0).parent.mkdir()
         began_s = time.perf_counter()
         run_alone(short, short.trial(0), layout)

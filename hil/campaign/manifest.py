@@ -8,15 +8,15 @@ import secrets
 from pathlib import Path
 from typing import Any
 
+from hil.bench.building import build_bench
+from hil.campaign.addresses import at_new_addresses
 from hil.campaign.plan import Condition, Plan, checked_plan
 from hil.campaign.policy_specs import read_policies
-from hil.campaign.units import at_new_addresses
-from hil.engine.assembly import assemble
+from hil.config.bench_file import BenchSource, read_bench_file
+from hil.config.experiment import Design
+from hil.config.node import ConfigNode
 from hil.errors import BadInput
-from hil.files.bench_file import BenchSource, open_bench
-from hil.files.experiment import Design
-from hil.files.local_code import sha256_of
-from hil.files.place import Place
+from hil.plugins.code_hashes import sha256_of
 from hil.record.run import FORMAT_VERSION, Run
 
 _PACKAGES = ("hil-testbed", "numpy", "scipy", "numba", "pyadi-iio", "pylibiio", "pyserial", "aiomqtt")
@@ -80,15 +80,15 @@ def plan_of(run: Run, bench: BenchSource | None = None) -> Plan:
         in_script, of_policy = not Path(file).is_absolute(), sha256 in run.manifest["policy_sha256"].values()
         if not (in_script or of_policy) and sha256_of(Path(file)) != sha256:
             raise changed(run, file)
-    place = Place(run.manifest, str(run.manifest_file))
-    experiment = place / "experiment"
+    node = ConfigNode(run.manifest, str(run.manifest_file))
+    experiment = node / "experiment"
     design = experiment.read(Design, without="policies")
     conditions = [
-        Condition(stored["values"], assemble(place / "conditions" / index / "bench"))
+        Condition(stored["values"], build_bench(node / "conditions" / index / "bench"))
         for index, stored in enumerate(run.manifest["conditions"])
     ]
     if bench is not None:
-        given = open_bench(bench)
+        given = read_bench_file(bench)
         conditions = [
             at_new_addresses(condition, given, stored["bench"])
             for condition, stored in zip(conditions, run.manifest["conditions"], strict=True)

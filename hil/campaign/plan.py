@@ -6,14 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from hil.bench.bench import Bench
+from hil.bench.building import build_bench
 from hil.campaign.policy_specs import check_policy, read_policies
-from hil.drivers.settings import nearest
-from hil.engine.assembly import assemble
-from hil.engine.bench import Bench
-from hil.engine.player import PolicySpec
-from hil.engine.schedule import clock_ttis
-from hil.files.bench_file import find_bench, merge
-from hil.files.experiment import (
+from hil.config.bench_file import find_bench, varied_bench
+from hil.config.experiment import (
     MAX_CONDITIONS,
     MAX_TRIALS,
     Design,
@@ -21,8 +18,11 @@ from hil.files.experiment import (
     ExperimentSource,
     find_experiment,
 )
-from hil.files.place import Place, key_of
-from hil.files.yaml_file import Text, plain
+from hil.config.node import ConfigNode
+from hil.config.yaml_file import plain
+from hil.drivers.settings import nearest
+from hil.engine.policy_runner import PolicySpec
+from hil.engine.schedule import clock_ttis
 
 
 @dataclass(frozen=True)
@@ -80,29 +80,30 @@ class Plan:
 
 
 def make_plan(source: ExperimentSource) -> Plan:
-    place = find_experiment(source)
-    if (place / "devices").value and not (place / "bench").value:
-        raise place.error("this is a bench; name it under 'bench' in an experiment ('hil init' writes one)")
-    file = place.read(ExperimentFile)
-    bench_axes, policy_axes = _axes(place / "vary", file)
-    listed = place / "policies"
-    policies = read_policies(listed if listed.value else Place(file.policies, place.where), policy_axes)
-    conditions = _conditions(find_bench(place / "bench"), bench_axes)
+    node = find_experiment(source)
+    if (node / "devices").value and not (node / "bench").value:
+        raise node.error("this is a bench; name it under 'bench' in an experiment ('hil init' writes one)")
+    file = node.read(ExperimentFile)
+    bench_axes, policy_axes = _axes(node / "vary", file)
+    listed = node / "policies"
+    policies = read_policies(listed if listed.value else ConfigNode(file.policies, node.where), policy_axes)
+    conditions = _conditions(find_bench(node / "bench"), bench_axes)
     design = Design.model_construct(**{name: getattr(file, name) for name in Design.model_fields})
-    return checked_plan(place, design, policies, conditions)
+    return checked_plan(node, design, policies, conditions)
 
 
 def checked_plan(
-    place: Place, design: Design, policies: list[tuple[PolicySpec, Place]], conditions: list[Condition]
+    node: ConfigNode,
+    design: Design,
+    policies: list[tuple[PolicySpec, ConfigNode]],
+    conditions: list[Condition],
 ) -> Plan:
     benches = [condition.bench for condition in conditions]
     if len({(bool(bench.simulated), bench.meter.metric) for bench in benches}) > 1:
-        raise (place / "vary").error(
-            "every condition must measure the same metric, all real or all simulated"
-        )
+        raise (node / "vary").error("every condition must measure the same metric, all real or all simulated")
     simulated = bool(benches[0].simulated)
     if design.clock == "virtual" and not simulated:
-        raise (place / "clock").error("real devices run on the wall clock")
+        raise (node / "clock").error("real devices run on the wall clock")
     design = design.model_copy(
         update={
             "clock": design.clock or ("virtual" if simulated else "wall"),
@@ -110,42 +111,42 @@ def checked_plan(
         }
     )
     if design.trials * len(conditions) > MAX_TRIALS:
-        raise (place / "trials").error(f"over all conditions the limit is {MAX_TRIALS:,} trials")
+        raise (node / "trials").error(f"over all conditions the limit is {MAX_TRIALS:,} trials")
     if design.keep == "curves" and not simulated:
-        raise (place / "keep").error("steps measured on real devices cannot be made again, so they are kept")
+        raise (node / "keep").error("steps measured on real devices cannot be made again, so they are kept")
     labels = [spec.label for spec, _ in policies]
     for label in design.expect.labels() if design.expect else ():
         if label not in labels:
-            raise (place / "expect").error(f"no policy is labelled '{label}'; {nearest(label, labels)}")
+            raise (node / "expect").error(f"no policy is labelled '{label}'; {nearest(label, labels)}")
     if design.mqtt:
-        with (place / "mqtt").blamed():
+        with (node / "mqtt").locate_errors():
             design.mqtt.tls_context()
     elif any(bench.remote for bench in benches):
-        raise (place / "mqtt").error("the bench has a UE, whose reports need a broker; remove 'mqtt: false'")
+        raise (node / "mqtt").error("the bench has a UE, whose reports need a broker; remove 'mqtt: false'")
     for bench in benches:
-        _check_fits(place, design, len(policies), bench)
+        _check_fits(node, design, len(policies), bench)
     for bench in benches:
-        for spec, spec_place in policies:
-            check_policy(spec, spec_place, bench.arms)
+        for spec, spec_node in policies:
+            check_policy(spec, spec_node, bench.arms)
     return Plan(design, [spec for spec, _ in policies], conditions)
 
 
-def _check_fits(place: Place, design: Design, policies: int, bench: Bench) -> None:
+def _check_fits(node: ConfigNode, design: Design, policies: int, bench: Bench) -> None:
     if design.reference and bench.arms.count is None:
-        raise (place / "reference").error(
+        raise (node / "reference").error(
             "a sweep visits every arm, so it needs one device and a list of arms"
         )
     needed = clock_ttis(design, policies, bench.arms.count or 0)
     available = bench.simulated and bench.simulated.available_ttis
     if available and needed > available:
-        raise (place / "ttis").error(
+        raise (node / "ttis").error(
             f"a trial needs {needed:,} TTIs, and the trace holds {available:,}; ask for fewer, or set its 'loop'"
         )
 
 
-def _axes(vary: Place, file: ExperimentFile) -> tuple[dict[str, Place], dict[str, Place]]:
-    bench_axes: dict[str, Place] = {}
-    policy_axes: dict[str, Place] = {}
+def _axes(vary: ConfigNode, file: ExperimentFile) -> tuple[dict[str, ConfigNode], dict[str, ConfigNode]]:
+    bench_axes: dict[str, ConfigNode] = {}
+    policy_axes: dict[str, ConfigNode] = {}
     for key in vary.value or {}:
         axis, (head, _, rest) = vary / key, key.partition(".")
         if len({repr(value) for value in axis.value}) < len(axis.value):
@@ -163,7 +164,7 @@ def _axes(vary: Place, file: ExperimentFile) -> tuple[dict[str, Place], dict[str
     return bench_axes, policy_axes
 
 
-def _conditions(bench: Place, axes: Mapping[str, Place]) -> list[Condition]:
+def _conditions(bench: ConfigNode, axes: Mapping[str, ConfigNode]) -> list[Condition]:
     conditions = []
     for point in itertools.product(*(axis.value for axis in axes.values())):
         values, settings = {}, bench.value
@@ -173,18 +174,5 @@ def _conditions(bench: Place, axes: Mapping[str, Place]) -> list[Condition]:
             else:
                 values[str(key)] = plain(value)
                 settings = varied_bench(settings, key, value)
-        conditions.append(Condition(values, assemble(Place(settings, bench.where, bench.keys))))
+        conditions.append(Condition(values, build_bench(ConfigNode(settings, bench.where, bench.keys))))
     return conditions
-
-
-def varied_bench(bench: Mapping[str, Any], dotted: str, value: Any) -> dict[str, Any]:
-    """The bench with a setting such as `bench.world.snr_db` changed. Its keys point at the line under `vary`."""
-    parts = dotted.split(".")[1:]
-    controls = bench.get(key_of(bench, "control"))
-    if len(parts) == 2 and parts[0].lower() == "control" and isinstance(controls, Mapping):
-        # `merge` replaces `control` whole, which would drop the other device of a pair.
-        device = parts.pop()
-        value = {**controls, key_of(controls, device) or device: value}
-    for part in reversed(parts):
-        value = {Text.at(part, dotted.file, dotted.line) if isinstance(dotted, Text) else part: value}
-    return merge(bench, value)

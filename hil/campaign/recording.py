@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import yaml
 
+from hil.bench.bench import Bench
+from hil.bench.building import load_bench
+from hil.bench.preparation import prepare
 from hil.campaign.manifest import utc_now, versions
+from hil.clock import Pace
+from hil.config.bench_file import BenchSource
 from hil.drivers import Directions
-from hil.engine.assembly import load_bench
-from hil.engine.bench import Bench
-from hil.engine.clock import Pace
-from hil.engine.ledger import Progress
 from hil.engine.loop import Loop
-from hil.engine.preparation import prepare
-from hil.engine.stop import Stop, run_to_end
+from hil.engine.step_recorder import Progress
 from hil.errors import BadInput, DeviceFailed
-from hil.files.bench_file import BenchSource
 from hil.record.folder import refuse_to_overwrite
-from hil.record.layout import Layout
-from hil.record.writer import Lines, TrialLog, make_folder, replace_file
+from hil.record.layout import RunLayout
+from hil.record.writer import JsonLinesWriter, TrialLog, make_folder, replace_file
+from hil.stop import Stop, run_to_end
 
 TRACE_FILE = "trace.csv"
 
@@ -41,7 +41,7 @@ def record_sweeps(source: BenchSource, folder: Path, sweeps: int, seed: int) -> 
             if bench.simulated:
                 bench.simulated.begin_trial(seed, 0, tti_s)
             make_folder(folder)
-            with Lines(folder / TRACE_FILE) as trace:
+            with JsonLinesWriter(folder / TRACE_FILE) as trace:
                 await _sweep(bench, arms, trace, folder, sweeps, tti_s, stop)
 
     with stop.on_signals():
@@ -51,12 +51,12 @@ def record_sweeps(source: BenchSource, folder: Path, sweeps: int, seed: int) -> 
 
 
 async def _sweep(
-    bench: Bench, arms: int, trace: Lines, folder: Path, sweeps: int, tti_s: float, stop: Stop
+    bench: Bench, arms: int, trace: JsonLinesWriter, folder: Path, sweeps: int, tti_s: float, stop: Stop
 ) -> None:
-    log = TrialLog(trace, Layout(folder).events_file, {})
+    log = TrialLog(trace, RunLayout(folder).events_file, {})
     provenance = {"devices": bench.identities, "calibration": bench.calibration, "versions": versions()}
     log.event("recording", bench=bench.resolved, metric=bench.meter.metric, **provenance)
-    await prepare(bench, Layout(folder).events_file, 0)
+    await prepare(bench, RunLayout(folder).events_file, 0)
     loop = Loop(bench, log, tti_s, None if bench.simulated else Pace(tti_s), stop, Progress())
     trace.write_raw(f"{','.join(f'arm {arm}' for arm in range(arms))}\n".encode())
     for sweep in range(sweeps):

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from hil.bench.bench import Bench
+from hil.bench.units import unit_changes
+from hil.campaign.addresses import adopt_addresses
 from hil.campaign.manifest import changed, new_manifest, utc_now, versions
 from hil.campaign.plan import Plan, Trial
-from hil.campaign.units import adopt_addresses, unit_changes
+from hil.config.node import ConfigNode
 from hil.drivers.identity import serial_of
-from hil.engine.audience import Audience
-from hil.engine.bench import Bench
-from hil.engine.ledger import Progress
-from hil.engine.stop import Stop, run_to_end
+from hil.engine.run_control import RunControl
+from hil.engine.step_recorder import Progress
 from hil.errors import BadInput, DeviceFailed
-from hil.files.place import Place
-from hil.mqtt.link import Link, LinkReport
+from hil.mqtt.publisher_handle import PublisherHandle, PublishReport
 from hil.mqtt.topics import Topics
 from hil.record.folder import owning, refuse_to_overwrite
-from hil.record.layout import Layout
+from hil.record.layout import RunLayout
 from hil.record.run import LineCounter, Run
 from hil.record.writer import (
     drop_torn_line,
@@ -35,19 +35,20 @@ from hil.record.writer import (
     write_json,
     writing,
 )
+from hil.stop import Stop, run_to_end
 
 if TYPE_CHECKING:
-    from hil.mqtt.uplink import Uplink
+    from hil.mqtt.ue_subscriber import UeSubscriber
 
 _CLOSING_BYTES = 4096  # Room for the reason that a run ends with.
 
 
-def _link(plan: Plan, run_id: str, folder: Path, obey: Callable[[str, str], None]) -> Link | None:
+def _link(plan: Plan, run_id: str, folder: Path, obey: Callable[[str, str], None]) -> PublisherHandle | None:
     if not plan.design.mqtt:
         return None
-    with Place({}, "mqtt").blamed():
+    with ConfigNode({}, "mqtt").locate_errors():
         name = plan.conditions[0].bench.file.name
-        return Link(plan.design.mqtt, name, run_id, folder, obey if plan.design.commands else None)
+        return PublisherHandle(plan.design.mqtt, name, run_id, folder, obey if plan.design.commands else None)
 
 
 def _health(bench: Bench) -> dict[str, Any]:
@@ -60,29 +61,33 @@ def _health(bench: Bench) -> dict[str, Any]:
     return {"devices": devices, "ues": ues}
 
 
-def _uplink(plan: Plan, link: Link | None, run_id: str, layout: Layout) -> "Uplink | None":
+def _uplink(
+    plan: Plan, link: PublisherHandle | None, run_id: str, layout: RunLayout
+) -> "UeSubscriber | None":
     """Joins the benches' UEs, if there are any, to the run's broker."""
     remotes = [condition.bench.remote for condition in plan.conditions if condition.bench.remote]
     if not (remotes and link and plan.design.mqtt):
         return None
-    from hil.mqtt.uplink import Uplink
+    from hil.mqtt.ue_subscriber import UeSubscriber
 
     topics = Topics(plan.conditions[0].bench.file.name)
-    uplink = Uplink(link.settings, topics, run_id, layout.events_file, persistent=bool(plan.design.mqtt.url))
+    uplink = UeSubscriber(
+        link.settings, topics, run_id, layout.events_file, persistent=bool(plan.design.mqtt.url)
+    )
     for remote in remotes:
         remote.post = uplink
     return uplink
 
 
-class Session:
+class RunSession:
     """Nothing is written until the first bench has connected, so a wrong cable costs no folder."""
 
-    def __init__(self, plan: Plan, layout: Layout, run_id: str, resumed: Run | None = None) -> None:
+    def __init__(self, plan: Plan, layout: RunLayout, run_id: str, resumed: Run | None = None) -> None:
         self.plan, self.layout = plan, layout
         self.manifest = resumed.manifest if resumed else new_manifest(run_id, plan)
         self.progress = Progress()
         self.link = _link(plan, run_id, layout.folder, self._obey)
-        self.audience = Audience(self.publish_status, self.link.set_belief if self.link else None)
+        self.run_control = RunControl(self.publish_status, self.link.set_belief if self.link else None)
         self.stop = Stop()
         self.manifest["broker"] = self.link and self.link.url
         self.is_open = False
@@ -157,12 +162,12 @@ class Session:
         if not self.link:
             return
         with self._publishing:
-            state = "paused" if self.audience.paused else self.manifest["state"]
+            state = "paused" if self.run_control.paused else self.manifest["state"]
             health = {**_health(self._bench), "planned_steps": self.plan.steps}
             self.link.set_status({"state": state, **asdict(self.progress), **health})
-        self.audience.wants_belief = True
+        self.run_control.wants_belief = True
 
-    def close(self, state: str, reason: str | None) -> LinkReport | None:
+    def close(self, state: str, reason: str | None) -> PublishReport | None:
         with self._held:
             if not self.is_open:
                 if self.link:
@@ -203,7 +208,7 @@ class Session:
             with contextlib.suppress(DeviceFailed):  # The loop meets the same full disk, and reports it.
                 write_event(self.layout.events_file, "mark", note=note, steps=self.progress.steps)
         else:
-            self.audience.wants_pause = command == "pause"
+            self.run_control.wants_pause = command == "pause"
 
     def _create(self) -> None:
         layout = self.layout

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import threadpoolctl
 
+from hil.bench.bench import Bench
 from hil.campaign.plan import Plan, Trial
-from hil.engine.audience import Audience
-from hil.engine.bench import Bench
-from hil.engine.clock import Pace
-from hil.engine.ledger import Progress, policy_reward_db
+from hil.clock import Pace
 from hil.engine.loop import Loop
-from hil.engine.player import Player
+from hil.engine.policy_runner import PolicyRunner
+from hil.engine.run_control import RunControl
 from hil.engine.schedule import ReferenceSweep, Turn, after, schedule
-from hil.engine.stop import Stop
+from hil.engine.step_recorder import Progress, policy_reward_db
 from hil.errors import BadInput
-from hil.record.layout import Layout
+from hil.record.layout import RunLayout
 from hil.record.run import read_events, read_lines
-from hil.record.writer import Lines, TrialLog, drop_torn_line
+from hil.record.writer import JsonLinesWriter, TrialLog, drop_torn_line
+from hil.stop import Stop
 
 _SWEEP_STREAM = 0x5EEB
 
@@ -33,7 +33,7 @@ def one_blas_thread() -> contextlib.AbstractContextManager[object]:
     return limit
 
 
-def earlier_events(plan: Plan, trial: Trial, layout: Layout) -> list[dict[str, Any]]:
+def earlier_events(plan: Plan, trial: Trial, layout: RunLayout) -> list[dict[str, Any]]:
     """The trial's events from before a resume."""
     if not layout.steps_file(trial.index, plan.design.keep).exists():
         return []
@@ -47,7 +47,7 @@ def cannot_go_on(where: object, cause: str) -> BadInput:
     )
 
 
-def run_alone(plan: Plan, trial: Trial, layout: Layout) -> None:
+def run_alone(plan: Plan, trial: Trial, layout: RunLayout) -> None:
     """Connect and run a simulated trial that nobody watches or stops."""
 
     async def play() -> None:
@@ -58,13 +58,20 @@ def run_alone(plan: Plan, trial: Trial, layout: Layout) -> None:
 
 
 async def run_trial(
-    plan: Plan, trial: Trial, layout: Layout, stop: Stop, progress: Progress, audience: Audience | None = None
+    plan: Plan,
+    trial: Trial,
+    layout: RunLayout,
+    stop: Stop,
+    progress: Progress,
+    run_control: RunControl | None = None,
 ) -> None:
-    audience = audience or Audience()
-    audience.begin_trial()
+    run_control = run_control or RunControl()
+    run_control.begin_trial()
     design, bench, keys = plan.design, plan.conditions[trial.condition].bench, plan.keys(trial)
     tti_s = (plan.tti_ms(bench) or 0.0) / 1e3
-    players = {spec.label: Player(spec, bench.arms, design.seed, trial.number) for spec in plan.policies}
+    runners = {
+        spec.label: PolicyRunner(spec, bench.arms, design.seed, trial.number) for spec in plan.policies
+    }
     if bench.simulated:
         bench.simulated.begin_trial(design.seed, trial.number, tti_s)
 
@@ -72,36 +79,36 @@ async def run_trial(
     earlier = earlier_events(plan, trial, layout)
     drop_torn_line(file)
     items = functools.partial(
-        schedule, design, list(players), trial.number, bench.arms.count or 0, not bench.simulated
+        schedule, design, list(runners), trial.number, bench.arms.count or 0, not bench.simulated
     )
-    recorded = _replay(file, items(), earlier, players, stop, must_match=bool(bench.simulated))
+    recorded = _replay(file, items(), earlier, runners, stop, must_match=bool(bench.simulated))
     swept = {(event["tti"], event["policy"]) for event in earlier if event["kind"] == "reference"}
 
-    with Lines(file) as lines:
+    with JsonLinesWriter(file) as lines:
         log = TrialLog(lines, layout.events_file, keys)
         pace = Pace(tti_s) if design.clock == "wall" else None
-        loop, last_tti = Loop(bench, log, tti_s, pace, stop, progress, audience), 0
+        loop, last_tti = Loop(bench, log, tti_s, pace, stop, progress, run_control), 0
         try:
             for item in after(recorded, items()):
                 if isinstance(item, Turn):
-                    audience.begin_turn(players[item.label])
-                    await loop.play(players[item.label], item)
+                    run_control.begin_turn(runners[item.label])
+                    await loop.play(runners[item.label], item)
                     last_tti = item.first_tti + item.ttis - 1
                 elif (item.first_tti, item.beside) not in swept:
                     await _reference(loop, log, item, plan, trial, bench)
-            await loop.ledger.drain()
+            await loop.recorder.drain()
             if progress.steps >= plan.steps:
-                audience.show_belief(keys, last_tti)
+                run_control.show_belief(keys, last_tti)
         finally:
-            loop.ledger.close()
+            loop.recorder.close()
             if bench.remote:
                 bench.remote.end_trial()
     if design.keep == "curves":
-        from hil.analysis.digest import Recipe, keep_curves
+        from hil.analysis.digest import DigestSettings, keep_curves
 
         timed, sweeps = design.clock == "wall", bool(design.reference)
-        recipe = Recipe(
-            list(players),
+        recipe = DigestSettings(
+            list(runners),
             design.analysis,
             bench.meter.metric,
             bench.resolved,
@@ -116,7 +123,7 @@ def _replay(
     file: Path,
     items: Iterable[Turn | ReferenceSweep],
     events: list[dict[str, Any]],
-    players: Mapping[str, Player],
+    runners: Mapping[str, PolicyRunner],
     stop: Stop,
     must_match: bool,
 ) -> int:
@@ -132,24 +139,24 @@ def _replay(
     for number, step in enumerate(read_lines(file), 1):
         stop.check()
         try:
-            player, tti = players[step["policy"]], step["tti"]
-            if (player.label, tti) != next(due, None):
+            runner, tti = runners[step["policy"]], step["tti"]
+            if (runner.label, tti) != next(due, None):
                 raise ValueError("a step before it is missing or repeated")
             arm, reward_db = (
-                player.arms.checked(step["arm"]),
-                late.get((player.label, tti), policy_reward_db(step)),
+                runner.arms.checked(step["arm"]),
+                late.get((runner.label, tti), policy_reward_db(step)),
             )
             context = np.array(step["context"], dtype=float) if "context" in step else None
         except (KeyError, TypeError, ValueError) as error:
             raise BadInput(f"{file}:{number}: damaged: not a step of this run ({error})") from None
         # On real devices rewards may have come late, so the choices need not repeat.
-        if not _same(player.select(tti, context), arm) and must_match:
+        if not _same(runner.select(tti, context), arm) and must_match:
             raise cannot_go_on(
-                f"{file}:{number}", f"policy '{player.label}' no longer chooses the recorded arm"
+                f"{file}:{number}", f"policy '{runner.label}' no longer chooses the recorded arm"
             )
-        player.last_arm = arm
+        runner.last_arm = arm
         if reward_db is not None:
-            player.update(tti, arm, reward_db, context)
+            runner.update(tti, arm, reward_db, context)
     return number
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hil.errors import BadInput, describe
-from hil.files.imports import pinned
+from hil.plugins.imports import pinned
 
 if TYPE_CHECKING:
     from hil.campaign.plan import Plan
@@ -50,7 +50,7 @@ def play_local(index: int, folder: Path) -> None:
 
 def play_remote(packed: bytes, controller_release: str, index: int) -> tuple[bytes, bytes]:
     """Returns the trial's steps or curves, and its events."""
-    from hil.record.layout import Layout
+    from hil.record.layout import RunLayout
 
     if getattr(_held, "packed", None) != packed:
         if release() != controller_release:
@@ -58,7 +58,7 @@ def play_remote(packed: bytes, controller_release: str, index: int) -> tuple[byt
         _held.packed, _held.plan = packed, _unpack(packed)
     keep = _held.plan.design.keep
     with tempfile.TemporaryDirectory() as folder:
-        layout = Layout(Path(folder))
+        layout = RunLayout(Path(folder))
         (layout.folder / keep).mkdir()
         layout.events_file.touch()
         _play(_held.plan, index, layout.folder)
@@ -68,7 +68,7 @@ def play_remote(packed: bytes, controller_release: str, index: int) -> tuple[byt
 
 def _unpack(packed: bytes) -> "Plan":
     from hil.campaign.trial import one_blas_thread
-    from hil.engine.player import Player
+    from hil.engine.policy_runner import PolicyRunner
 
     by_name, pickled_plan = pickle.loads(packed)
     _held.code_sha256 = _checked_code(by_name)
@@ -77,7 +77,7 @@ def _unpack(packed: bytes) -> "Plan":
         for (
             spec
         ) in plan.policies:  # Loads their libraries, since the limit reaches only those that are loaded.
-            Player(spec, plan.conditions[0].bench.arms, seed=0, trial=0)
+            PolicyRunner(spec, plan.conditions[0].bench.arms, seed=0, trial=0)
     one_blas_thread()  # For good: a trial that lifted it would do so for its neighbours' threads too.
     return plan
 
@@ -85,7 +85,7 @@ def _unpack(packed: bytes) -> "Plan":
 def _checked_code(by_name: dict[str, str]) -> dict[str, str]:
     """This machine's files for the user's modules, with their hashes, which must be the controller's."""
     from hil.drivers.errors import SettingError
-    from hil.files.local_code import hash_local_code, module_names
+    from hil.plugins.code_hashes import hash_local_code, module_names
 
     try:
         found = hash_local_code(by_name)
@@ -99,10 +99,10 @@ def _checked_code(by_name: dict[str, str]) -> dict[str, str]:
 
 def _play(plan: "Plan", index: int, folder: Path) -> None:
     from hil.campaign.trial import run_alone
-    from hil.record.layout import Layout
+    from hil.record.layout import RunLayout
 
     try:
         with pinned(plan.code_sha256 | _held.code_sha256):
-            run_alone(plan, plan.trial(index), Layout(folder))
+            run_alone(plan, plan.trial(index), RunLayout(folder))
     except SystemExit as error:  # Dask would shut the worker down, and then try the trial on the next.
         raise BadInput(f"a policy or driver ended the program: {describe(error)}") from None

@@ -24,9 +24,9 @@ def record(
 
 def safe(bench: BenchArgument) -> None:
     """Mute every transmitter on a bench, and name any device that is not known to be safe."""
-    from hil.engine.safe import make_safe
-    from hil.engine.stop import run_to_end
+    from hil.bench.safe import make_safe
     from hil.errors import DeviceFailed
+    from hil.stop import run_to_end
 
     outcomes = run_to_end(make_safe(bench))
     for name, outcome in outcomes.items():

@@ -31,12 +31,12 @@ def cdl(
     import yaml
 
     from hil.campaign.recording import TRACE_FILE
-    from hil.files.place import Place
+    from hil.config.node import ConfigNode
     from hil.record.folder import refuse_to_overwrite
     from hil.record.writer import make_folder, replace_file
     from hil.sims import sionna_cdl
 
-    settings = Place(given, "cdl").read(sionna_cdl.CdlSettings)
+    settings = ConfigNode(given, "cdl").read(sionna_cdl.CdlSettings)
     refuse_to_overwrite(out)
     if not find_spec("sionna"):
         raise BadInput("cdl needs Sionna. In the project's folder, run: pip install '.[sionna]'")

@@ -24,7 +24,7 @@ def demo(
 ) -> None:
     """Compare policies on a simulated walker. Needs no hardware and no broker."""
     if watch:
-        from hil.watch.demo import run_watched
+        from hil.cli.watched_demo import run_watched
 
         run_watched(EXAMPLES / "demo.yaml", out)
     else:
@@ -60,7 +60,7 @@ def run(
             scheduler=scheduler,
             report=report,
             junit=junit,
-            operator=terminal,
+            reporter=terminal,
         )
 
 
@@ -86,5 +86,5 @@ def resume(
             scheduler=scheduler,
             report=report,
             junit=junit,
-            operator=terminal,
+            reporter=terminal,
         )

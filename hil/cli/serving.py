@@ -10,13 +10,13 @@ from urllib.parse import quote, urlsplit
 import yaml
 from pydantic import Field, TypeAdapter
 
-from hil.engine.stop import Stop, run_to_end
+from hil.config.experiment import ExperimentFile, find_experiment
+from hil.config.mqtt import MqttSettings
+from hil.config.node import ConfigNode
+from hil.config.yaml_file import parse_yaml, plain
 from hil.errors import BadInput
-from hil.files.experiment import ExperimentFile, find_experiment
-from hil.files.place import Place
-from hil.files.yaml_file import parse_yaml, plain
-from hil.mqtt.settings import MqttSettings
 from hil.record.writer import replace_file
+from hil.stop import Stop, run_to_end
 from hil.twins import Twins
 
 _HEADER = "# Twins on this machine. It holds while 'hil twin' runs.\n"
@@ -48,7 +48,7 @@ def serve_twins(
     rates = _pairs("--fault", faults)
     for twin in twins.served:
         twin.faults.latency_s = latency_ms / 1e3
-        with Place(rates, "--fault").blamed():
+        with ConfigNode(rates, "--fault").locate_errors():
             twin.faults.inject_at_random(_Rates.validate_python(rates))
 
     stop = Stop()

@@ -16,12 +16,12 @@ def init(
     bench: Annotated[str, Option(help="The bench to start from; see 'hil list'.")] = "sim:phaser-walk",
 ) -> None:
     """Write an experiment, a bench and a policy to edit."""
+    from hil.config.bench_file import scenes, templates
+    from hil.config.node import ConfigNode
     from hil.drivers.settings import choose
-    from hil.files.bench_file import scenes, templates
-    from hil.files.place import Place
 
     benches = scenes() | templates()
-    with Place(None, "--bench").blamed():
+    with ConfigNode(None, "--bench").locate_errors():
         bench = choose(bench, benches, "bench")
     sources = {
         folder / "experiment.yaml": EXAMPLES / "experiment.yaml",
@@ -45,8 +45,8 @@ def init(
 
 def list_all() -> None:
     """List the policies, drivers, scenes and bench templates."""
-    from hil.files.bench_file import scenes, templates
-    from hil.files.plugins import describe_drivers
+    from hil.config.bench_file import scenes, templates
+    from hil.plugins.loading import describe_drivers
     from hil.policies import describe_policies
 
     def first_lines(files: dict[str, Path]) -> dict[str, str]:

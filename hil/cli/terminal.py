@@ -10,12 +10,12 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from hil.campaign.conduct import Operator
-from hil.campaign.session import Session
+from hil.campaign.runner import ProgressReporter
+from hil.campaign.session import RunSession
 from hil.record.run import Run
 
 
-class Terminal(Operator):
+class Terminal(ProgressReporter):
     def __init__(self) -> None:
         # No markup, so that users' labels stay text.
         self._console = Console(markup=False, emoji=False, highlight=False)
@@ -41,7 +41,7 @@ class Terminal(Operator):
         with contextlib.suppress(OSError):
             self._bar.stop()
 
-    def show(self, session: Session) -> None:
+    def show(self, session: RunSession) -> None:
         progress, link = session.progress, session.link
         counts = {"faults": progress.faults, "overruns": progress.overruns}
         notes = [f"{count:,} {name}" for name, count in counts.items() if count]

@@ -51,6 +51,6 @@ def ue(
     key_file: Annotated[str | None, Option(metavar="FILE", help="That certificate's key.")] = None,
 ) -> None:
     """Run beside a UE, and publish its RSRP and position."""
-    from hil.agent.command import run_agent
+    from hil.ue_agent.command import run_agent
 
     run_agent(context.params)

@@ -24,7 +24,7 @@ def watch(
     key_file: Annotated[str | None, Option(metavar="FILE", help="Its key.")] = None,
 ) -> None:
     """Serve a page that shows a run, live or played back."""
-    from hil.engine.stop import Stop
+    from hil.stop import Stop
     from hil.watch.command import open_source, serve_page
 
     given = {"password_env": password_env, "ca_file": ca_file, "cert_file": cert_file, "key_file": key_file}

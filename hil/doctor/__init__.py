@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hil.doctor.findings import Diagnosis, Finding
-from hil.files.bench_file import BenchSource
+from hil.config.bench_file import BenchSource
+from hil.drivers.diagnostics import Diagnosis, Finding
 
 __all__ = ["Diagnosis", "Finding", "diagnose"]
 

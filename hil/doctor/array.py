@@ -6,13 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hil.calibration.array import residuals, steering_deg
-from hil.calibration.elements import DEAD_AMPLITUDE, ElementFit, Probe
+from hil.calibration.elements import DEAD_AMPLITUDE, ElementFit, ElementProbe
 from hil.calibration.file import Calibration
 from hil.calibration.procedure import CalibrationFailed
-from hil.doctor.findings import Check
 from hil.doctor.receiver import Receiver
-from hil.doctor.ward import CannotCheck
 from hil.drivers.arms import Arm
+from hil.drivers.diagnostics import CannotCheck, Check
 from hil.drivers.radio.correction import FULL_GAIN_CODE, Correction
 from hil.drivers.radio.phaser import Phaser
 from hil.drivers.serial.ris import SerialRis
@@ -39,8 +38,8 @@ class Array:
         self._unfitted = "needs a signal"
 
     async def check_cables(self, check: Check, heard: bool) -> None:
-        ward = self._receiver.ward
-        ward.need(ward.meter)
+        session = self._receiver.session
+        session.need(session.meter)
         try:
             self._fit = await self._measure() if heard else None
         except CalibrationFailed as error:
@@ -50,8 +49,10 @@ class Array:
                 return check.fail(problem, remedy)
             self._unfitted = _TOO_WEAK
         verdicts = {"swapped" if self._fit.swapped else "straight"} if self._fit else set()
-        if ward.diagnosis.find("stale captures").status != "fault":
-            verdicts.add(ward.bench.identities[ward.meter]["cables"])  # Coarser, but it needs less signal.
+        if session.diagnosis.find("stale captures").status != "fault":
+            verdicts.add(
+                session.bench.identities[session.meter]["cables"]
+            )  # Coarser, but it needs less signal.
         verdicts.discard("unknown")
         if len(verdicts) > 1:
             self._fit, self._unfitted = None, _TOO_WEAK
@@ -69,7 +70,7 @@ class Array:
         dead, alive = _surely_dead(fit), fit.alive
         # A surface's wave and the direct one can cancel at an element, but not under every pattern.
         for name, survey in self._receiver.surveys.items():
-            for arm in survey.ranked[1 : 1 + SECOND_OPINIONS] if name != self._receiver.ward.meter else ():
+            for arm in survey.ranked[1 : 1 + SECOND_OPINIONS] if name != self._receiver.session.meter else ():
                 if not alive.all():
                     with contextlib.suppress(CalibrationFailed):
                         other = await self._measure(control=name, arm=arm)
@@ -106,7 +107,7 @@ class Array:
         ).format(**figures)
         moved = abs(AZIMUTHS_DEG[best] - self._calibrated_at_deg) > SAME_PLACE_DEG
         # A surface adds a second wave on purpose, so the array cannot be blamed for sure.
-        has_surface = any(isinstance(device, SerialRis) for device in self._receiver.ward.devices.values())
+        has_surface = any(isinstance(device, SerialRis) for device in self._receiver.session.devices.values())
         if not has_surface and figures["beam_loss_db"] > (BAD_FIT_ELSEWHERE_DB if moved else BAD_FIT_DB):
             check.fail(f"the calibration does not fit the array: {errors}", _RECALIBRATE, **figures)
         elif figures["beam_loss_db"] > POOR_FIT_DB:
@@ -116,8 +117,8 @@ class Array:
             check.ok(errors, **figures)
 
     def _fitted(self) -> ElementFit:
-        ward = self._receiver.ward
-        ward.need(ward.meter)
+        session = self._receiver.session
+        session.need(session.meter)
         if self._fit is None:
             raise CannotCheck(self._unfitted)
         return self._fit
@@ -130,9 +131,9 @@ class Array:
         arm: Arm = 0,
     ) -> ElementFit:
         """With a surface or a stage where the signal is strongest, unless `control` is to be at `arm`."""
-        receiver, ward = self._receiver, self._receiver.ward
-        await ward.read(control, arm)
-        probe = Probe(self._phaser, ward.procedure)
+        receiver, session = self._receiver, self._receiver.session
+        await session.read(control, arm)
+        probe = ElementProbe(self._phaser, session.procedure)
         probe.rx_gain_db = receiver.gain_db
         try:
             fit = await probe.measure(codes, base_deg, MOST_CAPTURES)

@@ -6,13 +6,14 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from hil.doctor.findings import Check
+from hil.config.mqtt import MqttSettings
+from hil.doctor.session import DiagnosticSession, in_words
 from hil.doctor.ue import check_reports
-from hil.doctor.ward import CannotCheck, Ward, in_words
 from hil.drivers import DeviceFault, DeviceUnusable, SettingError
+from hil.drivers.diagnostics import CannotCheck, Check
 from hil.drivers.radio.connection import Catalogue
 from hil.drivers.radio.libiio import INSTALL_HINT, load_libiio, load_pyadi
-from hil.drivers.radio.link import Link
+from hil.drivers.radio.link import IioLink
 from hil.drivers.radio.muting import PHY
 from hil.drivers.radio.phaser import Phaser
 from hil.drivers.radio.radio import Radio
@@ -20,18 +21,17 @@ from hil.drivers.radio.sdr import ADC, EXTEND_RANGE, SECOND_RECEIVER
 from hil.drivers.serial.grbl import Grbl
 from hil.drivers.serial.link import STABLE_NAMES, PortSettings, SerialLink
 from hil.drivers.ue.driver import Ue
-from hil.mqtt.link import listen_on_loopback
-from hil.mqtt.settings import MqttSettings
+from hil.mqtt.publisher_handle import listen_on_loopback
 
 ADVISED_FIRMWARE = (0, 39)
 _SHOWN = ("model", "serial", "firmware")
 _FIND_THE_PORT = f"set 'port' to this device's own entry in {STABLE_NAMES}"
 
 
-def check_libraries(ward: Ward) -> None:
+def check_libraries(session: DiagnosticSession) -> None:
     """Only radios need anything that pip does not bring."""
-    radios = [name for name, device in ward.devices.items() if isinstance(device, Radio)]
-    check = ward.check("libraries")
+    radios = [name for name, device in session.devices.items() if isinstance(device, Radio)]
+    check = session.check("libraries")
     if not radios:
         return check.ok("every driver loads")
     try:
@@ -42,18 +42,18 @@ def check_libraries(ward: Ward) -> None:
     else:
         return check.ok(f"libiio {version}, pyadi-iio {adi.__version__}")
     for name in radios:
-        ward.patients[name].failure = CannotCheck("needs the libraries")
+        session.patients[name].failure = CannotCheck("needs the libraries")
     return None
 
 
-async def check_connection(ward: Ward, name: str) -> None:
+async def check_connection(session: DiagnosticSession, name: str) -> None:
     """Once the bench has tried to connect."""
-    device, failure = ward.devices[name], ward.patients[name].failure
-    identity, check = ward.bench.identities[name], ward.check("connection", name)
+    device, failure = session.devices[name], session.patients[name].failure
+    identity, check = session.bench.identities[name], session.check("connection", name)
     if isinstance(device, Radio):
-        await _check_radio(ward, name, failure, identity)
+        await _check_radio(session, name, failure, identity)
     elif isinstance(device, Ue) and not failure:
-        await check_reports(ward, check, name, device)
+        await check_reports(session, check, name, device)
     elif not failure:
         check.ok(_answers(identity))
     elif isinstance(failure, CannotCheck):
@@ -62,7 +62,7 @@ async def check_connection(ward: Ward, name: str) -> None:
         check.fail(f"its driver lacks a library: {failure}", "install it")
     elif isinstance(settings := getattr(device, "settings", None), PortSettings):
         with contextlib.suppress(DeviceFault):
-            await ward.patients[name].close()
+            await session.patients[name].close()
         banner = "Grbl" if isinstance(device, Grbl) else getattr(settings, "banner", None)
         await _explain_port(check, settings, failure, banner)
     else:
@@ -103,8 +103,10 @@ async def _listen(settings: PortSettings) -> bytes | None:
         await link.close()
 
 
-async def _check_radio(ward: Ward, name: str, failure: Exception | None, identity: Mapping[str, Any]) -> None:
-    radio, check = ward.devices[name], ward.check("connection", name)
+async def _check_radio(
+    session: DiagnosticSession, name: str, failure: Exception | None, identity: Mapping[str, Any]
+) -> None:
+    radio, check = session.devices[name], session.check("connection", name)
     is_phaser = isinstance(radio, Phaser)
     uri = radio.settings.sdr_uri if is_phaser else radio.settings.uri
     cause = in_words(failure) if failure else ""
@@ -120,9 +122,9 @@ async def _check_radio(ward: Ward, name: str, failure: Exception | None, identit
         catalogue = await _look_at(uri, radio.settings.timeout_s)
 
     versions = catalogue.identity if catalogue else identity.get("sdr")
-    _check_firmware(ward.check("firmware", name), versions)
+    _check_firmware(session.check("firmware", name), versions)
     if is_phaser:
-        receivers = ward.check("receivers", name)
+        receivers = session.check("receivers", name)
         if failure and not catalogue:
             receivers.skip("needs the Pluto to answer")
         elif catalogue and (ADC, "voltage3", False) not in catalogue.channels:
@@ -132,10 +134,10 @@ async def _check_radio(ward: Ward, name: str, failure: Exception | None, identit
             receivers.ok("the Pluto has both")
     if EXTEND_RANGE in cause:
         problem, _, remedy = cause.partition(". ")
-        ward.check("tuning range", name).fail(problem, remedy)
+        session.check("tuning range", name).fail(problem, remedy)
     if is_phaser and radio.settings.beam_memory:
-        with ward.checking("beam memory", name) as memory:
-            ward.need(name)
+        with session.checking("beam memory", name) as memory:
+            session.need(name)
             if identity["beam_memory"]:
                 memory.ok("recalled beams read as written ones do")
             else:
@@ -144,7 +146,7 @@ async def _check_radio(ward: Ward, name: str, failure: Exception | None, identit
 
 async def _look_at(uri: str, timeout_s: float) -> Catalogue | None:
     """What a Pluto offers, whatever kept its driver from setting it up. Nothing is written."""
-    link = Link(uri, timeout_s)
+    link = IioLink(uri, timeout_s)
     try:
         await link.look_up()
         await link.open()

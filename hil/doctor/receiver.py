@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from hil.calibrating.applying import has_own_source, transmitters
+from hil.bench.calibration import has_own_source, transmitters
 from hil.calibration.power import power_db
 from hil.calibration.source import NoSource, find_source
-from hil.doctor.findings import Check
 from hil.doctor.response import Survey, survey_controls
-from hil.doctor.ward import CannotCheck, Ward
+from hil.doctor.session import DiagnosticSession
 from hil.drivers import Cells, Reading
+from hil.drivers.diagnostics import CannotCheck, Check
 from hil.drivers.meters import Peak, find_tones
 from hil.drivers.radio.phaser import Phaser
 from hil.drivers.radio.pluto import Pluto
@@ -32,23 +32,23 @@ SEARCH_STEP, SEARCH_STEPS, SAME_TONE = 0.17, 10, 0.01
 class Receiver:
     """Works round each fault that it finds, so that the checks that follow can still be made."""
 
-    def __init__(self, ward: Ward, radio: Phaser | Pluto) -> None:
-        self.ward, self.radio = ward, radio
+    def __init__(self, session: DiagnosticSession, radio: Phaser | Pluto) -> None:
+        self.session, self.radio = session, radio
         self.gain_db = radio.nominal_gain_db
         self.surveys: dict[str, Survey] = {}
         self.saturated = False  # Even at the lowest gain.
 
     async def check_stale_captures(self, check: Check) -> None:
-        self.ward.need(self.ward.meter)
+        self.session.need(self.session.meter)
         radio, discarded = self.radio, self.radio.discard
-        stale = await self.ward.persist(self._count_stale)
+        stale = await self.session.persist(self._count_stale)
         radio.discard = max(stale or 0, discarded)
         if stale is None:
             raise CannotCheck("a step in gain does not show in the samples")
         message = f"{stale} stale captures follow each change, and the driver discards {discarded}"
         if stale > discarded:
             radio.signal.forget_spurs()  # In stale captures the source stays put too.
-            await self.ward.persist(radio.connect)
+            await self.session.persist(radio.connect)
             check.fail(f"{message}, so rewards go to earlier arms", f"set discard to {stale}", stale=stale)
         elif stale:
             remedy = "rewards are right, but steps are slower: look for a relay that buffers, or old firmware"
@@ -59,8 +59,8 @@ class Receiver:
     async def survey(self) -> None:
         """At the highest gain, up to the bench's own, at which no arm clips."""
         while True:
-            self.surveys = await survey_controls(self.ward)
-            readings = [await self.ward.read(), *(r for s in self.surveys.values() for r in s.readings)]
+            self.surveys = await survey_controls(self.session)
+            readings = [await self.session.read(), *(r for s in self.surveys.values() for r in s.readings)]
             self.gain_db = self.radio.rx_gain_db  # One that is not fixed comes down by itself.
             clipped = any(reading.status == "clipped" for reading in readings)
             if not clipped or self.gain_db == self.radio.lowest_gain_db:
@@ -72,14 +72,14 @@ class Receiver:
     async def restore(self) -> None:
         """Undo what a probe has set."""
         radio = self.radio
-        await self.ward.persist(lambda: radio.set_rx_gain(self.gain_db))
+        await self.session.persist(lambda: radio.set_rx_gain(self.gain_db))
         if isinstance(radio, Phaser):
-            await self.ward.persist(lambda: radio.apply(0))
+            await self.session.persist(lambda: radio.apply(0))
 
     async def check_headroom(self, check: Check, heard: bool) -> None:
         radio, lowest_db = self.radio, self.radio.lowest_gain_db
-        await self.ward.read()
-        peak = max([(await self.ward.persist(radio.capture)).peak for _ in range(LOOKS)])
+        await self.session.read()
+        peak = max([(await self.session.persist(radio.capture)).peak for _ in range(LOOKS)])
         # Where the bench does not fix the gain, a run may go down to the lowest.
         judged_db = radio.nominal_gain_db if radio.gain_is_fixed else lowest_db
         headroom_db = round(-20 * math.log10(max(peak, 1e-6)) - (judged_db - radio.rx_gain_db), 1)
@@ -99,7 +99,7 @@ class Receiver:
         elif headroom_db < LITTLE_HEADROOM_DB:
             check.warn(f"only {headroom_db:g} dB on the strongest arm tried", remedy, headroom_db=headroom_db)
         else:
-            has_cells = any(isinstance(arms, Cells) for arms in self.ward.controls.values())
+            has_cells = any(isinstance(arms, Cells) for arms in self.session.controls.values())
             caveat = "; a learnt pattern will be stronger" if has_cells else ""
             at_gain = "" if radio.gain_is_fixed else ", at the lowest gain that a run may choose"
             check.ok(
@@ -108,7 +108,7 @@ class Receiver:
 
     async def check_source(self, check: Check, recalibration_due: bool) -> bool:
         """Whether a signal is heard, if need be after retuning to it."""
-        ward, radio = self.ward, self.radio
+        session, radio = self.session, self.radio
         expected_hz = radio.frequency_hz
         await self.survey()
         if self.saturated:
@@ -116,17 +116,17 @@ class Receiver:
         if reading := await self._heard():
             self._describe(check, reading)
             return True
-        entries = ward.bench.resolved["devices"]
-        ward.need(*transmitters(entries))
+        entries = session.bench.resolved["devices"]
+        session.need(*transmitters(entries))
         if has_own_source(radio, entries):
-            ward.need(*ward.controls)
+            session.need(*session.controls)
             remedy = "check the source's antenna, its level and that both ends have the same signal settings"
             check.fail(f"no source: no signal is heard at {expected_hz / 1e9:g} GHz", remedy)
             return False
         try:
             found_hz = await self._search()
         except NoSource as error:
-            ward.need(*ward.controls)  # The way from the source may lead through one that is out.
+            session.need(*session.controls)  # The way from the source may lead through one that is out.
             message, _, remedy = str(error).partition(": ")
             check.fail(f"{message}: no tone is heard", remedy)
             return False
@@ -160,7 +160,7 @@ class Receiver:
     async def _heard(self) -> Reading | None:
         """A reading of the strongest arm. A spur ignores a Phaser's elements, and does not count."""
         radio = self.radio
-        readings = [await self.ward.read() for _ in range(LOOKS)]
+        readings = [await self.session.read() for _ in range(LOOKS)]
         heard = [reading for reading in readings if (reading.details or {}).get("detected")]
         if len(heard) < 2:
             return None
@@ -171,7 +171,7 @@ class Receiver:
             await radio.set_elements(0.0, 0)
             return await radio.measure()
 
-        left_db = power_db(await self.ward.persist(shut)) or 0.0
+        left_db = power_db(await self.session.persist(shut)) or 0.0
         await self.restore()
         strongest_db = max(power_db(reading) or 0.0 for reading in heard)
         return heard[-1] if left_db < strongest_db - LEAST_DROP_DB else None
@@ -194,9 +194,9 @@ class Receiver:
 
     async def _search(self) -> float:
         """Leaves the radio tuned to the tone, or where it was."""
-        radio, ward = self.radio, self.ward
+        radio, session = self.radio, self.session
         if isinstance(radio, Phaser):
-            found = await find_source(radio, ward.procedure)
+            found = await find_source(radio, session.procedure)
             await self.restore()
             return found.frequency_hz
         stated_hz, rate_hz = radio.frequency_hz, radio.signal.sample_rate_hz
@@ -210,7 +210,7 @@ class Receiver:
             if abs(line.frequency_hz - other.frequency_hz) < SAME_TONE * rate_hz
         ]
         found_hz = max(steady, key=lambda line: line.power_db).frequency_hz if steady else stated_hz
-        await ward.persist(lambda: radio.retune(float(np.clip(found_hz, *radio.band_hz))))
+        await session.persist(lambda: radio.retune(float(np.clip(found_hz, *radio.band_hz))))
         if not steady:
             reach = f"{SEARCH_STEP * SEARCH_STEPS * rate_hz / 1e6:.0f} MHz of {stated_hz / 1e9:g} GHz"
             raise NoSource(f"no source was found within {reach}: power it, aim it, and check frequency_hz")
@@ -223,5 +223,5 @@ class Receiver:
             await radio.retune(frequency_hz)
             return find_tones((await radio.capture()).streams, radio.signal.sample_rate_hz)
 
-        lines = await self.ward.persist(look)
+        lines = await self.session.persist(look)
         return [replace(line, frequency_hz=radio.centre_hz + line.frequency_hz) for line in lines]

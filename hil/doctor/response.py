@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr
 
-from hil.doctor.findings import Check
-from hil.doctor.pace import Timing, time_exchanges
-from hil.doctor.ward import CannotCheck, Ward
+from hil.bench.arms import sample_arms
+from hil.bench.timing import Timing, time_exchanges
+from hil.doctor.session import DiagnosticSession
 from hil.drivers import Arm, Cells, Reading
-from hil.engine.arms import sample_arms
+from hil.drivers.diagnostics import CannotCheck, Check
 from hil.errors import DeviceFailed
 
 CHANCE = 1e-4  # That noise alone passes for a change, at each look.
@@ -39,22 +39,22 @@ class Survey:
         return [self.arms[at] for at in sorted(rewards_db, key=rewards_db.__getitem__, reverse=True)]
 
 
-async def survey_controls(ward: Ward) -> dict[str, Survey]:
+async def survey_controls(session: DiagnosticSession) -> dict[str, Survey]:
     surveys = {}
-    for name in filter(ward.works, ward.controls):
+    for name in filter(session.works, session.controls):
         with contextlib.suppress(CannotCheck):
-            surveys[name] = await _survey(ward, name)
+            surveys[name] = await _survey(session, name)
     return surveys
 
 
-async def _survey(ward: Ward, name: str) -> Survey:
+async def _survey(session: DiagnosticSession, name: str) -> Survey:
     """The control is then left at its strongest arm."""
-    arms, end_s = sample_arms(ward.controls[name], SURVEY_ARMS), time.monotonic() + SURVEY_S
+    arms, end_s = sample_arms(session.controls[name], SURVEY_ARMS), time.monotonic() + SURVEY_S
     readings: list[Reading] = []
     while len(readings) < len(arms) and (len(readings) < FEWEST_ARMS or time.monotonic() < end_s):
-        readings.append(await ward.read(name, arms[len(readings)]))
+        readings.append(await session.read(name, arms[len(readings)]))
     survey = Survey(arms[: len(readings)], readings)
-    ward.arms[name] = next(iter(survey.ranked), arms[0])
+    session.arms[name] = next(iter(survey.ranked), arms[0])
     return survey
 
 
@@ -74,7 +74,7 @@ def check_readings(check: Check, readings: list[Reading], unit: str) -> bool:
     return bool(rewards_db)
 
 
-async def _compare(ward: Ward, name: str, survey: Survey) -> tuple[bool, float, float]:
+async def _compare(session: DiagnosticSession, name: str, survey: Survey) -> tuple[bool, float, float]:
     """Whether the survey's extremes differ, by how many dB, and that figure's standard error.
 
     The readings are fresh, and in an order that cancels a drift.
@@ -86,7 +86,7 @@ async def _compare(ward: Ward, name: str, survey: Survey) -> tuple[bool, float, 
     changes = False
     for pair in range(MOST_PAIRS):
         sign = (-1) ** pair
-        first, second = [(await ward.read(name, arm)).reward_db for arm in extremes[::sign]]
+        first, second = [(await session.read(name, arm)).reward_db for arm in extremes[::sign]]
         if first is not None and second is not None:
             gaps_db.append(sign * (first - second))
         if len(gaps_db) >= FEWEST_PAIRS:
@@ -100,12 +100,12 @@ async def _compare(ward: Ward, name: str, survey: Survey) -> tuple[bool, float, 
     return changes, change_db, error_db
 
 
-async def check_effect(ward: Ward, check: Check, name: str, survey: Survey) -> None:
-    changes, change_db, error_db = await _compare(ward, name, survey)
+async def check_effect(session: DiagnosticSession, check: Check, name: str, survey: Survey) -> None:
+    changes, change_db, error_db = await _compare(session, name, survey)
     if not changes or change_db < SMALL_CHANGE_DB:  # The source may have moved since the survey.
-        survey = await _survey(ward, name)
-        changes, change_db, error_db = await _compare(ward, name, survey)
-    is_surface = isinstance(ward.controls[name], Cells) or hasattr(ward.devices[name], "set_levels")
+        survey = await _survey(session, name)
+        changes, change_db, error_db = await _compare(session, name, survey)
+    is_surface = isinstance(session.controls[name], Cells) or hasattr(session.devices[name], "set_levels")
     remedy = (
         "check the surface's bias supply and band, aim both antennas at it, and block the direct path"
         if is_surface
@@ -124,12 +124,12 @@ async def check_effect(ward: Ward, check: Check, name: str, survey: Survey) -> N
         raise CannotCheck(f"the readings vary too much to show a change of under {most_db:.1f} dB")
 
 
-async def check_noise(ward: Ward, check: Check) -> None:
+async def check_noise(session: DiagnosticSession, check: Check) -> None:
     """From the differences of successive readings, which a slow drift hardly enters."""
     rewards_db, end_s = [], time.monotonic() + NOISE_S
     for count in range(1, MOST_REPEATS + 1):
-        ward.tick()
-        if (reward_db := (await ward.read()).reward_db) is not None:
+        session.tick()
+        if (reward_db := (await session.read()).reward_db) is not None:
             rewards_db.append(reward_db)
         if count >= FEWEST_REPEATS and time.monotonic() > end_s:
             break
@@ -144,19 +144,19 @@ async def check_noise(ward: Ward, check: Check) -> None:
         check.ok(message, **figures)
 
 
-async def check_pace(ward: Ward, check: Check, tti_ms: float | None) -> None:
-    ward.need(ward.meter, *ward.controls)
-    if ward.bench.simulated:
+async def check_pace(session: DiagnosticSession, check: Check, tti_ms: float | None) -> None:
+    session.need(session.meter, *session.controls)
+    if session.bench.simulated:
         return check.ok("a virtual clock keeps any TTI")
     try:
-        timed = await time_exchanges(ward.bench, TIMED_EXCHANGES)
+        timed = await time_exchanges(session.bench, TIMED_EXCHANGES)
     except DeviceFailed as error:
-        ward.give_up(error, ward.meter)
+        session.give_up(error, session.meter)
         raise CannotCheck("a device failed") from None
-    ward.passing_faults += timed.faults
+    session.passing_faults += timed.faults
     if not timed.durations_ms:
         raise CannotCheck("too many exchanges failed")
-    timing = Timing([ms + 1e3 * ward.extra_settle_s for ms in timed.durations_ms], [])
+    timing = Timing([ms + 1e3 * session.extra_settle_s for ms in timed.durations_ms], [])
     shortest_ms = timing.shortest_tti_ms
     figures = {"shortest_tti_ms": shortest_ms, "median_ms": timing.median_ms}
     if tti_ms and not timing.keeps(tti_ms):
@@ -164,11 +164,11 @@ async def check_pace(ward: Ward, check: Check, tti_ms: float | None) -> None:
     return check.ok(f"{shortest_ms:g} ms; a step takes about {timing.median_ms:.3g} ms", **figures)
 
 
-def check_exchanges(ward: Ward) -> None:
+def check_exchanges(session: DiagnosticSession) -> None:
     """Faults that a reconnection mended. Those that lasted are reported already."""
-    for name in filter(ward.works, ward.devices):
-        if faults := [fault.faults[name] for fault in ward.passing_faults if name in fault.faults]:
-            ward.check("exchanges", name).warn(
+    for name in filter(session.works, session.devices):
+        if faults := [fault.faults[name] for fault in session.passing_faults if name in fault.faults]:
+            session.check("exchanges", name).warn(
                 f"{len(faults)} failed and were made again; the last: {faults[-1]}",
                 "check its cable and power, or raise its 'timeout_s'",
                 failed=len(faults),

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hil.bench.timing import rounded_up
 from hil.calibration.power import finished_reading
-from hil.doctor.findings import Check
-from hil.doctor.pace import rounded_up
-from hil.doctor.ward import CannotCheck, Ward
+from hil.doctor.session import DiagnosticSession
 from hil.drivers import Arm
 from hil.drivers.arms import Floats
+from hil.drivers.diagnostics import CannotCheck, Check
 from hil.drivers.radio.phaser import Phaser
-from hil.engine.ledger import usable
+from hil.engine.step_recorder import usable
 
 STEPS = 6  # A lag shows in every step. Fading mimics it in a few.
 MOST_IDLE_STEPS = 4
@@ -57,12 +57,12 @@ class Step:
         return self.levels_db[-max(len(self.levels_db) // 3, 5) :]
 
 
-async def check_settling(ward: Ward, check: Check, name: str, ranked: list[Arm]) -> None:
+async def check_settling(session: DiagnosticSession, check: Check, name: str, ranked: list[Arm]) -> None:
     """A lag that the bench does not allow for is allowed for from here on."""
-    if ward.bench.simulated:
+    if session.bench.simulated:
         return check.ok("simulated devices switch at once", settling_ms=0.0)
-    stated_s = ward.devices[name].settle_s
-    steps, last_arms = await _clear_steps(ward, name, ranked)
+    stated_s = session.devices[name].settle_s
+    steps, last_arms = await _clear_steps(session, name, ranked)
     if not steps[-1].unsettled:
         return check.ok("the first reading after a change is already steady", settling_ms=0.0)
 
@@ -70,37 +70,39 @@ async def check_settling(ward: Ward, check: Check, name: str, ranked: list[Arm])
     figures = {"settling_ms": round(1e3 * settling_s, 2)}
     took = f"the signal takes about {1e3 * settling_s:.3g} ms to settle"
     # Waiting mends a slow device, but not a queue of old readings.
-    waited = await _watch(ward, name, last_arms[0], steps[-1].final_db, 2 * settling_s + SHORTEST_WATCH_S)
+    waited = await _watch(session, name, last_arms[0], steps[-1].final_db, 2 * settling_s + SHORTEST_WATCH_S)
     if waited.is_clear and waited.unsettled:
-        ward.stale_readings = waited.unsettled
+        session.stale_readings = waited.unsettled
         return check.fail(
             f"stale readings: the first {waited.unsettled} after a change predate it, however long the wait",
-            f"have the driver of '{ward.meter}' discard them",
+            f"have the driver of '{session.meter}' discard them",
             stale_readings=waited.unsettled,
         )
     if min(step.times_s[step.unsettled - 1] for step in steps) < stated_s:
         return check.ok(f"{took}, and the bench waits {1e3 * stated_s:g} ms", **figures)
     needed_s = rounded_up(1.5 * settling_s)
-    ward.extra_settle_s = max(ward.extra_settle_s, needed_s - stated_s)
-    is_phaser = isinstance(ward.devices[name], Phaser)
+    session.extra_settle_s = max(session.extra_settle_s, needed_s - stated_s)
+    is_phaser = isinstance(session.devices[name], Phaser)
     setting = f"settle_ms to {1e3 * needed_s:g}" if is_phaser else f"settle_s to {needed_s:g}"
     message = f"{took}, but the bench waits {1e3 * stated_s:g} ms, so rewards go to the wrong arms"
     return check.fail(message, f"set {setting}", **figures)
 
 
-async def _clear_steps(ward: Ward, name: str, ranked: list[Arm]) -> tuple[list[Step], list[Arm]]:
+async def _clear_steps(
+    session: DiagnosticSession, name: str, ranked: list[Arm]
+) -> tuple[list[Step], list[Arm]]:
     """To and fro between two arms that differ, until a step shows no lag. Also the last step's two arms."""
     if len(ranked) < 2:
         raise CannotCheck("needs two arms that give a reading")
     # A lag spoils the ranking, so other arms are tried if its extremes read alike.
     others = itertools.cycle([*ranked[1:], ranked[0]])
     arms = [ranked[-1], ranked[0]]
-    await ward.read(name, arms[1])
-    level_db = (await _watch(ward, name, arms[1], np.inf)).final_db
+    await session.read(name, arms[1])
+    level_db = (await _watch(session, name, arms[1], np.inf)).final_db
     steps: list[Step] = []
     idle = 0
     while len(steps) < STEPS and (not steps or steps[-1].unsettled):
-        step = await _watch(ward, name, arms[0], level_db)
+        step = await _watch(session, name, arms[0], level_db)
         level_db = step.final_db
         arms.reverse()
         if step.is_clear:
@@ -112,9 +114,11 @@ async def _clear_steps(ward: Ward, name: str, ranked: list[Arm]) -> tuple[list[S
     return steps, arms
 
 
-async def _watch(ward: Ward, name: str, arm: Arm, before_db: float, wait_s: float = 0.0) -> Step:
+async def _watch(
+    session: DiagnosticSession, name: str, arm: Arm, before_db: float, wait_s: float = 0.0
+) -> Step:
     """Apply an arm, and read until a new level has held for twice as long as it took to come."""
-    device = ward.devices[name]
+    device = session.devices[name]
 
     async def watch() -> Step | None:
         await device.apply(arm)
@@ -123,7 +127,7 @@ async def _watch(ward: Ward, name: str, arm: Arm, before_db: float, wait_s: floa
         patience_s, missed = max(PATIENCE_S, 2 * device.settle_s), 0
         while missed < FEWEST_READINGS:
             now_s = time.perf_counter() - began_s
-            level_db = usable(await finished_reading(ward.bench.meter)).reward_db
+            level_db = usable(await finished_reading(session.bench.meter)).reward_db
             missed = missed + 1 if level_db is None else 0
             if level_db is not None:
                 times_s.append(now_s)
@@ -136,6 +140,6 @@ async def _watch(ward: Ward, name: str, arm: Arm, before_db: float, wait_s: floa
             await asyncio.sleep(began_s + now_s + _LEAST_GAP_S - time.perf_counter())
         return None
 
-    if (step := await ward.persist(watch, name)) is None:
+    if (step := await session.persist(watch, name)) is None:
         raise CannotCheck("too few readings have a reward")
     return step

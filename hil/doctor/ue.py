@@ -5,30 +5,32 @@ import os
 import secrets
 from pathlib import Path
 
-from hil.doctor.findings import Check
-from hil.doctor.ward import CannotCheck, Ward
+from hil.config.mqtt import MqttSettings
+from hil.doctor.session import DiagnosticSession
+from hil.drivers.diagnostics import CannotCheck, Check
 from hil.drivers.ue.driver import WHY_UNMEASURED, Ue
 from hil.drivers.ue.probe import wait_until
-from hil.mqtt.settings import MqttSettings
 from hil.mqtt.topics import Topics
 
 
-def join_ues(ward: Ward, broker: MqttSettings | None) -> contextlib.AbstractAsyncContextManager[None]:
+def join_ues(
+    session: DiagnosticSession, broker: MqttSettings | None
+) -> contextlib.AbstractAsyncContextManager[None]:
     """Inside, the bench's UEs are heard and pinged, and nothing is recorded. Call it before connecting."""
-    if not (remote := ward.bench.remote):
+    if not (remote := session.bench.remote):
         return contextlib.nullcontext()
-    if not (broker and broker.url and ward.diagnosis.find("broker").status == "ok"):
-        patient = next(patient for patient in ward.patients.values() if patient.device is remote)
+    if not (broker and broker.url and session.diagnosis.find("broker").status == "ok"):
+        patient = next(patient for patient in session.patients.values() if patient.device is remote)
         patient.failure = CannotCheck("needs the broker that its UEs report to: give --mqtt URL")
         return contextlib.nullcontext()
-    from hil.mqtt.uplink import Uplink
+    from hil.mqtt.ue_subscriber import UeSubscriber
 
-    topics, client_id = Topics(ward.bench.file.name), f"doctor-{secrets.token_hex(4)}"
-    remote.post = uplink = Uplink(broker, topics, client_id, Path(os.devnull), persistent=False)
+    topics, client_id = Topics(session.bench.file.name), f"doctor-{secrets.token_hex(4)}"
+    remote.post = uplink = UeSubscriber(broker, topics, client_id, Path(os.devnull), persistent=False)
     return uplink.serving(remote)
 
 
-async def check_reports(ward: Ward, check: Check, name: str, device: Ue) -> None:
+async def check_reports(session: DiagnosticSession, check: Check, name: str, device: Ue) -> None:
     """Whether every UE reports, within the time that a run would wait."""
 
     def silent() -> list[str]:
@@ -38,15 +40,15 @@ async def check_reports(ward: Ward, check: Check, name: str, device: Ue) -> None
     if not silent():
         return check.ok(f"reports come from {', '.join(device.senders)}")
     message = f"no report came from {', '.join(silent())} in {device.patience_s:g} s"
-    ward.patients[name].failure = CannotCheck(message)
+    session.patients[name].failure = CannotCheck(message)
     note = check.fail if device.measures else check.warn
     return note(message, "start 'hil ue' with this broker, this id and the bench's name")
 
 
-async def check_lag(ward: Ward, check: Check, device: Ue) -> None:
+async def check_lag(session: DiagnosticSession, check: Check, device: Ue) -> None:
     """Measures as a run does before its first TTI. There is a finding for each UE."""
-    ward.need(ward.meter, *ward.controls)
-    prepared = await ward.persist(lambda: device.prepare(ward.bench, None))
+    session.need(session.meter, *session.controls)
+    prepared = await session.persist(lambda: device.prepare(session.bench, None))
     for ue, found in prepared["ues"].items():
         outcome, held = found["outcome"], f"a report counts after {found['memory_s']:.2g} s on one arm"
         if outcome == "measured":

@@ -5,15 +5,15 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from hil.bench.bench import Bench, BenchFault
+from hil.clock import Pace
 from hil.drivers import PendingReading, Reading
-from hil.engine.audience import Audience
-from hil.engine.bench import Bench, BenchFault
-from hil.engine.clock import Pace
-from hil.engine.ledger import Ledger, Progress, Step, unreported, usable
-from hil.engine.player import Player
+from hil.engine.policy_runner import PolicyRunner
+from hil.engine.run_control import RunControl
 from hil.engine.schedule import Turn
-from hil.engine.stop import Stop
+from hil.engine.step_recorder import Progress, Step, StepRecorder, unreported, usable
 from hil.record.writer import TrialLog
+from hil.stop import Stop
 
 
 class Loop:
@@ -27,35 +27,35 @@ class Loop:
         pace: Pace | None,
         stop: Stop,
         progress: Progress,
-        audience: Audience | None = None,
+        run_control: RunControl | None = None,
     ) -> None:
-        self.ledger = Ledger(log, progress)
+        self.recorder = StepRecorder(log, progress)
         self._bench = bench
         self._log = log
         self._tti_s = tti_s
         self._pace = pace
         self._stop = stop
         self._progress = progress
-        self._audience = audience or Audience()
+        self._run_control = run_control or RunControl()
 
-    async def play(self, player: Player, turn: Turn) -> None:
+    async def play(self, runner: PolicyRunner, turn: Turn) -> None:
         """A policy's turn: its guard TTIs, then its steps."""
         guard = range(turn.first_tti - turn.guard_ttis, turn.first_tti)
-        await self._read(guard.start, [player.last_arm] * len(guard))
+        await self._read(guard.start, [runner.last_arm] * len(guard))
         for tti in range(turn.first_tti, turn.first_tti + turn.ttis):
-            await self._step(player, tti)
-            if self._audience.wants_belief:
-                self._audience.show_belief(self._log.keys, tti)
+            await self._step(runner, tti)
+            if self._run_control.wants_belief:
+                self._run_control.show_belief(self._log.keys, tti)
 
-    async def _step(self, player: Player, tti: int) -> None:
+    async def _step(self, runner: PolicyRunner, tti: int) -> None:
         """One TTI of one policy."""
         bench, fault = self._bench, None
-        now = await self._begin(tti, player.label)
+        now = await self._begin(tti, runner.label)
 
         began_ns = time.perf_counter_ns()
         context = bench.context_source and bench.context_source.context()
-        arm = player.select(tti, context)
-        step: Step = {**self._log.keys, "policy": player.label, "tti": tti, "time": now, "arm": arm}
+        arm = runner.select(tti, context)
+        step: Step = {**self._log.keys, "policy": runner.label, "tti": tti, "time": now, "arm": arm}
         if context is not None:
             step["context"] = context
         if bench.remote and not bench.remote.measures:
@@ -71,19 +71,19 @@ class Loop:
         measured_ns = time.perf_counter_ns()
 
         if isinstance(reading, Reading):
-            self.ledger.credit(step, player, reading)
+            self.recorder.credit(step, runner, reading)
         else:
-            self.ledger.expect(step, player, reading)
+            self.recorder.expect(step, runner, reading)
         if self._pace:
             step |= self._timings(self._pace, began_ns, selected_ns, applied_ns, measured_ns)
-        self.ledger.enter(step)
+        self.recorder.enter(step)
         if fault:
             await self._recover(tti, fault)
 
     async def _begin(self, tti: int, label: str | None = None) -> float:
         """Start a TTI, and return its time in seconds: Unix time, or from the trial's start if virtual."""
         self._stop.check()
-        if self._audience.wants_pause:
+        if self._run_control.wants_pause:
             await self._pause(tti)
         if self._bench.simulated:
             self._bench.simulated.seek(tti)
@@ -137,7 +137,7 @@ class Loop:
     async def _pause(self, tti: int) -> None:
         began_s = time.monotonic()
         self._log.event("paused", tti=tti)
-        await self._audience.sit_out_pause()
+        await self._run_control.sit_out_pause()
         self._log.event("resumed", tti=tti, paused_s=round(time.monotonic() - began_s, 3))
         if self._pace:
             self._pace.restart()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hil.files.experiment import Design
+from hil.config.experiment import Design
 
 _ORDER_STREAM = 0x0DE5
 

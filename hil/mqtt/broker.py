@@ -17,7 +17,7 @@ from amqtt.mqtt.connack import NOT_AUTHORIZED, ConnackPacket
 from amqtt.mqtt.connect import ConnectPacket
 from amqtt.session import Session
 
-from hil.mqtt.link import listen_on_loopback, url_of
+from hil.mqtt.publisher_handle import listen_on_loopback, url_of
 
 PATIENCE_S = 5.0
 ADMISSION_S = 1.0

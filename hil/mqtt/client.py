@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 import aiomqtt
 from aiomqtt.exceptions import MqttConnectError
 
-from hil.mqtt.settings import MqttSettings
+from hil.config.mqtt import MqttSettings
 
 Result = TypeVar("Result")
 

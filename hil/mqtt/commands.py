@@ -9,7 +9,7 @@ from typing import Literal
 import aiomqtt
 from pydantic import BaseModel, Field, ValidationError
 
-from hil.drivers.allowance import Allowance
+from hil.drivers.token_bucket import TokenBucket
 from hil.mqtt.client import Client
 
 LARGEST_COMMAND_BYTES = 16 << 10
@@ -34,7 +34,7 @@ class Commands:
         self.token = secrets.token_hex(8)
         self._topic, self._run_id, self._obey = topic, run_id, obey
         self._used_ids: set[str] = set()
-        self._allowance = Allowance(COMMANDS_PER_S, COMMANDS_AT_ONCE)
+        self._allowance = TokenBucket(COMMANDS_PER_S, COMMANDS_AT_ONCE)
         self._heard: dict[str, Command] = {}
         self._news = asyncio.Event()
 

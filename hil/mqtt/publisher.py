@@ -11,10 +11,10 @@ from typing import Any
 import aiomqtt
 import orjson
 
+from hil.config.mqtt import MqttSettings
 from hil.mqtt.backlog import Backlog, Tail
 from hil.mqtt.client import Client, explain, keep_connected, make_client
 from hil.mqtt.commands import Commands
-from hil.mqtt.settings import MqttSettings
 from hil.mqtt.topics import Topics
 
 POLL_S = 0.025

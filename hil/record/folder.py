@@ -7,12 +7,12 @@ from pathlib import Path
 import filelock
 
 from hil.errors import BadInput
-from hil.record.layout import Layout
+from hil.record.layout import RunLayout
 from hil.record.run import reading
 
 
 def refuse_to_overwrite(folder: Path) -> None:
-    layout = Layout(folder)
+    layout = RunLayout(folder)
     with reading(folder):
         if layout.manifest_file.exists():
             raise BadInput(f"{folder} holds a run already; choose another --out, or 'hil resume' it")
@@ -23,7 +23,7 @@ def refuse_to_overwrite(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def owning(layout: Layout) -> Iterator[None]:
+def owning(layout: RunLayout) -> Iterator[None]:
     lock = filelock.FileLock(layout.lock_file, blocking=False, thread_local=False)
     try:
         lock.acquire()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 @dataclass
-class Layout:
+class RunLayout:
     folder: Path
 
     @property

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from hil.errors import BadInput
-from hil.record.layout import Layout
-from hil.record.shapes import EVENTS, ArmSet, Event, Manifest
+from hil.record.layout import RunLayout
+from hil.record.schema import EVENTS, ArmSet, Event, Manifest
 
 if TYPE_CHECKING:
     import polars
@@ -75,7 +75,7 @@ class LineCounter:
         return self._lines
 
 
-class Run(Layout):
+class Run(RunLayout):
     """A recorded run."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:

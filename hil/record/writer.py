@@ -94,7 +94,7 @@ def drop_torn_line(file: Path) -> None:
             os.truncate(file, length)
 
 
-class Lines:
+class JsonLinesWriter:
     """An append-only JSON Lines file. Each line reaches the operating system before `write` returns."""
 
     def __init__(self, file: Path) -> None:
@@ -121,14 +121,14 @@ class Lines:
 
 
 def write_event(file: Path, kind: str, **fields: Any) -> None:
-    with Lines(file) as events:
+    with JsonLinesWriter(file) as events:
         events.write({"kind": kind, "time": time.time(), **fields})
 
 
 class TrialLog:
     """Where one trial's steps and events go. `keys` says which trial that is."""
 
-    def __init__(self, steps: Lines, events_file: Path, keys: Mapping[str, int]) -> None:
+    def __init__(self, steps: JsonLinesWriter, events_file: Path, keys: Mapping[str, int]) -> None:
         self.keys = keys
         self.step = steps.write
         self._events_file = events_file

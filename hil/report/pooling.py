@@ -6,7 +6,7 @@ from typing import Any
 
 from hil.analysis.study import Study, study_of
 from hil.analysis.verdict import counted, identities
-from hil.campaign.units import moved_without_serial, unit_changes, without_addresses
+from hil.bench.units import moved_without_serial, unit_changes, without_addresses
 from hil.record.run import Run
 
 _FREE_TO_DIFFER = ("trials", "seed", "mqtt", "expect", "keep", "policies")

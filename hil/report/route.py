@@ -10,9 +10,9 @@ import polars as pl
 from hil.analysis.study import trial_files
 from hil.drivers.arms import Floats
 from hil.drivers.geodesy import east_north_m
+from hil.record.positions import fixes, shading
 from hil.record.run import read_lines
 from hil.report.chart import Chart, View
-from hil.report.places import fixes, shading
 from hil.report.style import INK, MUTED, panel_grid, short
 
 _MOST_POINTS = 5000  # For each policy.

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
 
-from hil.files.experiment import MAX_POLICIES
-from hil.report.places import number
+from hil.config.experiment import MAX_POLICIES
+from hil.record.positions import number
 from hil.watch.messages import ArmSet, Belief, Manifest, Status
 from hil.watch.series import Step, TrialSeries
 

@@ -9,9 +9,9 @@ import time
 import aiomqtt
 import orjson
 
+from hil.config.mqtt import MqttSettings
 from hil.errors import BadInput
 from hil.mqtt.client import Client, explain, keep_connected, make_client
-from hil.mqtt.settings import MqttSettings
 from hil.mqtt.topics import Topics
 from hil.watch.board import Board
 from hil.watch.messages import ENDED, Status

@@ -5,8 +5,8 @@ import sys
 import threading
 import time
 
-from hil.engine.stop import Stop
 from hil.errors import HilError
+from hil.stop import Stop
 from hil.watch.command import open_source, serve_page
 
 _LAST_FRAMES_S = 0.7  # So that an open page learns how the run ended.

@@ -11,12 +11,12 @@ import webbrowser
 from collections.abc import Mapping
 from pathlib import Path
 
-from hil.engine.stop import Stop, run_to_end
+from hil.config.mqtt import MqttSettings
+from hil.config.node import ConfigNode
 from hil.errors import BadInput
-from hil.files.place import Place
-from hil.mqtt.link import NICENESS
-from hil.mqtt.settings import MqttSettings
+from hil.mqtt.publisher_handle import NICENESS
 from hil.record.run import Run
+from hil.stop import Stop, run_to_end
 from hil.watch.broker import BrokerSource
 from hil.watch.folder import FolderSource, is_being_written
 from hil.watch.gate import SECRET_ENV, Gate
@@ -34,9 +34,9 @@ def open_source(
     if "://" in where or ("@" in where and not Path(where).exists()):  # The latter may hold a password.
         if bench_name is not None and not (bench_name and set(bench_name).isdisjoint("/+#")):
             raise BadInput("--bench: give the 'name' in the bench file, which has no / + or #")
-        place = Place({"url": where, **(broker or {})}, "the broker")
-        settings = place.read(MqttSettings)
-        with place.blamed():
+        node = ConfigNode({"url": where, **(broker or {})}, "the broker")
+        settings = node.read(MqttSettings)
+        with node.locate_errors():
             settings.tls_context()
         return BrokerSource(settings, bench_name)
     if not Path(os.path.expanduser(where)).is_dir():

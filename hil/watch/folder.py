@@ -7,10 +7,10 @@ from pathlib import Path
 import filelock
 import orjson
 
+from hil.config.mqtt import MqttSettings
+from hil.config.node import ConfigNode
 from hil.errors import BadInput
-from hil.files.place import Place
 from hil.mqtt.backlog import Tail
-from hil.mqtt.settings import MqttSettings
 from hil.record.run import Run
 from hil.watch.board import Board
 from hil.watch.broker import BrokerSource
@@ -114,7 +114,7 @@ def _broker_of(run: Run) -> MqttSettings | None:
     if not (url := run.manifest.get("broker")):
         return None
     keys = (run.manifest["experiment"].get("mqtt") or {}) | {"url": url, "port": None, "listen": None}
-    return Place(keys, str(run.manifest_file)).read(MqttSettings)
+    return ConfigNode(keys, str(run.manifest_file)).read(MqttSettings)
 
 
 def _history_starts(files: list[Path]) -> dict[str, list[int]]:

@@ -11,8 +11,8 @@ from http import HTTPStatus
 
 from websockets.datastructures import Headers
 
+from hil.config.mqtt import SHORTEST_SECRET
 from hil.errors import BadInput
-from hil.mqtt.settings import SHORTEST_SECRET
 
 SECRET_ENV = "HIL_WATCH_SECRET"
 _HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d{1,5})?", re.ASCII)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from hil.errors import BadInput
+from hil.record.positions import number
 from hil.record.run import LineCounter, Run, read_lines
-from hil.report.places import number
 from hil.watch.folder import board_of, show_arms
 from hil.watch.messages import Status
 from hil.watch.source import Condition, Refused, Request, Source

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hil.drivers.geodesy import east_north_m
-from hil.report.places import Fix, fixes, number, shading
+from hil.record.positions import RecordedPosition, fixes, number, shading
 
 Step = Mapping[str, Any]
 MOST_BINS = 240
@@ -54,11 +54,11 @@ class Curves:
 class Track:
     """The places that a UE has been, thinned evenly, and always the latest."""
 
-    def __init__(self, first: Fix) -> None:
+    def __init__(self, first: RecordedPosition) -> None:
         self.kept, self.latest = [first], first
         self._moves, self._stride = 0, 1
 
-    def add(self, fix: Fix) -> None:
+    def add(self, fix: RecordedPosition) -> None:
         left, self.latest = self.latest, fix
         if (fix.lat, fix.lon) != (left.lat, left.lon):
             self._moves += 1

@@ -17,20 +17,22 @@ _RAY_SPREAD_AT_UE_DEG = 17.0
 
 
 @dataclass(frozen=True)
-class Ue:
+class UeModel:
     route: Route
     blockage: Blockage
     slant_rad: float
 
 
-class Link:
+class RadioLink:
     """A dominant path and C clusters of R rays, of unit mean power together.
 
     Clusters stay where they are in the room; the UE's motion turns each ray's phase. `in_sight`, the dominant
     path follows the UE, can be blocked, and the link fades with distance. Otherwise it is a fixed reflection.
     """
 
-    def __init__(self, settings: WorldSettings, ue: Ue, rng: np.random.Generator, in_sight: bool) -> None:
+    def __init__(
+        self, settings: WorldSettings, ue: UeModel, rng: np.random.Generator, in_sight: bool
+    ) -> None:
         self._ue, self._in_sight = ue, in_sight
         self._wavenumber = 2 * np.pi / wavelength_m(settings.frequency_hz)
         self._start_distance_m = np.linalg.norm(ue.route.start_m)
@@ -101,7 +103,7 @@ class Link:
 class View:
     """A link as one panel receives it, with `amplitude` for its unit power."""
 
-    def __init__(self, link: Link, panel: Panel, amplitude: float) -> None:
+    def __init__(self, link: RadioLink, panel: Panel, amplitude: float) -> None:
         self._link, self._panel, self._amplitude = link, panel, amplitude
         self._ray_responses = link.ray_responses(panel)
 

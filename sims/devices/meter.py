@@ -42,7 +42,7 @@ class SimReceiver:
             raise SettingError("a rate needs a band: set the world's bandwidth_hz", "metric")
         self._world, self._still = world, world.is_still
 
-    def check(self) -> None:
+    def validate(self) -> None:
         block_ttis(self._world)
 
     async def connect(self) -> Mapping[str, Any]:

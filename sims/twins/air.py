@@ -15,7 +15,7 @@ LOG_ENTRIES = 200_000
 
 
 @dataclass(frozen=True)
-class Capture:
+class LoggedCapture:
     """What was really in force, by device, when a receiver took its samples.
 
     A radio adds the truth about the sum of its receivers. With no signal in the band, both levels are -inf.
@@ -34,7 +34,7 @@ class Air:
         self.reflections: Complexes | None = None  # By cell, kept by a surface's twin.
         self.orientation: Floats | None = None  # A quaternion, kept by a stage's twin.
         self.states: dict[str, Any] = {}  # Each twin's latched state as plain data, by its name.
-        self.captures: collections.deque[Capture] = collections.deque(maxlen=LOG_ENTRIES)
+        self.captures: collections.deque[LoggedCapture] = collections.deque(maxlen=LOG_ENTRIES)
         self.lock = threading.RLock()  # Held while any of the above changes.
         self._start_s = time.monotonic()
 
@@ -44,7 +44,7 @@ class Air:
             now_s = time.monotonic() - self._start_s
             return self.world.element_channels(now_s, offsets_hz, self.reflections, self.orientation)
 
-    def log_capture(self, **truth: Any) -> Capture:
+    def log_capture(self, **truth: Any) -> LoggedCapture:
         with self.lock:
-            self.captures.append(Capture(time.time(), dict(self.states), **truth))
+            self.captures.append(LoggedCapture(time.time(), dict(self.states), **truth))
             return self.captures[-1]

@@ -4,8 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 from hil.analysis.expect import Outcome, check_expectations, write_junit
-from hil.analysis.settings import Expectations
 from hil.analysis.summary import write_summary
+from hil.config.analysis import Expectations
 from support.records import level_trials, trial_of, write_run
 
 TRIALS = level_trials(a=[-60, -61, -62, -63], b=[-63.1, -63.9, -65.2, -65.8])

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 import hil
+from hil.bench.building import load_bench
+from hil.config.bench_file import scenes, templates
 from hil.drivers.identity import serial_of
-from hil.engine.assembly import load_bench
-from hil.files.bench_file import scenes, templates
 from hil.sims import world as world_module
 from hil.sims.channel.geometry import pose
 from hil.sims.twins.serial.handset import Handset

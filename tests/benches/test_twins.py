@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 import hil
+from hil.bench.building import load_bench
 from hil.cli.starting import init
-from hil.engine.assembly import load_bench
 from hil.twins import Twins
 from support import require_libiio
 from support.fakes import HIL, cli, started

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from hil.bench.building import load_bench
 from hil.calibrating import calibrate, read_calibration
 from hil.calibration.adi import import_adi
 from hil.drivers import SettingError
-from hil.engine.assembly import load_bench
 from hil.errors import BadInput
 from support.calibrating import phaser_bench
 

@@ -9,12 +9,12 @@ import sys
 import numpy as np
 import pytest
 
+from hil.bench.building import load_bench
 from hil.calibrating import calibrate, load_uncalibrated, read_calibration
-from hil.calibration.elements import Probe
+from hil.calibration.elements import ElementProbe
 from hil.calibration.source import find_source
-from hil.engine.assembly import load_bench
+from hil.config.bench_file import templates
 from hil.errors import BadInput, DeviceFailed
-from hil.files.bench_file import templates
 from hil.twins import Twins
 from support import require_libiio
 from support.calibrating import CLEAR, faulty_phaser, phaser_bench, shortfall, surface_bench, true_responses
@@ -144,7 +144,7 @@ def test_a_bench_with_its_own_source(out, signal_sent):
 
 def test_a_source_under_the_dc_offset_and_a_stronger_spur():
     async def look(phaser):
-        return await find_source(phaser), await Probe(phaser).measure()
+        return await find_source(phaser), await ElementProbe(phaser).measure()
 
     exact = {"clock_ppm": 0.0, "clock_drift_ppm": 0.0, "line_width_hz": 0.0}  # To stay under DC.
     first_pass_centre_hz = 10.0e9 + 16.2e6 * 20.25

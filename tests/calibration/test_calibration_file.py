@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import hil
+from hil.bench.building import load_bench
 from hil.calibrating import read_calibration
-from hil.engine.assembly import load_bench
 from hil.errors import BadInput
 from hil.twins import Twins
 from support import require_libiio

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import hil
-from hil.campaign.conduct import Operator
 from hil.campaign.forecast import forecast
 from hil.campaign.plan import make_plan
 from hil.campaign.recording import record_sweeps
+from hil.campaign.runner import ProgressReporter
 from support.fakes import run, scripted_bench, spy, step_bytes
 
 
@@ -78,7 +78,7 @@ def test_vary_makes_conditions_of_bench_settings_and_labels_of_policy_settings(t
 def test_the_operator_is_asked_before_each_condition_with_the_bench_closed(tmp_path):
     log = tmp_path / "log"
 
-    class Person(Operator):
+    class Person(ProgressReporter):
         def ask(self, prompt):
             with log.open("a") as stream:
                 print(prompt, file=stream)
@@ -88,7 +88,7 @@ def test_the_operator_is_asked_before_each_condition_with_the_bench_closed(tmp_p
         experiment | {"vary": {"prompt": ["left", "right"]}},
         tmp_path / "out",
         report=False,
-        operator=Person(),
+        reporter=Person(),
     )
     assert log.read_text().split() == ["left", "connect", "close", "right", "connect", "close"]
 

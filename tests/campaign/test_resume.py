@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import hil
-from hil.campaign.session import Session
+from hil.campaign.session import RunSession
 from hil.cli.starting import EXAMPLES
 from support import ROOT
 from support.fakes import HIL, cli, run, scripted_bench, step_bytes
@@ -132,7 +132,7 @@ def test_a_run_says_why_it_failed_on_a_disk_with_no_room_for_another_file(tmp_pa
         return plain_open(file, mode, *arguments, **options)
 
     with monkeypatch.context() as full:
-        full.setattr(Session, "finished", lambda *_: full.setattr(Path, "open", open_on_a_full_disk))
+        full.setattr(RunSession, "finished", lambda *_: full.setattr(Path, "open", open_on_a_full_disk))
         with pytest.raises(hil.DeviceFailed, match="No space left"):
             run(tmp_path, trials=2)
     assert "No space left" in hil.load_run(tmp_path).manifest["reason"]

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from hil import BadInput
+from hil.bench.timing import rounded_up
 from hil.cli import app
+from hil.config.bench_file import scenes
 from hil.doctor import diagnose, response
-from hil.doctor.pace import rounded_up
-from hil.files.bench_file import scenes
 from support.fakes import run, scripted_bench
 
 

@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 
+from hil.config.bench_file import merge, templates
 from hil.doctor import diagnose
 from hil.drivers.radio import board
-from hil.files.bench_file import merge, templates
 from support import require_libiio
 from support.fakes import HIL
 from support.mosquitto import wait_until

@@ -4,8 +4,8 @@ import itertools
 import pytest
 
 import hil
+from hil import clock
 from hil.drivers import PendingReading
-from hil.engine import clock
 from support.fakes import Scripted, run, scripted_bench, spy
 
 

@@ -3,8 +3,8 @@ import collections
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hil.config.experiment import Design
 from hil.engine.schedule import Turn, after, clock_ttis, schedule
-from hil.files.experiment import Design
 
 ARMS = 5
 designs = st.builds(

@@ -6,11 +6,11 @@ import aiomqtt
 import pytest
 
 import hil
-from hil.campaign.conduct import Operator
+from hil.campaign.runner import ProgressReporter
+from hil.config.mqtt import MqttSettings
 from hil.errors import BadInput
 from hil.mqtt.broker import embedded_broker
 from hil.mqtt.client import explain, make_client
-from hil.mqtt.settings import MqttSettings
 from support import reporting
 from support.fakes import run, scripted_bench
 from support.manual import SECRET, USERS, login
@@ -146,21 +146,21 @@ def test_the_field_experiment_runs_through_it_and_only_the_operator_commands(fie
     devices["phone"] = {"driver": "ue", "id": "ue1", "clock": "shared"}
     bench = {"name": "yard", "devices": devices, "control": {"surface": "codebook"}, "measure": "phone"}
     (folder / "bench.yaml").write_text(json.dumps(bench))
-    viewer, operator = (
+    viewer, reporter = (
         Subscriber(**login(field, user), topic="hil/yard/#") for user in ("viewer", "operator")
     )
 
-    class Commanding(Operator):
+    class Commanding(ProgressReporter):
         def show(self, session):
             if sum(step["status"] == "ok" for step in viewer.steps()) >= 5:
                 status = viewer.payloads("status")[-1]
                 command = {"run_id": status["run_id"], "token": status["command_token"]}
-                for sender, word in ((viewer, "mark"), (operator, "stop")):
+                for sender, word in ((viewer, "mark"), (reporter, "stop")):
                     payload = json.dumps(command | {"command": word, "id": word})
                     sender.client.publish("hil/yard/command", payload, qos=1).wait_for_publish(60)
 
-    with viewer, operator, Reporter(login(field, "ue1"), reporting.Surface.switches):
-        done = hil.run(folder / "experiment.yaml", folder / "run", report=False, operator=Commanding())
+    with viewer, reporter, Reporter(login(field, "ue1"), reporting.Surface.switches):
+        done = hil.run(folder / "experiment.yaml", folder / "run", report=False, reporter=Commanding())
     assert (done.manifest["state"], done.manifest["reason"]) == ("stopped", "command")
     assert "mark" not in {event["kind"] for event in done.events}
     assert all(step["reward_db"] in (None, -60 - step["arm"]) for step in done.iter_steps())

@@ -10,12 +10,12 @@ import time
 
 import pytest
 
-from hil.agent.command import run_agent
-from hil.agent.spool import Spool
-from hil.agent.stamps import Stamps
-from hil.drivers.sources.base import Level, Measurement
-from hil.drivers.sources.position import Track
+from hil.drivers.ue_readers.base import Level, Measurement
+from hil.drivers.ue_readers.position import Track
 from hil.errors import BadInput
+from hil.ue_agent.command import run_agent
+from hil.ue_agent.spool import Spool
+from hil.ue_agent.stamps import Stamps
 from support.agent import NAMES, TOPIC, running_agent
 from support.fakes import HIL
 from support.mosquitto import Mosquitto, Subscriber, wait_until

@@ -8,12 +8,12 @@ import uuid
 import pytest
 
 import hil
+from hil.config.mqtt import MqttSettings
 from hil.errors import BadInput
 from hil.mqtt import commands as commands_module
 from hil.mqtt.broker import embedded_broker
 from hil.mqtt.client import make_client
 from hil.mqtt.commands import Commands
-from hil.mqtt.settings import MqttSettings
 from support.fakes import run, scripted_bench, started, step_bytes
 from support.mosquitto import Mosquitto, Subscriber, wait_until
 

@@ -8,9 +8,9 @@ import ssl
 import yaml
 from websockets.sync.client import connect
 
+from hil.config.mqtt import MqttSettings
 from hil.drivers.ue.messages import Report
 from hil.mqtt.commands import Command
-from hil.mqtt.settings import MqttSettings
 from hil.sims.twins.serial.gps import GpsTwin
 from hil.sims.twins.serial.handset import Handset
 from hil.sims.twins.serial.modem import ModemTwin

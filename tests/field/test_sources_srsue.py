@@ -7,8 +7,8 @@ import time
 import pytest
 
 from hil.drivers import DeviceFault, DeviceUnusable
-from hil.drivers.sources.growing import GrowingFile
-from hil.drivers.sources.srsue import CsvMetrics, JsonMetrics
+from hil.drivers.ue_readers.growing import GrowingFile
+from hil.drivers.ue_readers.srsue import CsvMetrics, JsonMetrics
 from support import shared_file
 
 HEADER = "time;cc;earfcn;pci;rsrp;pl;cfo;pci_neigh;dl_snr;is_attached;cpu_0;cpu_1\n"

@@ -7,11 +7,11 @@ import time
 
 import pytest
 
-from hil.agent.options import Options
 from hil.drivers import DeviceFault
-from hil.drivers.sources import monitor
-from hil.drivers.sources.piped import Piped
+from hil.drivers.ue_readers import monitor
+from hil.drivers.ue_readers.piped import Piped
 from hil.sims.twins.serial.terminal import TerminalTwin
+from hil.ue_agent.options import Options
 from support.agent import NAMES
 from support.serial_bench import until
 

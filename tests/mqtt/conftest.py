@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from hil.mqtt.link import Link
-from hil.mqtt.settings import MqttSettings
+from hil.config.mqtt import MqttSettings
+from hil.mqtt.publisher_handle import PublisherHandle
 
 
 class Run:
@@ -30,7 +30,9 @@ class Run:
 
     def link(self, **settings):
         # Ample patience, so that a loaded machine is not taken for a stalled broker.
-        self.links.append(Link(MqttSettings(**{"drain_s": 20} | settings), "lab", "r1", self.folder))
+        self.links.append(
+            PublisherHandle(MqttSettings(**{"drain_s": 20} | settings), "lab", "r1", self.folder)
+        )
         self.links[-1].start()
         return self.links[-1]
 

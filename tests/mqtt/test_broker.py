@@ -4,10 +4,10 @@ import socket
 import aiomqtt
 import pytest
 
+from hil.config.mqtt import MqttSettings
 from hil.mqtt import broker as broker_module
 from hil.mqtt.broker import embedded_broker
 from hil.mqtt.client import make_client
-from hil.mqtt.settings import MqttSettings
 
 
 def client_of(broker):

@@ -11,10 +11,10 @@ import threading
 import aiomqtt
 import pytest
 
+from hil.config.mqtt import MqttSettings
 from hil.mqtt import client as client_module
 from hil.mqtt.client import explain, keep_connected, make_client
-from hil.mqtt.link import LinkReport
-from hil.mqtt.settings import MqttSettings
+from hil.mqtt.publisher_handle import PublishReport
 from support import require_program
 from support.mosquitto import Mosquitto, Subscriber, wait_until
 
@@ -88,7 +88,7 @@ def test_a_run_is_published_with_tls_and_a_password(run, tmp_path, keys, monkeyp
         tls = MqttSettings(url=url, ca_file=keys / "ca.pem").tls_context()
         with Subscriber(url, password="hunter2", tls=tls) as subscriber:
             run.link(url=url, ca_file=keys / "ca.pem")
-            assert run.end() == LinkReport(20000, 0, None)
+            assert run.end() == PublishReport(20000, 0, None)
             subscriber.wait_for_state("done")
     assert subscriber.steps() == run.steps
 

@@ -9,9 +9,9 @@ import sys
 import filelock
 import pytest
 
+from hil.config.mqtt import MqttSettings
 from hil.drivers.errors import SettingError
-from hil.mqtt.link import Link, LinkReport
-from hil.mqtt.settings import MqttSettings
+from hil.mqtt.publisher_handle import PublisherHandle, PublishReport
 from support.mosquitto import Mosquitto, Subscriber, wait_until
 
 
@@ -33,7 +33,7 @@ def test_embedded_broker_delivers_a_whole_run_in_order(run, tmp_path, monkeypatc
         for trial in range(200):
             run.write(100, trial)
             link.finished(f"{trial:04}.jsonl")
-        assert run.end() == LinkReport(20003, 0, None)
+        assert run.end() == PublishReport(20003, 0, None)
         status = subscriber.wait_for_state("done")
     assert by_tti(subscriber.steps()) == run.steps
     assert subscriber.payloads("events") == [[{"event": "mark"}]]
@@ -115,13 +115,13 @@ def test_an_absent_broker_is_reported_and_resuming_continues(run, tmp_path):
     link = run.link(url=broker.url, drain_s=0.1)
     wait_until(lambda: link.problem)
     refused = f"MQTT broker {broker.url}: nothing listens there (connection refused)"
-    assert link.close() == LinkReport(0, 10, refused)
+    assert link.close() == PublishReport(0, 10, refused)
     with broker, Subscriber(broker.url) as subscriber:
-        assert run.link(url=broker.url).close() == LinkReport(10, 0, None)
+        assert run.link(url=broker.url).close() == PublishReport(10, 0, None)
         subscriber.wait_for_state("stopped")
         run.write(5)
         run.link(url=broker.url)
-        assert run.end() == LinkReport(15, 0, None)
+        assert run.end() == PublishReport(15, 0, None)
         subscriber.wait_for_state("done")
     assert subscriber.steps() == run.steps
 
@@ -132,7 +132,7 @@ def test_a_stalled_broker_is_given_up_and_then_publishes_the_will(run, tmp_path)
         subscriber.wait_for_state("running")
         broker.freeze()
         run.write(10)
-        assert run.end() == LinkReport(0, 10, f"MQTT broker {broker.url}: it does not answer")
+        assert run.end() == PublishReport(0, 10, f"MQTT broker {broker.url}: it does not answer")
         broker.thaw()
         assert subscriber.wait_for_state("lost")["run_id"] == "r1"
 
@@ -145,15 +145,15 @@ def test_a_killed_publisher_is_reported_and_marked_lost(run, tmp_path):
         link._child.kill()
         subscriber.wait_for_state("lost")
         run.write(4)
-        assert run.end() == LinkReport(0, 4, "the MQTT publisher ended early: it was killed")
+        assert run.end() == PublishReport(0, 4, "the MQTT publisher ended early: it was killed")
 
 
 CONTROLLER = """
 import os, signal, sys
-from hil.mqtt.link import Link
-from hil.mqtt.settings import MqttSettings
+from hil.mqtt.publisher_handle import PublisherHandle
+from hil.config.mqtt import MqttSettings
 
-link = Link(MqttSettings(url=sys.argv[1], drain_s=20), "lab", "r1", sys.argv[2])
+link = PublisherHandle(MqttSettings(url=sys.argv[1], drain_s=20), "lab", "r1", sys.argv[2])
 link.start()
 assert not {"aiomqtt", "amqtt", "paho"} & sys.modules.keys()
 sys.stdin.read()
@@ -180,7 +180,7 @@ def test_a_killed_controller_leaves_its_steps_and_a_lost_status(run, tmp_path):
 
 def test_a_port_in_use_is_refused_before_the_run(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SettingError, match="already in use"):
-        Link(MqttSettings(port=taken.getsockname()[1]), "lab", "r1", tmp_path)
+        PublisherHandle(MqttSettings(port=taken.getsockname()[1]), "lab", "r1", tmp_path)
 
 
 @pytest.mark.parametrize("arms", [[0], [0] * 100_000])

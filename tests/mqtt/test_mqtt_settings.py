@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from hil.config.mqtt import MqttSettings
 from hil.drivers.errors import SettingError
-from hil.mqtt.link import Link
-from hil.mqtt.settings import MqttSettings
+from hil.mqtt.publisher_handle import PublisherHandle
 
 
 @pytest.mark.parametrize(
@@ -67,5 +67,5 @@ def test_no_password_passes_in_a_url(awkward):
 def test_an_unreadable_certificate_is_refused_before_the_run(key, tmp_path):
     settings = MqttSettings.model_validate({"url": "mqtts://127.0.0.1", key: tmp_path / "absent.pem"})
     with pytest.raises(SettingError, match=r"absent\.pem") as refusal:
-        Link(settings, "lab", "r1", tmp_path)
+        PublisherHandle(settings, "lab", "r1", tmp_path)
     assert refusal.value.key == key

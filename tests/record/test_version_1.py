@@ -9,7 +9,7 @@ from scipy.io import loadmat
 
 import hil
 from hil.analysis.export import export
-from hil.calibrating.applying import read_calibration
+from hil.bench.calibration import read_calibration
 from hil.report.page import write_report
 from support import ROOT
 

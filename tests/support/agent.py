@@ -5,11 +5,11 @@ import contextlib
 import threading
 import time
 
-from hil.agent.agent import Agent
-from hil.agent.options import Options
-from hil.engine.stop import Stop
 from hil.sims.twins.air import Air
 from hil.sims.world import World, WorldSettings
+from hil.stop import Stop
+from hil.ue_agent.agent import Agent
+from hil.ue_agent.options import Options
 
 NAMES = {"bench": "yard", "id": "ue1"}
 TOPIC = "hil/yard/ue/ue1"

@@ -5,7 +5,7 @@ import contextlib
 
 import numpy as np
 
-from hil.engine.assembly import load_bench
+from hil.bench.building import load_bench
 from hil.twins import Twins
 from support import require_libiio
 

@@ -17,11 +17,11 @@ import time
 from dataclasses import dataclass
 
 import hil
-from hil.agent.agent import Agent
-from hil.agent.options import Options
-from hil.engine.stop import Stop
 from hil.record.run import read_lines
+from hil.stop import Stop
 from hil.twins import Twins
+from hil.ue_agent.agent import Agent
+from hil.ue_agent.options import Options
 from support.bad_link import BadLink
 from support.fakes import HIL
 from support.mosquitto import Mosquitto, Subscriber, wait_until
@@ -39,7 +39,7 @@ BENCH = {
 WORLD = {"route_m": [[600, 150, 0], [600, 450, 0]], "speed_kmh": 2, "snr_db": 10, "direct_path_db": -10}
 _AGENT = """
 import json, sys, time
-from hil.agent.command import run_agent
+from hil.ue_agent.command import run_agent
 run_agent(json.loads(sys.argv[1]), lambda: time.time() + float(sys.argv[2]))
 """
 

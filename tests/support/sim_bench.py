@@ -33,7 +33,7 @@ class SimBench:
         self.controlled = [self.devices[key] for key in control]
         self.arms = [self.devices[key].control(mode) for key, mode in control.items()]
         self.meter = self.devices[measure or list(devices)[-1]]
-        self.meter.check()
+        self.meter.validate()
         self.begin(0)
 
     @classmethod

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from unittest import mock
 
-from hil.drivers import allowance
+from hil.drivers import token_bucket
 from hil.drivers.ue import clocks, driver, probe
 
 EPOCH_S = 1.8e9
@@ -135,7 +135,7 @@ class Rig:
         loop = asyncio.SelectorEventLoop(self._clock)
         loop.time = fake.monotonic
         with contextlib.ExitStack() as stack:
-            for module in (driver, clocks, allowance, probe):
+            for module in (driver, clocks, token_bucket, probe):
                 stack.enter_context(mock.patch.object(module, "time", fake))
             self.ue = driver.Ue(driver.Ue.Settings.model_validate(self._settings))
             self.ue.measures, self.ue.post = True, self

@@ -7,7 +7,7 @@ import threading
 
 from playwright.sync_api import sync_playwright
 
-from hil.engine.stop import Stop, run_to_end
+from hil.stop import Stop, run_to_end
 from hil.watch.gate import Gate
 from hil.watch.server import PageServer
 from support import require_program

@@ -12,8 +12,8 @@ import pytest
 from websockets.datastructures import Headers
 from websockets.sync.client import connect
 
-from hil.engine.stop import Stop
 from hil.errors import BadInput
+from hil.stop import Stop
 from hil.watch.command import open_source, serve_page
 from hil.watch.gate import Gate
 from support import require_program

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hil.mqtt.settings import MqttSettings
+from hil.config.mqtt import MqttSettings
 from hil.watch.board import Board
 from hil.watch.broker import BrokerSource
 from hil.watch.folder import board_of

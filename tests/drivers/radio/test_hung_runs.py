@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 import hil
-from hil.engine.safe import make_safe
-from hil.engine.stop import run_to_end
+from hil.bench.safe import make_safe
+from hil.stop import run_to_end
 from support import require_libiio
 from support.fakes import HIL
 from support.radios import wait_until

@@ -12,7 +12,7 @@ import pytest
 from hil.drivers import DeviceFault, DeviceUnusable, SettingError
 from hil.drivers.locks import DeviceLock
 from hil.drivers.radio import watchdog
-from hil.drivers.radio.link import Link
+from hil.drivers.radio.link import IioLink
 from support.radios import drive, driver_for, phaser_twin, pluto_twin, wait_until
 
 CONTROLLER = """
@@ -180,5 +180,5 @@ def test_spellings_of_one_address_are_one_lock():
     ],
 )
 def test_an_address_is_spelt_for_libiio_without_contacting_it(uri, address):
-    asyncio.run((link := Link(uri, 1)).look_up())
+    asyncio.run((link := IioLink(uri, 1)).look_up())
     assert link.address == address

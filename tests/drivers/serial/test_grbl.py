@@ -9,9 +9,9 @@ import serial
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hil.bench.building import load_bench
 from hil.drivers import Controllable, Device, DeviceFault, DeviceUnusable, SettingError, Verifiable
 from hil.drivers.serial.grbl import Grbl
-from hil.engine.assembly import load_bench
 from hil.sims.twins.faults import FAULT_KINDS
 from hil.sims.twins.serial.grbl import GrblTwin
 from support.serial_bench import (

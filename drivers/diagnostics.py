@@ -1,0 +1,120 @@
+"""The findings of `hil doctor`, and how a driver brings checks of its own."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
+
+from hil.drivers.preparation import BenchAccess
+
+Result = TypeVar("Result")
+Status: TypeAlias = Literal["ok", "warning", "fault", "not-checked"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    device: str | None
+    status: Status
+    message: str
+    remedy: str | None = None
+    figures: dict[str, Any] = field(default_factory=dict)  # What was measured, with units in the keys.
+
+
+@dataclass
+class Diagnosis:
+    bench: str
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def faults(self) -> list[Finding]:
+        return self.having("fault")
+
+    @property
+    def healthy(self) -> bool:
+        return not self.faults
+
+    def having(self, status: Status) -> list[Finding]:
+        return [finding for finding in self.findings if finding.status == status]
+
+    def find(self, check: str, device: str | None = None) -> Finding:
+        """The finding of one check. Name the device if several have it."""
+        for finding in self.findings:
+            if finding.check == check and device in (None, finding.device):
+                return finding
+        raise KeyError(check)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"format_version": 1, "healthy": self.healthy, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class Check:
+    """One line of a diagnosis, yet to be written."""
+
+    diagnosis: Diagnosis
+    name: str
+    device: str | None = None
+
+    def ok(self, message: str, **figures: Any) -> None:
+        self.note("ok", message, None, **figures)
+
+    def warn(self, message: str, remedy: str, **figures: Any) -> None:
+        self.note("warning", message, remedy, **figures)
+
+    def fail(self, message: str, remedy: str, **figures: Any) -> None:
+        self.note("fault", message, remedy, **figures)
+
+    def skip(self, reason: str) -> None:
+        self.note("not-checked", reason, None)
+
+    def note(self, status: Status, message: str, remedy: str | None, **figures: Any) -> None:
+        self.diagnosis.findings.append(Finding(self.name, self.device, status, message, remedy, figures))
+
+
+class CannotCheck(Exception):
+    """A check cannot be made. The message says why."""
+
+
+class DeviceChecks(Protocol):
+    """What the doctor gives a driver's own checks. Each finding is filed under that device's name."""
+
+    @property
+    def failure(self) -> Exception | None:
+        """Why the device is out of use, such as what its `connect` raised. None while it works."""
+
+    @property
+    def identity(self) -> Mapping[str, Any]:
+        """What its `connect` returned; empty if that failed."""
+
+    @property
+    def bench(self) -> BenchAccess:
+        """The connected bench, for use within `retry`."""
+
+    def checking(self, name: str) -> contextlib.AbstractContextManager[Check]:
+        """One check. If the block raises `CannotCheck`, it is reported as not made."""
+
+    async def retry(self, step: Callable[[], Awaitable[Result]]) -> Result:
+        """Run a step on the device, again after each passing fault. Raises `CannotCheck` if it is out of use."""
+
+    def leave_out(self, reason: str) -> None:
+        """Take the device out of use, so that later checks which need it are not made."""
+
+
+@runtime_checkable
+class SelfChecking(Protocol):
+    """A driver that brings checks of its own to `hil doctor`."""
+
+    async def run_checks(self, checks: DeviceChecks) -> None:
+        """Called once the bench has tried to connect, whether or not this device did.
+
+        If it files no finding named `connection`, the doctor files a general one.
+        """
+
+
+@runtime_checkable
+class LibraryUser(Protocol):
+    """A driver that needs a library which pip does not install."""
+
+    def load_libraries(self) -> str:
+        """Load them, and return their names and versions. Raises `DeviceUnusable`, with a `remedy`."""

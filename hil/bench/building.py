@@ -1,0 +1,180 @@
+"""Builds a bench from its file, and refuses one that cannot work. No device is touched."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from hil.bench.arms import Arms
+from hil.bench.bench import Bench
+from hil.config.bench_file import BenchFile, BenchSource, read_bench_file
+from hil.config.node import ConfigNode
+from hil.drivers import (
+    ArmSet,
+    Controllable,
+    Device,
+    Meter,
+    SettingError,
+    Simulated,
+    Tuned,
+    Validating,
+    WorldMember,
+)
+from hil.drivers.remote import Remote
+from hil.drivers.settings import choose, nearest
+from hil.errors import describe
+from hil.plugins.loading import UserClass, find_driver
+from hil.record.run import reading
+
+FREQUENCY_TOLERANCE = 0.02
+
+
+def load_bench(source: BenchSource) -> Bench:
+    return build_bench(read_bench_file(source))
+
+
+def build_bench(node: ConfigNode) -> Bench:
+    file = node.read(BenchFile)
+    resolved = file.model_dump(mode="json", exclude={"devices", "world"})
+    resolved["devices"] = {}
+    devices: dict[str, Any] = {}
+    code_sha256: dict[str, str] = {}
+    for name in file.devices:
+        devices[name], resolved["devices"][name], driver = build_device(node / "devices" / name)
+        code_sha256 |= driver.code_sha256
+    resolved["world"] = _join_world(node, devices)
+    _check_bands(node, devices)
+    meter = _device_that_is(Meter, "measure", file.measure, devices, node / "measure")
+    calibration = None
+    if file.calibration:
+        from hil.bench.calibration import AppliedCalibration, read_calibration
+
+        with reading(file.calibration):
+            found = file.calibration.is_file()
+        if not found:
+            raise (node / "calibration").error(f"there is no file {file.calibration}; run 'hil calibrate'")
+        calibration = AppliedCalibration(
+            read_calibration(file.calibration), devices, resolved["devices"], meter
+        )
+
+    controls: dict[str, ArmSet] = {}
+    for given, mode in file.control.items():
+        name = _device_that_is(Controllable, "be controlled", given, devices, node / "control" / given)
+        try:
+            controls[name] = devices[name].control(mode)
+        except SettingError as error:
+            at_fault = node / "devices" / name / error.key if error.key else node / "control" / given
+            raise at_fault.error(str(error)) from None
+    _check_alike(node, devices, meter, controls)
+    _check_remotes(node, devices, meter)
+    for name, device in devices.items():
+        if isinstance(device, Validating):
+            with (node / "devices" / name).locate_errors():
+                device.validate()
+    try:
+        arms = Arms(list(controls.values()))
+    except ValueError as error:
+        raise (node / "control").error(str(error)) from None
+    bench = Bench(file, resolved, devices, list(controls), meter, arms)
+    bench.code_sha256 = code_sha256
+    if calibration:
+        calibration.mark(bench)
+    return bench
+
+
+def build_device(node: ConfigNode) -> tuple[Device, dict[str, Any], UserClass]:
+    """The device, its entry with every default written out, and its driver."""
+    named = node / "driver"
+    if not isinstance(named.value, str):
+        near = nearest("driver", map(str, node.value))
+        typo = f"; {near.replace('did you mean', 'is it misspelt as')}" if near.endswith("?") else ""
+        raise named.error(f"this is required{typo}")
+    with named.locate_errors():
+        driver = find_driver(named.value)
+    if not hasattr(driver.cls, "Settings"):
+        raise named.error("a driver's class needs a 'Settings' model")
+    settings = node.read(driver.cls.Settings, without="driver")
+    try:
+        device = driver.cls(settings)
+    except SettingError:
+        with node.locate_errors():
+            raise
+    except Exception as error:
+        raise node.error(describe(error)) from error
+    if not isinstance(device, Device):
+        raise named.error("a driver needs the methods 'connect' and 'close'")
+    return device, {"driver": driver.name} | settings.model_dump(mode="json"), driver
+
+
+def _join_world(node: ConfigNode, devices: Mapping[str, Any]) -> dict[str, Any] | None:
+    simulated = {name: device for name, device in devices.items() if isinstance(device, WorldMember)}
+    given = node / "world"
+    if not simulated:
+        if given.value is not None:
+            raise given.error("only simulated devices live in a world, and this bench has none")
+        return None
+    from hil.sims.world import World, WorldSettings, refuse_idle_settings
+
+    settings = WorldSettings.model_validate({}) if given.value is None else given.read(WorldSettings)
+    with given.locate_errors():
+        world = World(settings)
+    for name, device in simulated.items():
+        with (node / "devices" / name).locate_errors():
+            device.join(world)
+    with given.locate_errors():
+        refuse_idle_settings(settings, has_surface=bool(len(world.cell_positions)))
+    return settings.model_dump(mode="json")
+
+
+def _device_that_is(
+    capability: type, verb: str, given: str, devices: Mapping[str, Any], node: ConfigNode
+) -> str:
+    with node.locate_errors():
+        name = given if given in devices else choose(given, devices, "device")
+    if not isinstance(devices[name], capability):
+        raise node.error(f"'{name}' cannot {verb}")
+    return name
+
+
+def _check_alike(
+    node: ConfigNode, devices: Mapping[str, Any], meter: str, controls: Mapping[str, Any]
+) -> None:
+    """A simulated meter cannot see a real device, nor a real meter a simulated one."""
+
+    def realm(device: Any) -> object:
+        return (
+            "world"
+            if isinstance(device, WorldMember)
+            else device
+            if isinstance(device, Simulated)
+            else "real"
+        )
+
+    for name, device in devices.items():
+        on_air = name in controls or realm(device) != "real" or isinstance(device, Tuned)
+        if on_air and realm(device) != realm(devices[meter]):
+            raise (node / ("control" if name in controls else "devices") / name).error(
+                f"nothing that '{name}' does can reach '{meter}': they are not both real, or in one simulation"
+            )
+
+
+def _check_remotes(node: ConfigNode, devices: Mapping[str, Any], meter: str) -> None:
+    remotes = [node / "devices" / name for name, device in devices.items() if isinstance(device, Remote)]
+    if len(remotes) > 1:
+        raise remotes[1].error("a bench has one 'ue' device; list every UE in it, as in 'id: [ue1, ue2]'")
+    if remotes and isinstance(devices[meter], Simulated):
+        raise remotes[0].error(f"a UE is in the real world, and '{meter}' is simulated; try 'hil twin'")
+
+
+def _check_bands(node: ConfigNode, devices: Mapping[str, Any]) -> None:
+    tuned = [(name, device) for name, device in devices.items() if isinstance(device, Tuned)]
+    for (name, device), (other_name, other) in itertools.permutations(tuned, 2):
+        low_hz, high_hz = other.band_hz
+        if not low_hz <= device.frequency_hz <= high_hz:
+            cause = f"the band of '{other_name}' is {low_hz / 1e9:g} to {high_hz / 1e9:g} GHz"
+        elif abs(device.frequency_hz / other.frequency_hz - 1) > FREQUENCY_TOLERANCE:
+            cause = f"'{other_name}' is set for {other.frequency_hz / 1e9:g} GHz"
+        else:
+            continue
+        raise (node / "devices" / name / "frequency_hz").error(
+            f"the bands do not meet: '{name}' works at {device.frequency_hz / 1e9:g} GHz, and {cause}"
+        )

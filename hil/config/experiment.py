@@ -1,0 +1,65 @@
+"""The experiment file: what to do."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from hil.config.analysis import Analysis, Expectations
+from hil.config.mqtt import MqttSettings
+from hil.config.node import ConfigNode
+from hil.config.yaml_file import read_yaml
+from hil.drivers.settings import ONE_IS_A_LIST, Settings
+
+ExperimentSource = str | os.PathLike[str] | Mapping[str, Any]
+MAX_POLICIES = 256
+MAX_CONDITIONS = 1_000
+MAX_TRIALS = 1_000_000  # Over all conditions.
+SWITCH_WORDS = {"on": True, "yes": True, "off": False, "no": False}
+
+
+class ReferenceSweepSettings(Settings):
+    """Sweeps that the policies never see. The best arm of a sweep is scored on `repeats` fresh readings."""
+
+    every_ttis: int = Field(ge=1)
+    repeats: int = Field(8, ge=1, le=10_000)
+
+
+class Design(Settings):
+    """Everything in an experiment that is neither a policy nor a bench."""
+
+    ttis: int = Field(1000, ge=1, le=10**10)
+    tti_ms: float | None = Field(None, gt=0)
+    trials: int = Field(1, ge=1, le=MAX_TRIALS)
+    seed: int = Field(1, ge=0, lt=2**63)
+    mqtt: MqttSettings | None = Field(default_factory=MqttSettings)
+    commands: bool = False
+    clock: Literal["virtual", "wall"] | None = None
+    mode: Literal["turns", "solo"] | None = None
+    block_ttis: int = Field(20, ge=1)
+    guard_ttis: int = Field(1, ge=0, le=10_000)
+    reference: ReferenceSweepSettings | None = None
+    keep: Literal["steps", "curves"] = "steps"
+    analysis: Analysis = Field(default_factory=lambda: Analysis.model_validate({}))
+    expect: Expectations | None = None
+
+    @field_validator("mqtt", mode="before")
+    @classmethod
+    def _switch(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            given = (SWITCH_WORDS | {"true": True, "false": False, "none": False}).get(given.lower(), given)
+        return ({} if given else None) if isinstance(given, bool) else given
+
+
+class ExperimentFile(Design):
+    bench: Any
+    policies: Annotated[list[Any], ONE_IS_A_LIST] = Field(["auto"], min_length=1, max_length=MAX_POLICIES)
+    vary: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({})
+
+
+def find_experiment(source: ExperimentSource) -> ConfigNode:
+    if isinstance(source, Mapping):
+        return ConfigNode(source, "experiment")
+    return ConfigNode(read_yaml(Path(source)), str(source))

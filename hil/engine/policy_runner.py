@@ -1,0 +1,74 @@
+"""A policy as the loop sees it: named, seeded, and checked at every call."""
+
+import hashlib
+import logging
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from hil.bench.arms import Arms
+from hil.errors import BadInput, describe
+from hil.policies import make_policy
+
+_log = logging.getLogger("hil")
+_MOST_BELIEF_ARMS = 16_384
+
+
+class PolicySpec(BaseModel):
+    name: str
+    label: str
+    settings: dict[str, Any]
+    sha256: str | None = None  # Of a user's own file.
+    code_sha256: dict[str, str] = Field({})  # Of that and the files that it imports, by path.
+    cls: type[Any] | None = Field(None, exclude=True)
+
+    def seed(self, seed: int, trial: int) -> int:
+        """From the label, so that adding or reordering policies changes nothing for the others."""
+        digest = hashlib.sha256(f"{seed}/{trial}/{self.label}".encode()).digest()
+        return int.from_bytes(digest[:4])
+
+
+class PolicyRunner:
+    def __init__(self, spec: PolicySpec, arms: Arms, seed: int, trial: int) -> None:
+        self.label = spec.label
+        self.last_arm: Any = None
+        self.arms = arms
+        self._policy = make_policy(spec.cls or spec.name, arms.space, spec.seed(seed, trial), **spec.settings)
+        self._notes = getattr(self._policy, "notes", None)
+        self._can_tell = True
+
+    def select(self, tti: int, context: Any) -> Any:
+        try:
+            arm = self._policy.select(tti, context=context)
+        except Exception as error:
+            raise self._failure(tti, describe(error)) from error
+        try:
+            self.last_arm = self.arms.checked(arm)
+        except (TypeError, ValueError) as error:
+            raise self._failure(tti, f"it chose no valid arm: {error}") from None
+        return self.last_arm
+
+    def update(self, tti: int, arm: Any, reward_db: float, context: Any) -> Any:
+        """Teach the policy, and return what it wants noted in the step."""
+        try:
+            self._policy.update(tti, arm, reward_db, context=context)
+            return self._notes and self._notes()
+        except Exception as error:
+            raise self._failure(tti, describe(error)) from error
+
+    def belief(self) -> dict[str, Any] | None:
+        """A rounded copy of the policy's posterior. A fault in it costs the picture, and not the run."""
+        posterior = getattr(self._policy, "posterior", None)
+        if not (posterior and self._can_tell and (self.arms.count or 0) <= _MOST_BELIEF_ARMS):
+            return None
+        try:
+            mean_db, sd_db = (np.array(part, dtype=float).ravel().round(2) for part in posterior())
+        except Exception as error:
+            self._can_tell = False
+            _log.warning("The posterior of policy '%s' is not shown: %s", self.label, describe(error))
+            return None
+        return {"mean_db": mean_db, "sd_db": sd_db}
+
+    def _failure(self, tti: int, cause: str) -> BadInput:
+        return BadInput(f"policy '{self.label}' failed in TTI {tti}: {cause}")

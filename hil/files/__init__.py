@@ -1,1 +1,0 @@
-"""Reads what users type: experiments, benches, and the code that they name."""

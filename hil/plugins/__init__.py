@@ -1,0 +1,1 @@
+"""Loads users' own policies and drivers, and hashes the code that runs."""
