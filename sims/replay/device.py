@@ -35,6 +35,7 @@ class Replay:
 
     Settings = ReplaySettings
     settle_s = 0.0
+    can_transmit = False
 
     def __init__(self, settings: ReplaySettings) -> None:
         paths = trace_files(settings.file, settings.exclude)
