@@ -18,6 +18,7 @@ class BeamGrid(Settings):
     elevation_deg: Span = (0.0, 0.0)
 
     def directions(self) -> Floats:
+        """(K, 3) unit vectors. Azimuth changes fastest."""
         refuse_too_many(self.beams * self.elevation_beams, "beams")
         if self.elevation_beams > 1 and self.elevation_deg[0] == self.elevation_deg[1]:
             raise SettingError("several elevations need a range in elevation_deg", "elevation_beams")
@@ -34,6 +35,7 @@ class ArrayArms(BeamGrid):
 
 
 def refuse_too_many(arms: int, key: str) -> None:
+    """Raise `SettingError` at the setting `key` if the count of arms is past the limit."""
     if arms > MAX_ARMS:
         raise SettingError(f"this makes {arms:,} arms, and the limit is {MAX_ARMS:,}", key)
 

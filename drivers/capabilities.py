@@ -54,6 +54,8 @@ class Device(Protocol):
 
 @runtime_checkable
 class Controllable(Protocol):
+    """A device that a policy sets, such as an array, a surface or a stage."""
+
     settle_s: float  # From `apply` returning until a measurement can be trusted.
 
     def control(self, mode: str) -> ArmSet:
@@ -65,20 +67,27 @@ class Controllable(Protocol):
 
 @runtime_checkable
 class Verifiable(Protocol):
+    """A device whose state can be read back."""
+
     async def verify(self) -> None:
         """Raise `DeviceFault` unless the last arm is still in force. Runs alongside the measurement."""
 
 
 @runtime_checkable
 class Parking(Protocol):
+    """A device with a rest position."""
+
     async def park(self) -> None:
         """Move to where the next use expects it. Called before `close`, but never after a stop or a failure."""
 
 
 @runtime_checkable
 class Meter(Protocol):
+    """A device whose readings are the rewards."""
+
     @property
-    def metric(self) -> Metric: ...
+    def metric(self) -> Metric:
+        """The name and unit of its rewards."""
 
     async def measure(self) -> Reading | PendingReading:
         """Measure only what arrives after this call, and return once the arm may change."""
@@ -86,6 +95,8 @@ class Meter(Protocol):
 
 @runtime_checkable
 class ContextSource(Protocol):
+    """A device that gives policies their context."""
+
     def context(self) -> Floats | None:
         """Side information that a policy may see before it chooses, such as the UE's position."""
 
@@ -95,17 +106,20 @@ class Tuned(Protocol):
     """A radio-frequency device. A bench whose bands do not meet is refused."""
 
     @property
-    def frequency_hz(self) -> float: ...
+    def frequency_hz(self) -> float:
+        """The carrier that it is set for."""
 
     @property
-    def band_hz(self) -> tuple[float, float]: ...
+    def band_hz(self) -> tuple[float, float]:
+        """The lowest and highest carrier at which it works."""
 
 
 @runtime_checkable
 class Simulated(Protocol):
     """A meter on a virtual clock: what it reads depends only on seed, trial, TTI and the arms in force."""
 
-    def begin_trial(self, seed: int, trial: int, tti_s: float) -> None: ...
+    def begin_trial(self, seed: int, trial: int, tti_s: float) -> None:
+        """Draw the trial's channel, and go to its TTI 0."""
 
     def seek(self, tti: int) -> None:
         """Go to a TTI of the trial, forwards or backwards."""

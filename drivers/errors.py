@@ -1,4 +1,4 @@
-"""The three ways in which a device says no."""
+"""The errors that a driver raises: a bad setting, a passing fault, and a lasting one."""
 
 
 class SettingError(ValueError):

@@ -20,12 +20,12 @@ def _ascending(span: tuple[float, float]) -> tuple[float, float]:
 
 Span: TypeAlias = Annotated[tuple[float, float], AfterValidator(_ascending)]
 Millimetres: TypeAlias = Annotated[float, Field(gt=0, le=1e4)]
-Pitch: TypeAlias = Annotated[
-    tuple[Millimetres, Millimetres], BeforeValidator(number_or_pair)
-]  # Across, down.
+# Across, then down.
+Pitch: TypeAlias = Annotated[tuple[Millimetres, Millimetres], BeforeValidator(number_or_pair)]
 
 
 def wavelength_m(frequency_hz: float) -> float:
+    """In free space."""
     return SPEED_OF_LIGHT_M_S / frequency_hz
 
 

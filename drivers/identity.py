@@ -4,14 +4,18 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from hil.drivers.serials import same_unit
-
 _ADDRESS_NAME = re.compile(r"(.+_)?(uri|url|host|address)|resource")
 
 
 def serial_of(identity: Mapping[str, Any]) -> str | None:
     """The serial in what a driver's `connect` returned, if it holds one."""
     return str(identity.get("serial") or identity.get("serial_number") or "").strip() or None
+
+
+def same_unit(one: str, other: str) -> bool:
+    """A unit of several parts joins their serials with `+`. Only the parts that both name are compared."""
+    pairs = zip(one.split("+"), other.split("+"), strict=False)
+    return all(first == second for first, second in pairs if first and second)
 
 
 def other_unit(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:

@@ -53,6 +53,7 @@ class DeviceLock:
         _locks_held.add(self)
 
     def release(self) -> None:
+        """Give up the lock, if it is held."""
         if self._held:
             self._held.release()
             self._held = None

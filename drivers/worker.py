@@ -25,6 +25,7 @@ class Worker:
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
     async def call(self, job: Callable[[], Result], timeout_s: float) -> Result:
+        """The job's result or exception. Raises `DeviceFault` if it takes over `timeout_s`."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Result] = loop.create_future()
 

@@ -26,6 +26,7 @@ class Pace:
         self._slot_end_s: float | None = None
 
     async def next_slot(self) -> None:
+        """Wait for the start of the next slot."""
         now_s = time.perf_counter()
         start_s = self._slot_end_s or now_s
         if self._period_s and now_s > start_s:

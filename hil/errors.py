@@ -1,4 +1,4 @@
-"""How a job ends when it does not end well. Each error carries the command's exit status."""
+"""The errors that users see. Each carries the command's exit status."""
 
 import traceback
 

@@ -37,6 +37,7 @@ class Stop:
         self._hung = False
 
     def request(self, by_signal: int | None = None) -> None:
+        """Ask for the stop, from any thread. Later requests are ignored."""
         if self.requested:
             return
         self.requested, self.signal, self._requested_s = True, by_signal, time.monotonic()
@@ -45,6 +46,7 @@ class Stop:
                 interrupt()
 
     def check(self) -> None:
+        """Raise `CancelledError` if a stop was requested."""
         if self.requested:
             self._thread = None
             raise asyncio.CancelledError
@@ -71,6 +73,7 @@ class Stop:
 
     @contextlib.contextmanager
     def on_signals(self) -> Iterator[None]:
+        """Inside, SIGINT, SIGTERM and SIGHUP request the stop. Only the main thread can take them."""
         numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
         # A job started under nohup is meant to outlive its terminal.
         numbers = [n for n in numbers if n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN]

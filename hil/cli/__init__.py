@@ -54,6 +54,7 @@ app.command()(watch.watch)
 
 
 def main() -> None:
+    """Run the command line. A `HilError` becomes one message and its exit status."""
     messages = logging.StreamHandler()
     messages.setFormatter(logging.Formatter("hil: %(message)s"))
     logging.getLogger("hil").addHandler(messages)

@@ -1,10 +1,12 @@
 """Commands that run an experiment."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+import hil
 from hil.cli.starting import EXAMPLES
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="A new or empty folder. Default: runs/<run id>.")]
@@ -43,24 +45,14 @@ def run(
     junit: Junit = None,
 ) -> None:
     """Run an experiment, and record every step."""
-    from hil import api
-    from hil.cli.terminal import Terminal
-
     if dry_run:
         from hil.campaign.forecast import forecast
         from hil.campaign.plan import make_plan
 
         print("\n".join(forecast(make_plan(experiment))))
-        return
-    with Terminal() as terminal:
-        api.run(
-            experiment,
-            out,
-            workers=workers,
-            scheduler=scheduler,
-            report=report,
-            junit=junit,
-            reporter=terminal,
+    else:
+        _in_terminal(
+            hil.run, experiment, out, workers=workers, scheduler=scheduler, report=report, junit=junit
         )
 
 
@@ -75,16 +67,13 @@ def resume(
     junit: Junit = None,
 ) -> None:
     """Carry on a run after a crash, a signal or a full disk."""
-    from hil import api
+    _in_terminal(
+        hil.resume, folder, bench=bench, workers=workers, scheduler=scheduler, report=report, junit=junit
+    )
+
+
+def _in_terminal(job: Callable[..., object], *arguments: object, **options: object) -> None:
     from hil.cli.terminal import Terminal
 
     with Terminal() as terminal:
-        api.resume(
-            folder,
-            bench=bench,
-            workers=workers,
-            scheduler=scheduler,
-            report=report,
-            junit=junit,
-            reporter=terminal,
-        )
+        job(*arguments, **options, reporter=terminal)

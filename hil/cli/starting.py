@@ -1,4 +1,4 @@
-"""Commands that show what there is, and give a place to start."""
+"""`hil init`, which writes files to start from, and `hil list`."""
 
 import shlex
 from pathlib import Path

@@ -16,6 +16,8 @@ from hil.record.run import Run
 
 
 class Terminal(ProgressReporter):
+    """Draws the progress bar on standard error while it is entered, and prints the results."""
+
     def __init__(self) -> None:
         # No markup, so that users' labels stay text.
         self._console = Console(markup=False, emoji=False, highlight=False)
@@ -56,6 +58,7 @@ class Terminal(ProgressReporter):
             self._bar.refresh()
 
     def ask(self, prompt: str) -> None:
+        """Prompt the operator, with the bar out of the way."""
         self._bar.stop()
         super().ask(prompt)
         self._bar.start()

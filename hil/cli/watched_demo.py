@@ -25,6 +25,7 @@ class _TerminalWithPage(Terminal):
 
 
 def run_watched(experiment: Path, out: Path | None) -> None:
+    """Run the experiment in real time with its live page. In a terminal the page stays until Ctrl-C."""
     terminal = _TerminalWithPage()
     try:
         with terminal:

@@ -8,6 +8,8 @@ from hil.drivers.settings import ONE_IS_A_LIST, Settings
 
 
 class Analysis(Settings):
+    """The `analysis` block: the significance level, and the thresholds in dB."""
+
     alpha: float = Field(0.05, ge=1e-9, lt=0.5)
     margin_db: float = Field(0.5, gt=0)  # Policies closer than this are equivalent.
     aligned_db: float = Field(3.0, gt=0)  # A step is aligned within this of the best arm.
@@ -16,6 +18,8 @@ class Analysis(Settings):
 
 
 class Limits(Settings):
+    """Bounds on one policy's figures. A share is a fraction of its steps."""
+
     max_loss_db: float | None = Field(None, ge=0)
     max_gap_db: float | None = None
     min_reward_db: float | None = None
@@ -24,6 +28,7 @@ class Limits(Settings):
     max_missing_share: float | None = Field(None, ge=0, le=1)
 
     def given(self) -> dict[str, float]:
+        """The limits that are set, by name."""
         return {name: limit for name in Limits.model_fields if (limit := getattr(self, name)) is not None}
 
 
@@ -49,8 +54,10 @@ class Expectations(Limits):
     ahead: Annotated[list[Lead], ONE_IS_A_LIST] = Field([])
 
     def labels(self) -> list[str]:
+        """Every policy label that the block names."""
         in_leads = [label for lead in self.ahead for label in (lead.policy, lead.of)]
         return list(dict.fromkeys([*self.policies, *in_leads]))
 
     def limits_of(self, label: str) -> dict[str, float]:
+        """The limits that hold for one policy, by name."""
         return self.given() | (self.policies[label].given() if label in self.policies else {})

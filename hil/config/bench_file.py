@@ -19,6 +19,8 @@ BenchSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
 class BenchFile(Settings):
+    """A bench file's keys. Each device's entry is checked later, by its driver's `Settings`."""
+
     name: TopicName = "bench"
     devices: dict[str, dict[str, Any]] = Field(min_length=1, max_length=32)
     control: dict[str, str] = Field(min_length=1, max_length=2)
@@ -31,6 +33,7 @@ class BenchFile(Settings):
 
 
 def scenes() -> dict[str, Path]:
+    """The shipped simulated benches, by their `sim:` names."""
     folder = Path(str(resources.files("hil.sims") / "scenes"))
     return {f"sim:{file.stem}": file for file in sorted(folder.glob("*.yaml"))}
 

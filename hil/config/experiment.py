@@ -54,12 +54,15 @@ class Design(Settings):
 
 
 class ExperimentFile(Design):
+    """An experiment file's keys. The bench and the policies are checked when the plan is made."""
+
     bench: Any
     policies: Annotated[list[Any], ONE_IS_A_LIST] = Field(["auto"], min_length=1, max_length=MAX_POLICIES)
     vary: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({})
 
 
 def find_experiment(source: ExperimentSource) -> ConfigNode:
+    """An experiment given as a path or a mapping, not yet checked."""
     if isinstance(source, Mapping):
         return ConfigNode(source, "experiment")
     return ConfigNode(read_yaml(Path(source)), str(source))

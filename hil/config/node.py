@@ -1,4 +1,4 @@
-"""Turns a complaint about a setting into a message that names its file, line and key."""
+"""A value in a user's file, which gives errors that name its file, line and key."""
 
 import contextlib
 import re
@@ -54,6 +54,7 @@ class ConfigNode:
         return replace(self, value=value, where=where, keys=keys)
 
     def error(self, message: str) -> BadInput:
+        """The error to raise: the message, after this value's file, line and keys."""
         return BadInput(": ".join(part for part in (self.where, self.keys, message) if part))
 
     def read(self, model: type[Model], without: str | None = None) -> Model:
@@ -66,7 +67,7 @@ class ConfigNode:
 
     @contextlib.contextmanager
     def locate_errors(self) -> Iterator[None]:
-        """Report a bad setting as lying at or below this place."""
+        """Turn a bad setting raised inside into `BadInput` that points at this value, or at a key below it."""
         try:
             yield
         except SettingError as error:

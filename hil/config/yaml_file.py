@@ -27,12 +27,14 @@ class LocatedText(str):
 
     @classmethod
     def at(cls, text: str, file: Path, line: int) -> Self:
+        """The text, marked as typed on this line of the file, counted from 1."""
         located = cls(text)
         located.file, located.line = file, line
         return located
 
     @property
     def folder(self) -> Path:
+        """Where a relative path in this text starts."""
         return self.file.parent
 
 
@@ -70,6 +72,7 @@ def plain(value: Any) -> Any:
 
 
 def read_yaml(file: Path) -> dict[str, Any]:
+    """The file's top-level mapping. Raises `BadInput`, which names the file and the line."""
     try:
         with file.open("rb") as stream:
             raw = stream.read(MAX_BYTES + 1)
@@ -87,6 +90,7 @@ def read_yaml(file: Path) -> dict[str, Any]:
 
 
 def parse_yaml(text: str, file: Path) -> Any:
+    """The value of YAML text, with each string a `LocatedText` in `file`."""
     try:
         root = yaml.compose(_spaced(text, file), yaml.BaseLoader)
     except RecursionError:

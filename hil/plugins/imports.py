@@ -29,6 +29,7 @@ class HashingLoader(SourceFileLoader):
     finished_at = 0
 
     def exec_module(self, module: ModuleType) -> None:
+        """Run the module from its source, unless a run in progress has pinned another hash."""
         file = str(Path(self.path).absolute())
         source = self.get_data(file)
         sha256 = hashlib.sha256(source).hexdigest()

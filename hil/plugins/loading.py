@@ -40,6 +40,8 @@ _MODULE_PREFIX = "hil_user_"
 
 @dataclass(frozen=True)
 class UserClass:
+    """A policy's or driver's class, with the hashes of the user's code behind it."""
+
     cls: type[Any]
     name: str  # Finds the class again from any folder.
     sha256: str | None = None  # Of the file that the name holds.
@@ -47,15 +49,18 @@ class UserClass:
 
 
 def is_user_code(name: str) -> bool:
+    """Whether the name is a file or an import path, and not a registered name."""
     return name.lower().endswith(".py") or ":" in name
 
 
 def describe_drivers() -> dict[str, str]:
+    """A line on each shipped and installed driver, by name."""
     installed = {point.name: point.value for point in importlib.metadata.entry_points(group="hil.drivers")}
     return installed | {name: summary for name, (_, summary) in DRIVERS.items()}
 
 
 def find_driver(name: str) -> UserClass:
+    """The class behind a bench's `driver`. Raises `SettingError`."""
     if is_user_code(name):
         return load_class(name, "connect")
     if name.lower() in DRIVERS:
