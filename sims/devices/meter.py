@@ -30,6 +30,7 @@ class SimReceiver:
 
     Settings: type[MeterSettings] = MeterSettings
     available_ttis = None
+    can_transmit = False
     _block_ttis: range
 
     def __init__(self, settings: MeterSettings) -> None:

@@ -60,6 +60,7 @@ class SimArray(SimReceiver):
     """A phased array and its receiver."""
 
     Settings = ArraySettings
+    can_transmit = False
     settle_s = 0.0
 
     def __init__(self, settings: ArraySettings) -> None:
@@ -90,6 +91,7 @@ class SimArray(SimReceiver):
 
 class SimSurface:
     Settings = SurfaceSettings
+    can_transmit = False
     settle_s = 0.0
 
     def __init__(self, settings: SurfaceSettings) -> None:
@@ -129,6 +131,7 @@ class SimStage:
     """Turns the receiver, and arrives at once."""
 
     Settings = StageArms
+    can_transmit = False
     settle_s = 0.0
 
     def __init__(self, settings: StageArms) -> None:
