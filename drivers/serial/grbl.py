@@ -11,8 +11,10 @@ import numpy as np
 from pydantic import Field
 
 from hil.drivers.arms import Arm, ArmSet, Floats
+from hil.drivers.diagnostics import DeviceChecks
 from hil.drivers.errors import DeviceFault, DeviceUnusable, SettingError
 from hil.drivers.orientation import Axis, StageArms, stage_arms
+from hil.drivers.serial.checks import check_port
 from hil.drivers.serial.grbl_protocol import GrblProtocol, Refusal, Status
 from hil.drivers.serial.link import PortSettings, SerialLink
 
@@ -128,6 +130,9 @@ class Grbl:
             await self._halt()
         finally:
             await self._link.close()
+
+    async def run_checks(self, checks: DeviceChecks) -> None:
+        await check_port(checks, self, self.settings, b"Grbl")
 
     async def apply(self, arm: Arm) -> None:
         index = int(arm)

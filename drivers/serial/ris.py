@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 
 from hil.drivers.arms import MAX_CELLS, Arm, ArmSet, Integers
+from hil.drivers.diagnostics import DeviceChecks
 from hil.drivers.errors import DeviceFault, SettingError
 from hil.drivers.geometry import Pitch, Span, panel_positions, wavelength_m
+from hil.drivers.serial.checks import check_port
 from hil.drivers.serial.frames import Frames, WireFormat
 from hil.drivers.serial.link import PortSettings, SerialLink
 from hil.drivers.settings import FrequencyHz
@@ -94,6 +96,9 @@ class SerialRis:
     async def close(self) -> None:
         self._levels, self._in_step = None, False
         await self._link.close()
+
+    async def run_checks(self, checks: DeviceChecks) -> None:
+        await check_port(checks, self, self.settings, self._frames.banner)
 
     async def apply(self, arm: Arm) -> None:
         await self.set_levels(self._control.cell_levels(arm))

@@ -13,16 +13,19 @@ from typing import Any
 import numpy as np
 
 from hil.drivers.arms import Floats
+from hil.drivers.diagnostics import DeviceChecks
 from hil.drivers.errors import DeviceUnusable
 from hil.drivers.geodesy import east_north_m
 from hil.drivers.preparation import BenchAccess
 from hil.drivers.remote import PartialReading, ReportChannel
 from hil.drivers.token_bucket import TokenBucket
+from hil.drivers.ue.checks import check_lag, check_reports
 from hil.drivers.ue.clocks import OwnClock
 from hil.drivers.ue.credit import Judge
 from hil.drivers.ue.holds import Hold
 from hil.drivers.ue.messages import LONGEST_TEXT, Malformed, Pong, Repeats, Report
 from hil.drivers.ue.phone import FRESH_S, Heard, Phone
+from hil.drivers.ue.probe import WHY_UNMEASURED as WHY_UNMEASURED
 from hil.drivers.ue.probe import LagProbe
 from hil.drivers.ue.settings import UeSettings
 
@@ -36,11 +39,6 @@ _SHORTEST_PING_GAP_S = 0.02
 _LEAST_JUMP_S = 0.002
 _FIRST_WAITS = 5
 _SLOT_SHARE = 0.85  # The rest is for checking that the arm is still in force.
-WHY_UNMEASURED = {
-    "no-reports": "it gave no usable reports",
-    "no-contrast": "no two of the arms tried differ clearly in its reports",
-    "unsettled": "its reports did not settle within 'longest_hold_s'",
-}
 
 
 class Ue:
@@ -122,6 +120,14 @@ class Ue:
                 worst = f"each arm is held for a worst case of {phone.memory_s:.2g} s or more"
                 _log.warning("UE '%s': its lag is not known, as %s; %s.", ue, WHY_UNMEASURED[outcome], worst)
         return {"ues": lags}
+
+    async def run_checks(self, checks: DeviceChecks) -> None:
+        if not checks.failure:
+            with checks.checking("connection") as check:
+                await check_reports(checks, check, self)
+        if self.measures:
+            with checks.checking("lag") as check:
+                await check_lag(checks, check, self)
 
     def receive(self, sender: str, leaf: str, payload: bytes, retained: bool) -> None:
         try:

@@ -20,6 +20,11 @@ _FIRST_LOOK = 2  # A dwell that is too short mostly shows in the first switch.
 _STRETCHES = (1.0, 1.31, 1.12, 1.0, 1.24, 1.05, 1.38, 1.17)
 _SLOWEST_S = assumed_lag().smear_s
 _POLL_S = 0.01
+WHY_UNMEASURED = {
+    "no-reports": "it gave no usable reports",
+    "no-contrast": "no two of the arms tried differ clearly in its reports",
+    "unsettled": "its reports did not settle within 'longest_hold_s'",
+}
 
 
 async def wait_until(condition: Callable[[], bool], timeout_s: float) -> None:
