@@ -10,6 +10,7 @@ from hil.analysis.comparisons import Comparison
 from hil.analysis.statistics import MIN_TRIALS
 from hil.analysis.study import Absence, Study
 from hil.analysis.trial_steps import BOUNDS
+from hil.record.schema import bound_suffix
 
 Scores = Mapping[str, Mapping[str, Any]]
 _MOST_NAMED = 4
@@ -154,13 +155,17 @@ def _over_conditions(study: Study, pairs: Mapping[int, list[Comparison]]) -> str
     return f"Of {len(pairs)} conditions, {_listed(parts)}."
 
 
+def mean_suffix(scores: Mapping[str, Any], figure: str = "mean_reward_db") -> str:
+    """Such as " or more", if readings beyond the meter's range leave this figure of a policy uncertain."""
+    least_db, mean_db, most_db = (scores[f"{each}_reward_db"] for each in ("least", "mean", "most"))
+    if None in (least_db, mean_db, most_db) or figure not in ("mean_reward_db", "mean_gap_db"):
+        return ""
+    higher, lower = bool(most_db > mean_db), bool(least_db < mean_db)
+    return bound_suffix(higher, lower) if figure == "mean_reward_db" else bound_suffix(lower, higher)
+
+
 def _standing(study: Study, scores: Mapping[str, Any]) -> str:
-    mean_db = scores["mean_reward_db"]
-    higher, lower = scores["most_reward_db"] > mean_db, scores["least_reward_db"] < mean_db
-    doubt = {(True, False): " or more", (False, True): " or less", (True, True): " or so"}.get(
-        (higher, lower), ""
-    )
-    reward = f"{mean_db:.2f} {study.metric.unit}{doubt}"
+    reward = f"{scores['mean_reward_db']:.2f} {study.metric.unit}{mean_suffix(scores)}"
     for name, what in (("mean_loss_db", "loss"), ("mean_gap_db", "gap to the swept best")):
         if not math.isnan(scores[name]):
             return f"{reward} ({what} {scores[name]:.2f} dB)"

@@ -11,12 +11,12 @@ import orjson
 
 from hil.errors import BadInput
 from hil.record.layout import RunLayout
-from hil.record.schema import EVENTS, ArmSet, Event, Manifest
+from hil.record.schema import FORMAT_VERSION, ArmSets, Event, Manifest, RecordedArms, ReferenceEvent, validated
 
 if TYPE_CHECKING:
     import polars
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = FORMAT_VERSION  # noqa: PLW0127
 _CHUNK_BYTES = 1 << 20
 
 
@@ -55,7 +55,9 @@ def read_lines(file: Path) -> Iterator[dict[str, Any]]:
 
 def read_events(file: Path) -> Iterator[dict[str, Any]]:
     for number, event in enumerate(read_lines(file), 1):
-        EVENTS.get(str(event.get("kind")), Event).check(event, f"{file}:{number}")
+        validated(Event, event, f"{file}:{number}")
+        if event["kind"] == "reference":
+            validated(ReferenceEvent, event, f"{file}:{number}")
         yield event
 
 
@@ -75,19 +77,19 @@ class LineCounter:
         return self._lines
 
 
-class Run(RunLayout):
-    """A recorded run."""
+class RunReader(RunLayout):
+    """The files of a recorded run, as plain JSON values. Damage raises `BadInput`."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         super().__init__(Path(os.path.expanduser(folder)))
         self._require_manifest()
-        self.manifest: dict[str, Any] = read_json(self.manifest_file)
+        self.manifest: Manifest = read_json(self.manifest_file)
         version = self.manifest.get("format_version") if isinstance(self.manifest, dict) else None
         if not isinstance(version, int):
             raise BadInput(f"{self.manifest_file}: damaged, or not written by hil")
         if version > FORMAT_VERSION:
             raise BadInput(f"{self.manifest_file}: format {version} needs a newer release of hil")
-        Manifest.check(self.manifest, self.manifest_file)
+        validated(Manifest, self.manifest, self.manifest_file)
 
     def _require_manifest(self) -> None:
         with reading(self.folder):
@@ -110,21 +112,6 @@ class Run(RunLayout):
     def events(self) -> list[dict[str, Any]]:
         return list(read_events(self.events_file))
 
-    @functools.cached_property
-    def steps(self) -> "polars.DataFrame":
-        """Every step, as a table."""
-        from hil.analysis.table import read_steps
-
-        return read_steps(self)
-
-    @functools.cached_property
-    def summary(self) -> dict[str, Any]:
-        """What summary.json holds, worked out from the steps as they stand."""
-        from hil.analysis.study import study_of
-        from hil.analysis.summary import summarise
-
-        return summarise(study_of(self))
-
     def step_files(self) -> list[Path]:
         return self.files("steps", ".jsonl")
 
@@ -133,12 +120,25 @@ class Run(RunLayout):
         for file in self.step_files():
             yield from read_lines(file)
 
-    def arms(self, condition: int = 0) -> list[dict[str, Any]]:
+    def arms(self, condition: int = 0) -> list[RecordedArms]:
         """What the arms of each controlled device mean."""
         files = (self.space_file(index) for index in range(condition, -1, -1))
         file = next((file for file in files if file.exists()), self.space_file(0))
-        content = read_json(file)
-        parts: list[Any] = content if isinstance(content, list) and content else [None]
-        for arms in parts:
-            ArmSet.check(arms, file)
-        return parts
+        arms: list[RecordedArms] = read_json(file)
+        validated(ArmSets, arms, file)
+        return arms
+
+
+class Run(RunReader):
+    @functools.cached_property
+    def steps(self) -> "polars.DataFrame":
+        from hil.analysis.table import read_steps
+
+        return read_steps(self)
+
+    @functools.cached_property
+    def summary(self) -> dict[str, Any]:
+        from hil.analysis.study import study_of
+        from hil.analysis.summary import summarise
+
+        return summarise(study_of(self))

@@ -10,6 +10,7 @@ from typing import Any, Self
 import orjson
 
 from hil.errors import BadInput, DeviceFailed
+from hil.record.schema import TrialKeys
 
 _LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
 _TAIL_BYTES = 65_536
@@ -128,7 +129,7 @@ def write_event(file: Path, kind: str, **fields: Any) -> None:
 class TrialLog:
     """Where one trial's steps and events go. `keys` says which trial that is."""
 
-    def __init__(self, steps: JsonLinesWriter, events_file: Path, keys: Mapping[str, int]) -> None:
+    def __init__(self, steps: JsonLinesWriter, events_file: Path, keys: TrialKeys) -> None:
         self.keys = keys
         self.step = steps.write
         self._events_file = events_file

@@ -1,0 +1,28 @@
+"""`hil.Run`: a run's folder with its table and summary, whose libraries load on first use."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from hil.record.run import RunReader
+
+if TYPE_CHECKING:
+    import polars
+
+
+class Run(RunReader):
+    """A recorded run, finished or not."""
+
+    @functools.cached_property
+    def steps(self) -> "polars.DataFrame":
+        """Every step, as a table."""
+        from hil.analysis.table import read_steps
+
+        return read_steps(self)
+
+    @functools.cached_property
+    def summary(self) -> dict[str, Any]:
+        """What summary.json holds, worked out from the steps as they stand."""
+        from hil.analysis.study import study_of
+        from hil.analysis.summary import summarise
+
+        return summarise(study_of(self))
