@@ -19,14 +19,15 @@ INSTALL_HINT = (
 
 
 def load_libiio() -> Any:
+    """The module `iio`, if its C library is a 0.x."""
     try:
         import iio
     except (ImportError, OSError, AttributeError, TypeError) as error:  # Each is how some pairing fails.
         raise DeviceUnusable(
-            f"libiio is missing or does not match its binding ({error}); {INSTALL_HINT}"
+            f"libiio is missing or does not match its binding ({error})", INSTALL_HINT
         ) from None
     if iio.version[0] != 0:
-        raise DeviceUnusable(f"libiio 1.x reads ahead, so its samples would predate the beam; {INSTALL_HINT}")
+        raise DeviceUnusable("libiio 1.x reads ahead, so its samples would predate the beam", INSTALL_HINT)
     return iio
 
 
@@ -36,7 +37,7 @@ def load_pyadi() -> Any:
     try:
         import adi
     except ImportError as error:
-        raise DeviceUnusable(f"pyadi-iio does not load ({error}); {INSTALL_HINT}") from None
+        raise DeviceUnusable(f"pyadi-iio does not load ({error})", INSTALL_HINT) from None
     return adi
 
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from hil.drivers.arms import Arm, ArmSet, Floats, Integers
 from hil.drivers.array import array_arms
+from hil.drivers.diagnostics import DeviceChecks
 from hil.drivers.errors import DeviceUnusable, SettingError
 from hil.drivers.geometry import panel_positions, wavelength_m
 from hil.drivers.radio.board import MEMORY_SLOTS, PHASE_STEP_DEG, PHASE_STEPS, Board
@@ -81,6 +82,13 @@ class Phaser(Radio):
         if correction.source_hz and not self._transmit:
             self._refuse_out_of_band(correction.source_hz)
             self.frequency_hz = correction.source_hz
+
+    async def run_checks(self, checks: DeviceChecks) -> None:
+        from hil.drivers.radio.checks import check_beam_memory
+
+        await super().run_checks(checks)
+        if self.settings.beam_memory:
+            check_beam_memory(checks)
 
     async def apply(self, arm: Arm) -> None:
         self._arm, self._raw = int(arm), None

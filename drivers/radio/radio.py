@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hil.drivers.capabilities import Metric, Reading
+from hil.drivers.diagnostics import DeviceChecks
 from hil.drivers.errors import DeviceFault, DeviceUnusable, SettingError
 from hil.drivers.locks import DeviceLock
 from hil.drivers.preparation import BenchAccess
@@ -105,6 +106,18 @@ class Radio(abc.ABC):
         offset_db, at_gain_db = correction.dbm_offset_db, correction.offset_rx_gain_db
         shift_db = 0 if at_gain_db is None else at_gain_db - self.nominal_gain_db
         self.signal.dbm_offset_db = None if offset_db is None else offset_db + shift_db
+
+    def load_libraries(self) -> str:
+        return "libiio {}.{}, pyadi-iio {version}".format(
+            *load_libiio().version, version=load_pyadi().__version__
+        )
+
+    async def run_checks(self, checks: DeviceChecks) -> None:
+        from hil.drivers.radio.checks import check_pluto
+
+        link = IioLink(self._links[0].uri, self._radio_settings.timeout_s)
+        keys = "'uri' (the Pi) and 'sdr_uri' (the Pluto)" if len(self._links) > 1 else "'uri'"
+        await check_pluto(checks, link, len(self._balance_db), keys)
 
     async def connect(self) -> Mapping[str, Any]:
         load_pyadi()

@@ -9,7 +9,7 @@ import numpy as np
 
 from hil.drivers.arms import Complexes
 from hil.drivers.errors import DeviceFault, DeviceUnusable
-from hil.drivers.radio.connection import Attribute
+from hil.drivers.radio.connection import Attribute, Catalogue
 from hil.drivers.radio.libiio import load_pyadi
 from hil.drivers.radio.link import IioLink, Write
 from hil.drivers.radio.muting import DAC, PHY, TX_LO_OFF, dds, tx_gain
@@ -34,17 +34,24 @@ SAMPLE_RATE = Attribute(PHY, "sampling_frequency", "voltage0")
 FIR_ON = Attribute(PHY, "voltage_filter_fir_en", "out")
 
 EXTEND_RANGE = (
-    "a stock Pluto tunes from 325 MHz to 3.8 GHz. To make it an AD9364 (70 MHz to 6 GHz), log in to it and run: "
+    "to make it an AD9364 (70 MHz to 6 GHz), log in to it and run: "
     "fw_setenv attr_name compatible; fw_setenv attr_val ad9364; reboot"
 )
 RATE_LIMIT = "a Pluto with two receivers stops at 30.72 MS/s"
 SECOND_RECEIVER = (
-    "has one receiver, and the Phaser needs 2r2t mode. Log in to the Pluto and run: "
-    "fw_setenv attr_name compatible; fw_setenv attr_val ad9361; fw_setenv compatible ad9361; "
-    "fw_setenv mode 2r2t; reboot"
+    "log in to the Pluto and run: fw_setenv attr_name compatible; fw_setenv attr_val ad9361; "
+    "fw_setenv compatible ad9361; fw_setenv mode 2r2t; reboot"
 )
 
 logger = logging.getLogger(__name__)
+
+
+class OneReceiverOnly(DeviceUnusable):
+    """A Phaser's Pluto is not in 2r2t mode."""
+
+
+class OutOfTuningRange(DeviceUnusable):
+    """A stock Pluto was asked for a frequency that only an AD9364 reaches."""
 
 
 class Capture(NamedTuple):
@@ -65,6 +72,12 @@ def gain_range_db(lo_hz: float) -> tuple[int, int]:
     return (-1, 73) if lo_hz <= 1.3e9 else (-3, 71) if lo_hz <= 4e9 else (-10, 62)
 
 
+def require_receivers(catalogue: Catalogue, receivers: int, name: str) -> None:
+    """Raise unless the Pluto, called `name` in the message, offers I and Q of so many receivers."""
+    if (ADC, f"voltage{2 * receivers - 1}", False) not in catalogue.channels:
+        raise OneReceiverOnly(f"{name} has one receiver, and the Phaser needs 2r2t mode", SECOND_RECEIVER)
+
+
 def _receiver(index: int, name: str) -> Attribute:
     return Attribute(PHY, name, f"voltage{index}")
 
@@ -81,8 +94,7 @@ class Sdr:
         """On a link that has just been muted."""
         link, rate_hz = self._link, round(self._signal.sample_rate_hz)
         link.require([ADC], "update the Pluto's firmware")
-        if (ADC, f"voltage{2 * self._receivers - 1}", False) not in link.catalogue.channels:
-            raise DeviceUnusable(f"{link.uri} {SECOND_RECEIVER}")
+        require_receivers(link.catalogue, self._receivers, link.uri)
         await self._set_rate(rate_hz)
         # What other programs leave behind: a wait for a radar's trigger, a loopback, a receive LO that is
         # powered down, a decimator and an interpolator.
@@ -109,9 +121,9 @@ class Sdr:
             await self._link.set([Write(oscillator, str(round(lo_hz)), SYNTHESISER_STEP_HZ)])
         except DeviceFault as fault:
             if fault.status == "rejected" and not STOCK_BAND_HZ[0] <= lo_hz <= STOCK_BAND_HZ[1]:
-                raise DeviceUnusable(
-                    f"{self._link.uri} refuses {lo_hz / 1e9:g} GHz: {EXTEND_RANGE}"
-                ) from None
+                stock = "a stock Pluto tunes from 325 MHz to 3.8 GHz"
+                problem = f"{self._link.uri} refuses {lo_hz / 1e9:g} GHz: {stock}"
+                raise OutOfTuningRange(problem, EXTEND_RANGE) from None
             raise
 
     async def set_gains(self, gains_db: Sequence[int]) -> None:
@@ -174,11 +186,9 @@ class Sdr:
                 )
         except DeviceFault as fault:
             if fault.status == "rejected" and rate_hz > TWO_RECEIVER_RATE_HZ:
-                remedy = (
-                    "choose a lower rate or a narrower signal, or log in and run: fw_setenv mode 1r1t; reboot"
-                )
                 raise DeviceUnusable(
-                    f"{link.uri} refuses {rate_hz / 1e6:g} MS/s: {RATE_LIMIT}, so {remedy}"
+                    f"{link.uri} refuses {rate_hz / 1e6:g} MS/s: {RATE_LIMIT}",
+                    "choose a lower rate or a narrower signal, or log in and run: fw_setenv mode 1r1t; reboot",
                 ) from None
             raise
         await link.set([Write(FIR_ON, "1"), Write(SAMPLE_RATE, str(rate_hz), SYNTHESISER_STEP_HZ)])
