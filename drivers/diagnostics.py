@@ -13,6 +13,8 @@ Status: TypeAlias = Literal["ok", "warning", "fault", "not-checked"]
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one check, of one device or, if that is None, of the whole bench."""
+
     check: str
     device: str | None
     status: Status
@@ -23,18 +25,23 @@ class Finding:
 
 @dataclass
 class Diagnosis:
+    """All the findings on one bench, in the order of the checks."""
+
     bench: str
     findings: list[Finding] = field(default_factory=list)
 
     @property
     def faults(self) -> list[Finding]:
+        """The findings with which a run would fail, or give wrong numbers."""
         return self.having("fault")
 
     @property
     def healthy(self) -> bool:
+        """Whether there is no fault. Warnings, and checks that were not made, do not count."""
         return not self.faults
 
     def having(self, status: Status) -> list[Finding]:
+        """The findings with this status."""
         return [finding for finding in self.findings if finding.status == status]
 
     def find(self, check: str, device: str | None = None) -> Finding:
@@ -45,30 +52,36 @@ class Diagnosis:
         raise KeyError(check)
 
     def as_dict(self) -> dict[str, Any]:
+        """What `hil doctor --json` prints."""
         return {"format_version": 1, "healthy": self.healthy, **asdict(self)}
 
 
 @dataclass(frozen=True)
 class Check:
-    """One line of a diagnosis, yet to be written."""
+    """Files a check's finding. Keyword arguments become its `figures`."""
 
     diagnosis: Diagnosis
     name: str
     device: str | None = None
 
     def ok(self, message: str, **figures: Any) -> None:
+        """The check passed."""
         self.note("ok", message, None, **figures)
 
     def warn(self, message: str, remedy: str, **figures: Any) -> None:
+        """Rewards are right, but something could be better."""
         self.note("warning", message, remedy, **figures)
 
     def fail(self, message: str, remedy: str, **figures: Any) -> None:
+        """A run would fail, or give wrong numbers."""
         self.note("fault", message, remedy, **figures)
 
     def skip(self, reason: str) -> None:
+        """The check could not be made."""
         self.note("not-checked", reason, None)
 
     def note(self, status: Status, message: str, remedy: str | None, **figures: Any) -> None:
+        """File a finding with any status."""
         self.diagnosis.findings.append(Finding(self.name, self.device, status, message, remedy, figures))
 
 
@@ -80,8 +93,8 @@ class DeviceChecks(Protocol):
     """What the doctor gives a driver's own checks. Each finding is filed under that device's name."""
 
     @property
-    def failure(self) -> Exception | None:
-        """Why the device is out of use, such as what its `connect` raised. None while it works."""
+    def failure(self) -> BaseException | None:
+        """What its `connect` raised, or a `CannotCheck` if it was not tried. None while it works."""
 
     @property
     def identity(self) -> Mapping[str, Any]:
@@ -92,13 +105,16 @@ class DeviceChecks(Protocol):
         """The connected bench, for use within `retry`."""
 
     def checking(self, name: str) -> contextlib.AbstractContextManager[Check]:
-        """One check. If the block raises `CannotCheck`, it is reported as not made."""
+        """One check. If the block raises `CannotCheck` it is reported as not made; any other error is a fault."""
 
     async def retry(self, step: Callable[[], Awaitable[Result]]) -> Result:
         """Run a step on the device, again after each passing fault. Raises `CannotCheck` if it is out of use."""
 
     def leave_out(self, reason: str) -> None:
         """Take the device out of use, so that later checks which need it are not made."""
+
+    def defer(self, name: str, run: Callable[[Check], Awaitable[None]]) -> None:
+        """Make a check later, with the calibration in force, if this device, the meter and every control work."""
 
 
 @runtime_checkable

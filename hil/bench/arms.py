@@ -2,7 +2,7 @@
 
 import operator
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,12 @@ class Arms:
     def describe(self) -> list[dict[str, Any]]:
         """For the manifest: what each device's arms mean."""
         return [_describe(arms) for arms in self.sets]
+
+
+def as_bench_arm(parts: Iterable[Arm]) -> Any:
+    """The bench's arm, from one arm for each control: that arm itself, or a pair."""
+    first, *second = parts
+    return (first, *second) if second else first
 
 
 def sample_arms(arms: ArmSet, count: int) -> list[Arm]:

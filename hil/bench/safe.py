@@ -1,22 +1,21 @@
 """`hil safe`: mutes what it can, and says of each device what is known."""
 
-import asyncio
 from typing import NamedTuple
 
 from hil.bench.building import build_device
+from hil.bench.devices import DeviceSet
+from hil.bench.failures import explain
 from hil.config.bench_file import BenchFile, BenchSource, read_bench_file
-from hil.config.node import ConfigNode
-from hil.drivers import DeviceFault, DeviceUnusable
-from hil.errors import BadInput, describe
+from hil.drivers import Transmitter
+from hil.drivers.remote import Remote
 
-# By name, since a user's subclass of one of these may well drive an amplifier.
-_PASSIVE = {"open-source-ris", "serial-ris", "grbl", "replay"}
-_PASSIVE |= {"sim-array", "sim-surface", "sim-stage", "sim-receiver"}
-_UNDECLARED = "its driver has no 'make_safe' method, and does not declare 'can_transmit = False'"
+_UNDECLARED = (
+    "its driver has no 'make_safe' method, and its own class does not declare 'can_transmit = False'"
+)
 
 
 class Safety(NamedTuple):
-    """What is known of one device."""
+    """Whether a device is known to be silent, and the words that say so."""
 
     safe: bool
     text: str
@@ -25,23 +24,25 @@ class Safety(NamedTuple):
 async def make_safe(source: BenchSource) -> dict[str, Safety]:
     """Mute every device that can be muted, whatever is wrong with the others or with the rest of the bench."""
     node = read_bench_file(source)
-    names = list(node.read(BenchFile).devices)
-    outcomes = await asyncio.gather(*(_make_safe(node / "devices" / name) for name in names))
-    return dict(zip(names, outcomes, strict=True))
+    names, devices = node.read(BenchFile).devices, {}
+    errors: dict[str, BaseException] = {}
+    for name in names:
+        try:
+            devices[name], _, _ = build_device(node / "devices" / name)
+        except Exception as error:
+            errors[name] = error
+    errors |= await DeviceSet(devices).make_safe()
+    return {name: _safety(devices.get(name), errors.get(name)) for name in names}
 
 
-async def _make_safe(node: ConfigNode) -> Safety:
-    try:
-        device, entry, _ = build_device(node)
-        if hasattr(device, "make_safe"):
-            await device.make_safe()
-            return Safety(True, "muted")
-    except (BadInput, DeviceFault, DeviceUnusable) as error:
-        return Safety(False, f"not known to be safe: {error}")
-    except Exception as error:
-        return Safety(False, f"not known to be safe: {describe(error)}")
-    if entry["driver"] == "ue":
+def _safety(device: object, error: BaseException | None) -> Safety:
+    if error is not None:
+        return Safety(False, f"not known to be safe: {explain(error)}")
+    if isinstance(device, Transmitter):
+        return Safety(True, "muted")
+    # Not inherited, since a user's subclass of a passive driver may well drive an amplifier.
+    if vars(type(device)).get("can_transmit") is not False:
+        return Safety(False, f"not known to be safe: {_UNDECLARED}")
+    if isinstance(device, Remote):
         return Safety(True, "cannot be made to transmit from here; a UE's own radio is left as it is")
-    if entry["driver"] in _PASSIVE or getattr(device, "can_transmit", None) is False:
-        return Safety(True, "cannot transmit")
-    return Safety(False, f"not known to be safe: {_UNDECLARED}")
+    return Safety(True, "cannot transmit")

@@ -13,8 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hil.bench.preparation import prepare
-from hil.bench.timing import PaceCheck
+from hil.bench.preparation import check_pace, prepare
 from hil.campaign.executors import Cluster, Executor, LocalPool, dask_client, spread
 from hil.campaign.plan import Plan, Trial
 from hil.campaign.session import RunSession
@@ -93,17 +92,19 @@ def run_campaign(
 
 
 def _run_here(session: RunSession, trials: list[Trial], reporter: ProgressReporter) -> None:
-    stop = session.stop
+    stop, events_file = session.stop, session.layout.events_file
+    asked, warned = None, False
 
     async def play(condition: int, trials: list[Trial]) -> None:
+        nonlocal warned
         bench = session.plan.conditions[condition].bench
         async with bench.connected():
             session.connected(condition)
             reported = bench.remote and bench.remote.measures  # Its pace is learned as the run goes.
             async with session.hearing(bench):
-                await prepare(bench, session.layout.events_file, condition)
+                await prepare(bench, events_file, condition)
                 if not (bench.simulated or reported) and (tti_ms := session.plan.tti_ms(bench)):
-                    await check_pace(bench, tti_ms, condition)
+                    warned |= await check_pace(bench, tti_ms, events_file, condition, quiet=warned)
                 with _start_up_objects_frozen():
                     for trial in trials:
                         await run_trial(
@@ -113,7 +114,6 @@ def _run_here(session: RunSession, trials: list[Trial], reporter: ProgressReport
 
     if not trials:  # Killed after its last step: only the closing is left.
         session.open()
-    asked, check_pace = None, PaceCheck(session.layout.events_file)
     for condition, group in itertools.groupby(trials, lambda trial: trial.condition):
         prompt = session.plan.conditions[condition].prompt
         if stop.requested:

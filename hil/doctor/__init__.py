@@ -15,6 +15,6 @@ def diagnose(bench: BenchSource, *, mqtt: str | Mapping[str, Any] | None = None)
     A bad file raises `BadInput`; faults are returned. A signal makes the bench safe, and then raises
     KeyboardInterrupt or SystemExit.
     """
-    from hil.doctor.examination import examine  # Every run imports `pace`, and needs none of this.
+    from hil.doctor.examination import examine  # Slow to import.
 
     return examine(bench, mqtt)

@@ -1,10 +1,11 @@
 """`hil doctor`: the order of the checks, from the bench file to the diagnosis."""
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from hil.bench.devices import MAY_BE_UNSAFE
+from hil.bench.failures import BenchFailure
 from hil.calibrating.job import load_uncalibrated
 from hil.calibration.file import Calibration
 from hil.config.bench_file import BenchSource, find_bench, read_bench_file
@@ -13,22 +14,22 @@ from hil.config.mqtt import MqttSettings
 from hil.config.node import ConfigNode
 from hil.doctor import response
 from hil.doctor.array import Array
+from hil.doctor.broker import check_broker, subscribe_to_ues
 from hil.doctor.calibration import check_age, check_calibration
-from hil.doctor.connections import check_broker, check_connection, check_libraries
+from hil.doctor.driver_checks import check_devices, check_libraries
 from hil.doctor.receiver import Receiver
 from hil.doctor.response import Survey, survey_controls
 from hil.doctor.session import DiagnosticSession
 from hil.doctor.settling import check_settling
-from hil.doctor.ue import check_lag, join_ues
 from hil.drivers.diagnostics import CannotCheck, Diagnosis
 from hil.drivers.radio.phaser import Phaser
 from hil.drivers.radio.pluto import Pluto
-from hil.drivers.ue.driver import Ue
 from hil.errors import DeviceFailed
 from hil.stop import Stop, run_to_end
 
 
 def examine(bench: BenchSource, mqtt: str | Mapping[str, Any] | None) -> Diagnosis:
+    """Read the bench or experiment file, and make every check. See `hil.doctor.diagnose`."""
     node, broker, tti_ms = read_bench_file(bench), None, None
     if (node / "bench").value is not None:
         node = replace(node, keys="")
@@ -41,11 +42,10 @@ def examine(bench: BenchSource, mqtt: str | Mapping[str, Any] | None) -> Diagnos
     if broker:
         with broker_node.locate_errors():
             broker.tls_context()
-    rig = load_uncalibrated(bench)
-    session, stop = DiagnosticSession(rig, Diagnosis(rig.file.name)), Stop()
+    session, stop = DiagnosticSession(load_uncalibrated(bench)), Stop()
     with stop.on_signals():
         check_libraries(session)
-        run_to_end(stop.guard(_examine(session, node, broker, tti_ms or rig.file.tti_ms, stop)))
+        run_to_end(stop.guard(_examine(session, node, broker, tti_ms or session.bench.file.tti_ms, stop)))
     stop.raise_if_signalled()
     return session.diagnosis
 
@@ -58,22 +58,21 @@ async def _examine(
     stop: Stop,
 ) -> None:
     await check_broker(session.check("broker"), broker)
-    hearing = join_ues(session, broker)
+    subscribed = subscribe_to_ues(session, broker)
     try:
-        async with session.bench.connected(), hearing:
-            await asyncio.gather(*(check_connection(session, name) for name in session.devices))
+        async with session.bench.connected(partial=True), subscribed:
+            drivers = await check_devices(session)
             session.begin()
             calibration = await check_calibration(session, session.check("calibration"), node)
             if calibration:
                 with session.checking("calibration age") as check:
                     await check_age(session, check, calibration)
+            for driver in drivers:
+                await driver.run_deferred()
             meter, surveys = session.bench.meter, None
             if isinstance(meter, Phaser | Pluto):
                 surveys = await _examine_radio(Receiver(session, meter), calibration)
-            elif isinstance(meter, Ue):
-                with session.checking("lag", session.meter) as check:
-                    await check_lag(session, check, meter)
-            else:
+            elif session.meter != session.bench.remote_name:
                 surveys = await _examine_meter(session)
             if calibration and calibration.surface:
                 session.check("surface calibration fit").skip("only a new calibration can tell")
@@ -81,10 +80,11 @@ async def _examine(
             with session.checking("shortest TTI") as check:
                 await response.check_pace(session, check, tti_ms)
             response.check_exchanges(session)
-    except DeviceFailed as error:  # From closing: the checks keep their own.
+    except DeviceFailed as error:  # From parking or closing: the checks report their own.
         if stop.requested:
             raise
-        session.check("closing").fail(*str(error).rsplit("\n", 1))
+        problem = error.problem if isinstance(error, BenchFailure) else str(error)
+        session.check("closing").fail(problem, MAY_BE_UNSAFE)
 
 
 async def _examine_radio(receiver: Receiver, calibration: Calibration | None) -> dict[str, Survey] | None:
@@ -120,7 +120,7 @@ async def _examine_meter(session: DiagnosticSession) -> dict[str, Survey] | None
 async def _examine_controls(session: DiagnosticSession, surveys: dict[str, Survey] | None) -> None:
     def survey_of(*names: str) -> dict[str, Survey]:
         session.need(session.meter, *names)
-        if isinstance(session.bench.meter, Ue):
+        if session.meter == session.bench.remote_name:
             raise CannotCheck("with a UE, see 'lag'")
         if surveys is None:
             raise CannotCheck("needs a signal")

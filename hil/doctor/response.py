@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import stdtr
 
 from hil.bench.arms import sample_arms
+from hil.bench.failures import BenchFailure
 from hil.bench.timing import Timing, time_exchanges
 from hil.doctor.session import DiagnosticSession
 from hil.drivers import Arm, Cells, Reading
 from hil.drivers.diagnostics import CannotCheck, Check
-from hil.errors import DeviceFailed
 
 CHANCE = 1e-4  # That noise alone passes for a change, at each look.
 SMALL_CHANGE_DB = 0.5
@@ -128,7 +128,7 @@ async def check_noise(session: DiagnosticSession, check: Check) -> None:
     """From the differences of successive readings, which a slow drift hardly enters."""
     rewards_db, end_s = [], time.monotonic() + NOISE_S
     for count in range(1, MOST_REPEATS + 1):
-        session.tick()
+        session.advance_clock()
         if (reward_db := (await session.read()).reward_db) is not None:
             rewards_db.append(reward_db)
         if count >= FEWEST_REPEATS and time.monotonic() > end_s:
@@ -150,8 +150,8 @@ async def check_pace(session: DiagnosticSession, check: Check, tti_ms: float | N
         return check.ok("a virtual clock keeps any TTI")
     try:
         timed = await time_exchanges(session.bench, TIMED_EXCHANGES)
-    except DeviceFailed as error:
-        session.give_up(error, session.meter)
+    except BenchFailure as failure:
+        session.leave_out(failure)
         raise CannotCheck("a device failed") from None
     session.passing_faults += timed.faults
     if not timed.durations_ms:

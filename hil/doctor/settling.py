@@ -13,7 +13,6 @@ from hil.doctor.session import DiagnosticSession
 from hil.drivers import Arm
 from hil.drivers.arms import Floats
 from hil.drivers.diagnostics import CannotCheck, Check
-from hil.drivers.radio.phaser import Phaser
 from hil.engine.step_recorder import usable
 
 STEPS = 6  # A lag shows in every step. Fading mimics it in a few.
@@ -82,8 +81,8 @@ async def check_settling(session: DiagnosticSession, check: Check, name: str, ra
         return check.ok(f"{took}, and the bench waits {1e3 * stated_s:g} ms", **figures)
     needed_s = rounded_up(1.5 * settling_s)
     session.extra_settle_s = max(session.extra_settle_s, needed_s - stated_s)
-    is_phaser = isinstance(session.devices[name], Phaser)
-    setting = f"settle_ms to {1e3 * needed_s:g}" if is_phaser else f"settle_s to {needed_s:g}"
+    in_ms = "settle_ms" in session.bench.resolved["devices"][name]
+    setting = f"settle_ms to {1e3 * needed_s:g}" if in_ms else f"settle_s to {needed_s:g}"
     message = f"{took}, but the bench waits {1e3 * stated_s:g} ms, so rewards go to the wrong arms"
     return check.fail(message, f"set {setting}", **figures)
 
@@ -140,6 +139,6 @@ async def _watch(
             await asyncio.sleep(began_s + now_s + _LEAST_GAP_S - time.perf_counter())
         return None
 
-    if (step := await session.persist(watch, name)) is None:
+    if (step := await session.retry(watch, name)) is None:
         raise CannotCheck("too few readings have a reward")
     return step

@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from hil.bench.bench import Bench, BenchFault
+from hil.bench.bench import Bench
+from hil.bench.failures import BenchFault
 from hil.clock import Pace
 from hil.drivers import PendingReading, Reading
 from hil.engine.policy_runner import PolicyRunner
