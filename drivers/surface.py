@@ -14,8 +14,8 @@ from hil.drivers.errors import SettingError
 from hil.drivers.geometry import direction, plane_wave
 from hil.drivers.settings import Settings, choose
 
-MAX_STEERING_ENTRIES = 2**24
-_COMMON_PHASES = 16
+MAX_STEERING_ENTRIES = 2**24  # Beams times cells: 256 MiB of complex weights.
+_COMMON_PHASES = 16  # Tried for each beam, since the best quantisation depends on the common phase.
 
 
 class CellState(Settings):
@@ -31,6 +31,7 @@ class CellState(Settings):
 
     @property
     def reflection(self) -> complex:
+        """The complex reflection coefficient."""
         return cmath.rect(10 ** (self.gain_db / 20), math.radians(self.phase_deg))
 
 
@@ -78,6 +79,7 @@ class SurfaceControl:
         self.arms = Directions(directions, states[self.patterns])
 
     def cell_levels(self, arm: Arm) -> Integers:
+        """(cells,) levels."""
         levels = np.asarray(arm)[self.group_of_cell] if self.patterns is None else self.patterns[arm]
         return np.asarray(levels, dtype=np.int64)
 

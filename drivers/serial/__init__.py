@@ -1,1 +1,1 @@
-"""Devices on a serial port: reflecting surfaces and the orientation stage."""
+"""Devices on a serial port or TCP: reflecting surfaces and the orientation stage."""

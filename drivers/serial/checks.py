@@ -8,7 +8,8 @@ from pathlib import Path
 from hil.drivers.capabilities import Device
 from hil.drivers.diagnostics import DeviceChecks
 from hil.drivers.errors import DeviceFault, DeviceUnusable
-from hil.drivers.serial.link import STABLE_NAMES, PortSettings, SerialLink
+from hil.drivers.serial.link import PortSettings, SerialLink
+from hil.drivers.serial.transports import STABLE_NAMES
 
 _FIND_THE_PORT = f"set 'port' to this device's own entry in {STABLE_NAMES}"
 # The message and the remedy for each symptom.

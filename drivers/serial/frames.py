@@ -1,4 +1,4 @@
-"""How a surface's pattern looks on the wire, as a bench file describes it."""
+"""Builds and parses a surface's frames, in the wire format that a bench file describes. It does no I/O."""
 
 import binascii
 import functools
@@ -50,12 +50,14 @@ CHECKSUMS: dict[str, Callable[[bytes], bytes]] = {
 
 
 class ReadBack(Settings):
+    """The message that asks the board for its pattern, and the form of the reply."""
+
     query: Template
     reply: Template = "{cells}"
 
 
 class WireFormat(Settings):
-    """Messages are text without its line ending, or under binary framing hex bytes such as `AA 55 {cells}`."""
+    """A board's frames. A message is text without its line ending, or hex bytes such as `AA 55 {cells}`."""
 
     rows: int = Field(ge=1)
     columns: int = Field(ge=1)
@@ -85,7 +87,7 @@ class WireFormat(Settings):
         return given
 
 
-class Frames:
+class FrameCodec:
     """Builds commands and recognises answers. Levels are in row order from the top left."""
 
     def __init__(self, wire: WireFormat) -> None:
@@ -103,36 +105,42 @@ class Frames:
         if not self.ending and self.ack and self.nak.startswith(self.ack):
             raise SettingError("with no line ending, a nak that starts as ack does would pass for it", "nak")
         self.banner = self._message(wire.banner, "banner")
-        self.query = b""
-        self._reply: list[bytes | str] = []
-        if wire.read_back:
-            self.query = self._message(wire.read_back.query, "read_back") + self.ending
-            self._reply = self._template(wire.read_back.reply, "read_back")
+        self.query = self._message(wire.read_back.query, "read_back") + self.ending if wire.read_back else b""
+        self._reply = self._template(wire.read_back.reply, "read_back") if wire.read_back else []
         longest = np.full(len(self._sequence), 2**wire.bits - 1)
-        self.reply_bytes = len(self._fill(self._reply, longest)) if self._reply else 0
-        self.reply_pattern = self._reply_pattern(len(self.cells(longest)))
+        self.reply_bytes = self.reply_length(longest)
+        self.reply_pattern = self._reply_pattern(len(self._encode_cells(longest)))
 
     def command(self, levels: Integers) -> bytes:
+        """The frame that sets these levels, with its line ending."""
         return self._fill(self._command, levels) + self.ending
 
     def reply_length(self, levels: Integers) -> int:
         """How many bytes a read-back of these levels has."""
         return len(self._fill(self._reply, levels))
 
-    def bare_answer(self, length: int) -> re.Pattern[bytes]:
-        """Where there are no line endings, an answer ends at its expected length."""
+    def fixed_length_answer(self, length: int) -> re.Pattern[bytes]:
+        """Matches an answer of `length` bytes, for a format with no line endings."""
         return re.compile((rb"\s*\S.{%d}" if self.is_text else rb"..{%d}") % (length - 1), re.DOTALL)
 
     def unexpected(self, received: bytes, last_command: bytes) -> bytes:
         """What is left of bytes that came unasked, without blank space and an echo of the command."""
         return received.strip().removeprefix(last_command.strip()) if self.is_text else received
 
-    def shows(self, reply: bytes, levels: Integers) -> bool:
+    def reply_matches(self, reply: bytes, levels: Integers) -> bool:
         """Whether a read-back holds these levels. Once they match, its own checksum has nothing to add."""
         found = self.reply_pattern.fullmatch(reply)
-        return found is not None and (found[1].upper() if self.is_text else found[1]) == self.cells(levels)
+        return found is not None and (found[1].upper() if self.is_text else found[1]) == self._encode_cells(
+            levels
+        )
 
-    def cells(self, levels: Integers) -> bytes:
+    def fault_status(self, received: bytes) -> str:
+        """What an answer other than the expected one means: `reset`, `rejected` or `corrupted`."""
+        if self.banner and self.banner in received:
+            return "reset"
+        return "rejected" if self.nak and received.startswith(self.nak) else "corrupted"
+
+    def _encode_cells(self, levels: Integers) -> bytes:
         wire, sent = self._wire, levels[self._sequence].astype(np.uint8)
         if self._encoding == "bytes":
             return sent.tobytes()
@@ -143,13 +151,13 @@ class Frames:
         bits = sent[:, None] >> (places[::-1] if order == "big" else places) & 1
         if self._encoding == "bits":
             return wire.separator.encode().join(cell.tobytes() for cell in bits + ord("0"))
-        return self._spell(np.packbits(bits, bitorder=order).tobytes())
+        return self._encode_bytes(np.packbits(bits, bitorder=order).tobytes())
 
-    def _spell(self, data: bytes) -> bytes:
+    def _encode_bytes(self, data: bytes) -> bytes:
         return data.hex().upper().encode() if self.is_text else data
 
     def _fill(self, template: list[bytes | str], levels: Integers) -> bytes:
-        frame, cells = b"", self.cells(levels)
+        frame, cells = b"", self._encode_cells(levels)
         marks: dict[str, int] = {}
         for part in template:
             if isinstance(part, bytes):
@@ -160,16 +168,19 @@ class Frames:
                 frame += cells
             elif part == "{checksum}":
                 covered = frame[marks["{from}"] : marks.get("{to}")] if "{from}" in marks else cells
-                frame += self._spell(CHECKSUMS[self._wire.checksum](covered))
+                frame += self._encode_bytes(CHECKSUMS[self._wire.checksum](covered))
         return frame
 
     def _reply_pattern(self, most_cell_bytes: int) -> re.Pattern[bytes]:
         wire = self._wire
         cells = rb"(.{%d})" % most_cell_bytes
         if self.is_text:
-            fewest = len(self.cells(np.zeros_like(self._sequence)))
+            fewest = len(self._encode_cells(np.zeros_like(self._sequence)))
             cells = rb"([0-9A-Fa-f%s]{%d,%d})" % (re.escape(wire.separator.encode()), fewest, most_cell_bytes)
-        fields = {"{cells}": cells, "{checksum}": b"." * len(self._spell(CHECKSUMS[wire.checksum](b"")))}
+        fields = {
+            "{cells}": cells,
+            "{checksum}": b"." * len(self._encode_bytes(CHECKSUMS[wire.checksum](b""))),
+        }
         parts = (
             re.escape(part) if isinstance(part, bytes) else fields.get(part, b"") for part in self._reply
         )

@@ -15,23 +15,27 @@ from hil.drivers.diagnostics import DeviceChecks
 from hil.drivers.errors import DeviceFault, DeviceUnusable, SettingError
 from hil.drivers.orientation import Axis, StageArms, stage_arms
 from hil.drivers.serial.checks import check_port
-from hil.drivers.serial.grbl_protocol import GrblProtocol, Refusal, Status
+from hil.drivers.serial.grbl_protocol import GrblProtocol, GrblRefusal, StatusReport
 from hil.drivers.serial.link import PortSettings, SerialLink
 
 _log = logging.getLogger("hil")
 _MOTORS = "XYZ"
 _ROUNDING_DEG = 0.0015  # Commands and reports have three decimals.
-_ASSUMED_STEPS_PER_DEG = 10.0
-_MAX_MISSES = 4  # At one pose in a row. More than that is no accident on the wire.
+_ASSUMED_STEPS_PER_DEG = 10.0  # If the controller does not say. It makes the tolerance 0.05 degrees.
+_MAX_MISSES = 4  # In a row at one pose. Corruption on the wire does not explain so many.
 
 
 class MotorAxis(Axis):
+    """An axis of the stage, and the motor that turns it."""
+
     motor: Literal["X", "Y", "Z"] | None = None  # Left out: X for yaw, Y for pitch, Z for roll.
     home_deg: float = 0.0  # The angle at which homing ends, or without homing the angle at power-up.
     reversed: bool = False  # The angle falls as the motor's coordinate grows.
 
 
 class GrblSettings(PortSettings, StageArms):
+    """The settings of `grbl`. An axis that is left out is not moved."""
+
     yaw: MotorAxis | None = None
     pitch: MotorAxis | None = None
     roll: MotorAxis | None = None
@@ -42,7 +46,7 @@ class GrblSettings(PortSettings, StageArms):
 
 
 class Grbl:
-    """Trusts only machine positions that GRBL reports at rest, counted from a zero it has not lost since."""
+    """Moves the stage, and confirms each pose from the machine position that GRBL reports at rest."""
 
     Settings = GrblSettings
     twin = "hil.sims.twins.serial.grbl:GrblTwin"
@@ -73,9 +77,9 @@ class Grbl:
         self._rest: Floats = np.zeros(3)
         self._target: Floats = np.zeros(3)
         self._zero_lost = False
-        self._was_deaf = False  # Whether a restart could have gone unheard since the zero was last checked.
+        self._restart_unobserved = False  # Whether we could have missed a restart since the zero was checked.
         self._activity: Literal["none", "moving", "homing"] = "none"
-        self._in_step = False
+        self._synchronised = False
         self._arm: int | None = None
         self._confirmed = False
 
@@ -84,37 +88,32 @@ class Grbl:
         return arms
 
     async def connect(self) -> Mapping[str, Any]:
-        self._arm, self._in_step = None, False
+        self._arm, self._synchronised = None, False
         if not self._link.is_open:  # An open port is kept: opening one restarts an Arduino.
-            self._was_deaf, self._controller = True, None
+            self._restart_unobserved, self._controller = True, None
             await self._link.open()
         await self._stop_and_check_zero()
         if self._controller is None:
             await self._read_controller()
         if self.settings.homing and (self._home is None or self._zero_lost):
-            await self._find_home()
+            await self._run_homing()
         elif self._zero_lost:
             raise DeviceUnusable(
-                f"GRBL on {self._link.name} is locked or has lost its position, and homing is false; "
-                "turn the stage to its home angles by hand and restart the controller"
+                f"GRBL on {self._link.name} is locked or has lost its position, and homing is false",
+                "turn the stage to its home angles by hand and restart the controller",
             )
         elif self._home is None:
             self._home = self._target = np.where(self._motor_turns.any(axis=0), 0.0, self._rest)
         await self._set_modes()
-        self._in_step, self._grbl.resetting = True, False
-        grbl = self._grbl
-        return {
-            "model": grbl.model,
-            "firmware": grbl.version,
-            "serial": self._serial,
-            "settings": self._controller,
-        }
+        self._synchronised, self._grbl.resetting = True, False
+        identity = {"model": self._grbl.model, "firmware": self._grbl.version}
+        return identity | {"serial": self._serial, "settings": self._controller}
 
     async def park(self) -> None:
         """With no homing, whoever opens the port next, such as the next condition, takes this pose for home."""
-        if self.settings.homing or not self._in_step:
+        if self.settings.homing or not self._synchronised:
             return
-        self._arm, self._in_step = None, False
+        self._arm, self._synchronised = None, False
         try:
             await self._move(self._home_deg)
         except DeviceFault as fault:
@@ -122,7 +121,7 @@ class Grbl:
             raise DeviceFault(fault.status, message) from None
 
     async def close(self) -> None:
-        self._arm, self._in_step = None, False
+        self._arm, self._synchronised = None, False
         moved = self._home is not None and np.abs(self._target - self._home).max() > _ROUNDING_DEG
         if moved and not self.settings.homing:
             _log.warning("The stage on %s is not at home_deg. Turn it there by hand.", self._link.name)
@@ -141,27 +140,27 @@ class Grbl:
         confirmed, self._confirmed = self._confirmed, False
         if confirmed and index == self._arm:
             return
-        if not self._in_step:
+        if not self._synchronised:
             await self.connect()
-        self._arm, self._in_step = None, False
+        self._arm, self._synchronised = None, False
         try:
             await self._move(self._angles_deg[index])
         except BaseException as error:
             with contextlib.suppress(DeviceFault):
                 await self._link.send(b"!")
             if isinstance(error, DeviceFault):
-                self._give_up_if_hopeless(index, error)
+                self._count_miss(index, error)
             raise
         self._misses.pop(index, None)
-        self._arm, self._in_step = index, True
+        self._arm, self._synchronised = index, True
 
     async def verify(self) -> None:
         arm, self._arm = self._arm, None
         if arm is None:
             raise DeviceFault("reset", f"no pose is known to be held on {self._link.name}")
-        self._in_step = False
+        self._synchronised = False
         self._check_arrived(await self._grbl.status())
-        self._arm, self._confirmed, self._in_step = arm, True, True
+        self._arm, self._confirmed, self._synchronised = arm, True, True
 
     async def _halt(self) -> None:
         if self._activity == "none":
@@ -183,16 +182,16 @@ class Grbl:
         # grblHAL can be set never to report its work offset. G53 moves in machine coordinates.
         move = "G53 G0 " if offset is None and self._grbl.model == "grblHAL" else "G0 "
         await self._grbl.command(move + " ".join(f"{_MOTORS[i]}{work[i]:z.3f}" for i in range(3)))
-        await self._grbl.finish("G4 P0.01", self.settings.move_timeout_s, self._check_course)
+        await self._grbl.run_to_completion("G4 P0.01", self.settings.move_timeout_s, self._check_course)
         self._check_arrived(await self._grbl.status())
         self._rest, self._activity = self._target, "none"
 
-    def _check_course(self, status: Status) -> None:
+    def _check_course(self, status: StatusReport) -> None:
         nearest = np.clip(status.position, *np.sort([self._rest, self._target], axis=0))
         if not self._same(status.position, nearest):
             raise _OffTarget("corrupted", f"the stage on {self._link.name} left its course, and was stopped")
 
-    def _check_arrived(self, status: Status) -> None:
+    def _check_arrived(self, status: StatusReport) -> None:
         if status.state != "Idle":
             raise DeviceFault("rejected", f"GRBL on {self._link.name} is in the state {status.state}")
         if not status.in_machine_coordinates or not self._same(status.position, self._target):
@@ -202,34 +201,37 @@ class Grbl:
     def _same(self, first: Floats, second: Floats) -> bool:
         return bool((np.abs(first - second) <= self._tolerance_deg).all())
 
-    def _give_up_if_hopeless(self, arm: int, fault: DeviceFault) -> None:
-        self._misses[arm] += isinstance(fault, Refusal | _OffTarget)
+    def _count_miss(self, arm: int, fault: DeviceFault) -> None:
+        self._misses[arm] += isinstance(fault, GrblRefusal | _OffTarget)
         if self._misses[arm] >= _MAX_MISSES:
             raise DeviceUnusable(
-                f"the stage keeps missing yaw, pitch and roll {self._angles_deg[arm].tolist()}: {fault}; "
-                "check travel_deg and home_deg against the soft limits, $130 to $132"
+                f"the stage keeps missing yaw, pitch and roll {self._angles_deg[arm].tolist()}: {fault}",
+                "check travel_deg and home_deg against the soft limits, $130 to $132",
             ) from None
 
     async def _stop_and_check_zero(self) -> None:
         grbl = self._grbl
         before = await self._come_to_rest()
-        was_deaf, self._was_deaf = self._was_deaf, True  # Our reset's banner looks like a restart's.
+        unobserved, self._restart_unobserved = (
+            self._restart_unobserved,
+            True,
+        )  # Our reset's banner looks like a restart's.
         await grbl.reset()
         self._activity = "none"
-        after = await grbl.steady_status()
+        after = await grbl.confirmed_status()
         if not after.in_machine_coordinates:
-            raise DeviceUnusable(f"GRBL on {self._link.name} reports work positions; set $10=1")
+            raise DeviceUnusable(f"GRBL on {self._link.name} reports work positions", "set $10=1")
         self._zero_lost |= after.state == "Alarm"
         if self._home is not None:
             # A restart clears the count, so a count of zero is believed only where nothing else explains it.
             zero_expected = not (self._rest.any() and self._target.any())
-            zero_is_true = zero_expected and not was_deaf and before and not before.position.any()
+            zero_is_true = zero_expected and not unobserved and before and not before.position.any()
             self._zero_lost |= grbl.restarted or not (after.position.any() or zero_is_true)
-        grbl.restarted = self._was_deaf = False
+        grbl.restarted = self._restart_unobserved = False
         self._rest = self._target = after.position
 
-    async def _come_to_rest(self) -> Status | None:
-        """None if GRBL is deaf to all but a reset, as it is after a limit alarm and while it homes."""
+    async def _come_to_rest(self) -> StatusReport | None:
+        """None if GRBL ignores all but a reset, as it does after a limit alarm and while it homes."""
         if self._grbl.alarmed:
             return None
         try:
@@ -239,30 +241,30 @@ class Grbl:
                 raise
             return None
         if status.state.startswith("Door"):
-            raise DeviceUnusable(f"the safety door of GRBL on {self._link.name} is open")
+            raise DeviceUnusable(f"the safety door of GRBL on {self._link.name} is open", "close it")
         if status.state in ("Idle", "Alarm", "Home"):
             return status
         self._activity = "moving"
         return await self._grbl.brake()
 
     async def _read_controller(self) -> None:
-        """Check GRBL's settings. They are read twice, as they have no checksum."""
+        """Read GRBL's settings and name, and check that they suit the bench file."""
         name = self._link.name
-        first, values = await self._read_values(), await self._read_values()
-        if first != values:
-            raise DeviceFault("corrupted", f"GRBL on {name} gave two different lists of its settings")
-        label = await self._read_label() if values else None
-        serial = self._link.usb_serial or label
+        listed = await self._read_twice("$$", r"^(\$\d+)=(\d+\.?\d*)", "lists of its settings")
+        values = {key: float(value) for key, value in listed}
+        # The name that its owner stored with `$I=`.
+        labels = await self._read_twice("$I", r"^\[VER:[^:]*:(.+)\]$", "names") if values else []
+        serial = self._link.usb_serial or next(iter(labels), None)
         if self._serial not in (None, serial):
-            raise DeviceFault(
-                "rejected", f"{name} now leads to controller {serial or '?'}, not {self._serial}"
-            )
+            change = f"controller {serial or '?'}, not {self._serial}"
+            raise DeviceFault("rejected", f"{name} now leads to {change}")
         if values.get("$13"):
-            raise DeviceUnusable(f"GRBL on {name} reports in inches; set $13=0")
+            raise DeviceUnusable(f"GRBL on {name} reports in inches", "set $13=0")
         if self.settings.homing and values.get("$22", 1) % 2 == 0:  # grblHAL keeps options in the other bits.
             raise DeviceUnusable(
-                f"GRBL on {name} has homing disabled; fit switches and set $22=1, "
-                "or set homing: false and turn the stage to its home angles by hand before each run"
+                f"GRBL on {name} has homing disabled",
+                "fit switches and set $22=1, or set homing: false "
+                "and turn the stage to its home angles by hand before each run",
             )
         for motor, travel_deg in enumerate(self._travel_deg):
             if values.get("$20") and travel_deg > values.get(f"$13{motor}", np.inf):
@@ -271,32 +273,28 @@ class Grbl:
         self._tolerance_deg = 0.5 / steps_per_deg + _ROUNDING_DEG
         self._controller, self._serial = values, serial
 
-    async def _read_label(self) -> str | None:
-        """The name that its owner stored with `$I=`."""
-        reports = ["\n".join(await self._ask_if_known("$I")) for _ in range(2)]
-        first, second = (re.findall(r"^\[VER:[^:]*:(.+)\]$", report, re.MULTILINE) for report in reports)
+    async def _read_twice(self, query: str, pattern: str, what: str) -> list[Any]:
+        """The pattern's matches in the answer to a query. It is asked twice, since answers have no checksum."""
+        reports = ["\n".join(await self._ask_if_known(query)) for _ in range(2)]
+        first, second = (re.findall(pattern, report, re.MULTILINE) for report in reports)
         if first != second:
-            raise DeviceFault("corrupted", f"GRBL on {self._link.name} gave two different names")
-        return str(first[0]) if first else None
-
-    async def _read_values(self) -> dict[str, float]:
-        report = "\n".join(await self._ask_if_known("$$"))
-        return {key: float(value) for key, value in re.findall(r"^(\$\d+)=(\d+\.?\d*)", report, re.MULTILINE)}
+            raise DeviceFault("corrupted", f"GRBL on {self._link.name} gave two different {what}")
+        return first
 
     async def _ask_if_known(self, query: str) -> list[str]:
         """Cut-down controllers lack some queries. The position check after each move covers for them."""
         try:
             return await self._grbl.command(query)
-        except Refusal as refusal:
+        except GrblRefusal as refusal:
             if refusal.answer.startswith("ALARM"):
                 raise
             return []
 
-    async def _find_home(self) -> None:
+    async def _run_homing(self) -> None:
         self._activity, self._zero_lost = "homing", True
-        await self._grbl.finish("$H", self.settings.move_timeout_s)
+        await self._grbl.run_to_completion("$H", self.settings.move_timeout_s)
         self._activity = "none"
-        status = await self._grbl.steady_status()
+        status = await self._grbl.confirmed_status()
         self._target = status.position
         self._check_arrived(status)
         self._home = self._rest = self._target

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from hil.drivers.errors import DeviceFault
 from hil.drivers.serial.frames import ReadBack
-from hil.drivers.serial.ris import SerialRis, SerialRisSettings, SurfaceSettings
+from hil.drivers.serial.ris import SerialRis, SerialRisSettings, SurfaceBoardSettings
 from hil.drivers.surface import CellState
 
 BAND_HZ = (5.15e9, 5.875e9)
@@ -30,8 +30,8 @@ _MEASURED = (
 )
 
 
-def measured_states(frequency_hz: float) -> tuple[CellState, ...]:
-    """OFF, then ON."""
+def _measured_states(frequency_hz: float) -> tuple[CellState, ...]:
+    """The reflections of OFF and ON, interpolated to this frequency."""
     ghz, off_db, off_deg, on_db, on_deg = np.array(_MEASURED).T
     return tuple(
         CellState(
@@ -42,12 +42,16 @@ def measured_states(frequency_hz: float) -> tuple[CellState, ...]:
     )
 
 
-class OpenSourceRisSettings(SurfaceSettings):
+class OpenSourceRisSettings(SurfaceBoardSettings):
+    """The settings of `open-source-ris`. With `read_back`, every pattern is checked."""
+
     boot_s: float = Field(1.0, ge=0, le=60)
     read_back: bool = True
 
 
 class OpenSourceRis(SerialRis):
+    """A `SerialRis` with this board's wire format. It refuses to reconnect to another board."""
+
     Settings = OpenSourceRisSettings
     twin = "hil.sims.twins.serial.open_source_ris:OpenSourceRisTwin"
     can_transmit = False
@@ -59,7 +63,7 @@ class OpenSourceRis(SerialRis):
             columns=16,
             pitch_mm=(20.0, 13.0),
             band_hz=BAND_HZ,
-            states=measured_states(settings.frequency_hz),
+            states=_measured_states(settings.frequency_hz),
             command="!0x{cells}",
             ack="#OK",
             nak="#ERROR",
@@ -71,14 +75,17 @@ class OpenSourceRis(SerialRis):
 
     async def connect(self) -> Mapping[str, Any]:
         identity = await super().connect()
-        self._in_step = False
+        self._synchronised = False
         number = await self._ask_serial_number()
-        # The first reading is taken twice, since a corrupted one would disown the board for good.
+        # The first reading is taken twice, since a corrupted one would make every later connection fail.
         known = await self._ask_serial_number() if self._serial_number is None else self._serial_number
         if number != known:
             change = f"board {number or '?'}, not board {known or '?'}"
             raise DeviceFault("rejected", f"{self._link.name} now leads to {change}")
-        self._serial_number, self._in_step = number, bool(number)  # After silence, an answer may yet come.
+        self._serial_number, self._synchronised = (
+            number,
+            bool(number),
+        )  # After silence, an answer may yet come.
         return {**identity, "model": "Open Source RIS", "serial": number or identity.get("serial")}
 
     async def _ask_serial_number(self) -> str:
@@ -91,4 +98,4 @@ class OpenSourceRis(SerialRis):
             return ""
         if found := re.fullmatch(rb"#SerNo: +([ -~]{1,3})", answer):
             return found[1].decode()
-        raise self._surprise(answer, "in place of its serial number")
+        raise self._unexpected(answer, "in place of its serial number")

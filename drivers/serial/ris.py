@@ -15,7 +15,7 @@ from hil.drivers.diagnostics import DeviceChecks
 from hil.drivers.errors import DeviceFault, SettingError
 from hil.drivers.geometry import Pitch, Span, panel_positions, wavelength_m
 from hil.drivers.serial.checks import check_port
-from hil.drivers.serial.frames import Frames, WireFormat
+from hil.drivers.serial.frames import FrameCodec, WireFormat
 from hil.drivers.serial.link import PortSettings, SerialLink
 from hil.drivers.settings import FrequencyHz
 from hil.drivers.surface import CellState, SurfaceArms, SurfaceControl, level_reflections
@@ -23,25 +23,29 @@ from hil.drivers.surface import CellState, SurfaceArms, SurfaceControl, level_re
 _PAUSE_S = 0.025  # Outlasts an FTDI adapter's 16 ms latency timer.
 
 
-class SurfaceSettings(PortSettings, SurfaceArms):
+class SurfaceBoardSettings(PortSettings, SurfaceArms):
+    """The settings that every surface on a port has."""
+
     frequency_hz: FrequencyHz
     settle_s: float = Field(0.0, ge=0, le=60)
 
 
-class SerialRisSettings(SurfaceSettings, WireFormat):
+class SerialRisSettings(SurfaceBoardSettings, WireFormat):
+    """The settings of `serial-ris`: the wire format, the cells' pitch and their reflections."""
+
     pitch_mm: Pitch
     band_hz: Span | None = None
     states: tuple[CellState, ...] | None = None
 
 
 class SerialRis:
-    """One command at a time, and nothing unasked.
+    """Sends a `FrameCodec`'s frames over a `SerialLink`, one command at a time.
 
-    Answers carry no sequence number. So any surprise is a fault, and no command follows an unfinished
-    exchange until host and board are back in step.
+    Answers carry no sequence number. So any unexpected byte is a fault, and no command follows an unfinished
+    exchange until host and board are synchronised again.
     """
 
-    Settings: type[SurfaceSettings] = SerialRisSettings
+    Settings: type[SurfaceBoardSettings] = SerialRisSettings
     twin = "hil.sims.twins.serial.ris:SerialRisTwin"
     can_transmit = False
 
@@ -59,12 +63,12 @@ class SerialRis:
         across, down = (pitch_mm / 1e3 / wavelength_m(self.frequency_hz) for pitch_mm in settings.pitch_mm)
         self.positions = panel_positions(*self.shape, across, down)
         self.states = level_reflections(settings.states, 2**settings.bits)
-        self._frames = Frames(settings)
-        self._reads_back = read_back and bool(self._frames.query)
+        self._codec = FrameCodec(settings)
+        self._reads_back = read_back and bool(self._codec.query)
         self._link = SerialLink(settings)
         self._levels: Integers | None = None  # What the board last took.
         self._confirmed = False  # Whether it has read them back since.
-        self._in_step = False
+        self._synchronised = False
         self._last_command = b""
 
     def calibrate(self, states: ArrayLike) -> None:
@@ -79,26 +83,22 @@ class SerialRis:
         return self._control.arms
 
     async def connect(self) -> Mapping[str, Any]:
-        self._levels, self._in_step = None, False
+        self._levels, self._synchronised = None, False
         await self._link.open()
         await self._resynchronise()
-        identity: dict[str, Any] = {
-            "rows": self.shape[0],
-            "columns": self.shape[1],
-            "bits": self.settings.bits,
-        }
+        identity = self.settings.model_dump(include={"rows", "columns", "bits"})
         if self._link.usb_serial:
             identity["serial"] = self._link.usb_serial
-        if not (self._frames.ack or self._frames.query):
+        if not (self._codec.ack or self._codec.query):
             identity["acknowledges"] = False
         return identity
 
     async def close(self) -> None:
-        self._levels, self._in_step = None, False
+        self._levels, self._synchronised = None, False
         await self._link.close()
 
     async def run_checks(self, checks: DeviceChecks) -> None:
-        await check_port(checks, self, self.settings, self._frames.banner)
+        await check_port(checks, self, self.settings, self._codec.banner)
 
     async def apply(self, arm: Arm) -> None:
         await self.set_levels(self._control.cell_levels(arm))
@@ -112,105 +112,99 @@ class SerialRis:
         if confirmed and self._levels is not None and np.array_equal(wanted, self._levels):
             return  # Its read-back passed, and the next will catch a reset.
         self._levels = None
-        if not self._in_step:
+        if not self._synchronised:
             await self._resynchronise()
-        self._in_step = False
+        self._synchronised = False
         await self._write(wanted)
-        self._levels, self._in_step = wanted, True
+        self._levels, self._synchronised = wanted, True
 
     async def verify(self) -> None:
         levels, self._levels = self._levels, None
         if levels is None:
             raise DeviceFault("reset", f"no pattern is known to be set on {self._link.name}")
-        self._in_step = False
+        self._synchronised = False
         if self._reads_back:
             await self._read_back(levels)
         else:
             await self._send(b"")
-        self._levels, self._confirmed, self._in_step = levels, self._reads_back, True
+        self._levels, self._confirmed, self._synchronised = levels, self._reads_back, True
 
     async def _write(self, levels: Integers) -> None:
-        frames = self._frames
-        command = frames.command(levels)
-        if frames.ack:
-            answer = await self._ask(command, len(frames.ack))
-            if answer != frames.ack:
-                raise self._surprise(answer, "in place of its acknowledgement")
+        codec = self._codec
+        command = codec.command(levels)
+        if codec.ack:
+            answer = await self._ask(command, len(codec.ack))
+            if answer != codec.ack:
+                raise self._unexpected(answer, "in place of its acknowledgement")
             return
         await self._send(command)
         await asyncio.sleep(self._link.wire_s(len(command)) + _PAUSE_S)
-        if frames.query:  # Nothing else says that the pattern is in force before the measurement starts.
+        if codec.query:  # Nothing else says that the pattern is in force before the measurement starts.
             await self._read_back(levels)
 
     async def _read_back(self, levels: Integers) -> None:
-        answer = await self._ask(self._frames.query, self._frames.reply_length(levels))
-        if not self._frames.shows(answer, levels):
-            raise self._surprise(answer, "in place of the pattern that was set")
+        answer = await self._ask(self._codec.query, self._codec.reply_length(levels))
+        if not self._codec.reply_matches(answer, levels):
+            raise self._unexpected(answer, "in place of the pattern that was set")
 
     async def _send(self, command: bytes) -> None:
-        if unasked := self._frames.unexpected(await self._link.take_unasked(), self._last_command):
-            raise self._surprise(unasked, "unasked")
+        if unasked := self._codec.unexpected(await self._link.take_unasked(), self._last_command):
+            raise self._unexpected(unasked, "unasked")
         self._last_command = command or self._last_command
         await self._link.send(command)
 
     async def _ask(self, command: bytes, answer_bytes: int) -> bytes:
-        link, frames = self._link, self._frames
+        link, codec = self._link, self._codec
         await self._send(command)
         deadline_s = self._deadline_s(len(command) + answer_bytes)
-        if frames.ending:
+        if codec.ending:
             answer = await link.read_line(deadline_s)
             if answer == command.strip():  # The board echoes, as a console does.
                 answer = await link.read_line(deadline_s + link.wire_s(len(command)))
         else:
-            answer = await link.read_match(frames.bare_answer(answer_bytes), deadline_s)
+            answer = await link.read_match(codec.fixed_length_answer(answer_bytes), deadline_s)
         if answer is not None:
-            return answer.strip() if frames.is_text else answer
-        if frames.nak and link.unread.strip() == frames.nak:
-            raise self._surprise(frames.nak, "in place of its answer")
-        raise DeviceFault(
-            "timeout", f"{link.name} gave no answer within {self.settings.timeout_s:g} s{self._heard()}"
-        )
+            return answer.strip() if codec.is_text else answer
+        if codec.nak and link.unread.strip() == codec.nak:
+            raise self._unexpected(codec.nak, "in place of its answer")
+        raise self._timeout(f"{link.name} gave no answer within {self.settings.timeout_s:g} s")
 
-    def _heard(self) -> str:
-        """The end of a message about a missing answer."""
-        heard = self._link.unread.strip()
-        return f"; all it sent is {heard[:80]!r}" if heard else ""
+    def _timeout(self, message: str) -> DeviceFault:
+        partial = self._link.unread.strip()
+        return DeviceFault("timeout", f"{message}; all it sent is {partial[:80]!r}" if partial else message)
 
     def _deadline_s(self, wire_bytes: int) -> float:
         return time.monotonic() + self._link.wire_s(wire_bytes) + self.settings.timeout_s
 
-    def _surprise(self, received: bytes, when: str) -> DeviceFault:
-        frames, name = self._frames, self._link.name
-        if frames.banner and frames.banner in received:
-            return DeviceFault("reset", f"the board on {name} restarted")
-        status = "rejected" if frames.nak and received.startswith(frames.nak) else "corrupted"
+    def _unexpected(self, received: bytes, when: str) -> DeviceFault:
+        status, name = self._codec.fault_status(received), self._link.name
+        if status == "reset":
+            return DeviceFault(status, f"the board on {name} restarted")
         return DeviceFault(status, f"{name} sent {received[:80]!r} {when}")
 
     async def _resynchronise(self) -> None:
         """End any half frame, see the board answer, and let every older answer pass."""
-        frames, link, settings = self._frames, self._link, self.settings
-        if not frames.query and not frames.ack:
+        codec, link, settings = self._codec, self._link, self.settings
+        if not codec.query and not codec.ack:
             await asyncio.sleep(settings.boot_s)
-            await link.send(frames.ending)
+            await link.send(codec.ending)
             await link.discard_until_quiet(_PAUSE_S, self._deadline_s(0))
             return
         # A read-back cannot be mistaken for an older acknowledgement. Without one, only silence rules that out.
-        probe = frames.query or frames.command(np.zeros(len(self.positions), dtype=np.int64))
-        answer = frames.reply_pattern if frames.query else re.compile(re.escape(frames.ack))
+        probe = codec.query or codec.command(np.zeros(len(self.positions), dtype=np.int64))
+        answer = codec.reply_pattern if codec.query else re.compile(re.escape(codec.ack))
         give_up_s = time.monotonic() + settings.boot_s
         while True:
             last_try = time.monotonic() >= give_up_s
-            await link.send(frames.ending)
-            await link.discard_until_quiet(_PAUSE_S, self._deadline_s(frames.reply_bytes))
+            await link.send(codec.ending)
+            await link.discard_until_quiet(_PAUSE_S, self._deadline_s(codec.reply_bytes))
             await link.send(probe)
-            if await link.skip_past(answer, self._deadline_s(len(probe) + frames.reply_bytes)):
+            if await link.skip_past(answer, self._deadline_s(len(probe) + codec.reply_bytes)):
                 break
             if last_try:
-                hint = "check its power, the port, the baud rate and the framing"
-                raise DeviceFault(
-                    "timeout", f"the surface on {link.name} does not answer; {hint}{self._heard()}"
-                )
+                hint = f"check its power, its framing, and {link.port_keys}"
+                raise self._timeout(f"the surface on {link.name} does not answer; {hint}")
         # An echo, or noise, can hold an acknowledgement's letters. The silence lets the real one pass too.
-        quiet_s = _PAUSE_S if frames.query else settings.timeout_s + link.wire_s(len(probe))
+        quiet_s = _PAUSE_S if codec.query else settings.timeout_s + link.wire_s(len(probe))
         await link.discard_until_quiet(quiet_s, self._deadline_s(0) + settings.boot_s)
-        self._in_step = True
+        self._synchronised = True

@@ -25,8 +25,7 @@ from hil.drivers.ue.credit import Judge
 from hil.drivers.ue.holds import Hold
 from hil.drivers.ue.messages import LONGEST_TEXT, Malformed, Pong, Repeats, Report
 from hil.drivers.ue.phone import FRESH_S, Heard, Phone
-from hil.drivers.ue.probe import WHY_UNMEASURED as WHY_UNMEASURED
-from hil.drivers.ue.probe import LagProbe
+from hil.drivers.ue.probe import WHY_UNMEASURED, LagProbe
 from hil.drivers.ue.settings import UeSettings
 
 _log = logging.getLogger("hil")
@@ -44,6 +43,7 @@ _SLOT_SHARE = 0.85  # The rest is for checking that the arm is still in force.
 class Ue:
     Settings = UeSettings
     twin = "hil.sims.twins.serial.ue:UeTwins"
+    can_transmit = False  # Not from here: a UE's own radio is left as it is.
 
     def __init__(self, settings: UeSettings) -> None:
         self.settings = settings
@@ -126,8 +126,7 @@ class Ue:
             with checks.checking("connection") as check:
                 await check_reports(checks, check, self)
         if self.measures:
-            with checks.checking("lag") as check:
-                await check_lag(checks, check, self)
+            checks.defer("lag", lambda check: check_lag(checks, check, self))
 
     def receive(self, sender: str, leaf: str, payload: bytes, retained: bool) -> None:
         try:

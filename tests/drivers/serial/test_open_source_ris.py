@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hil.drivers import Controllable, Device, DeviceFault, DeviceUnusable, SettingError, Tuned, Verifiable
-from hil.drivers.serial import link
+from hil.drivers.serial import link, transports
 from hil.drivers.serial.open_source_ris import OpenSourceRis
 from hil.sims.twins.faults import FAULT_KINDS
 from hil.sims.twins.serial.open_source_ris import OpenSourceRisTwin
@@ -279,7 +279,7 @@ def test_a_twin_on_a_new_port_is_the_same_board_unless_it_poses_as_another(air):
 
 
 def test_a_port_is_reopened_by_its_stable_name(twin, tmp_path, monkeypatch):
-    monkeypatch.setattr(link, "STABLE_NAMES", twin.port.parent)
+    monkeypatch.setattr(transports, "STABLE_NAMES", twin.port.parent)
     passing_name = tmp_path / "ttyUSB0"
     passing_name.symlink_to(twin.port.resolve())
     device = surface(passing_name)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from hil.drivers import DeviceFault, SettingError
-from hil.drivers.serial.frames import CHECKSUMS, Frames, WireFormat
+from hil.drivers.serial.frames import CHECKSUMS, FrameCodec, WireFormat
 from hil.drivers.serial.ris import SerialRis
 from hil.sims.twins.faults import FAULT_KINDS
 from hil.sims.twins.serial.ris import SerialRisTwin
@@ -64,7 +64,7 @@ def test_checksums_give_the_catalogues_check_values(kind, check):
     ],
 )
 def test_frames_are_these_bytes(wire, frame):
-    assert Frames(WireFormat(**PANEL, **wire)).command(LEVELS) == frame
+    assert FrameCodec(WireFormat(**PANEL, **wire)).command(LEVELS) == frame
 
 
 @st.composite
@@ -105,8 +105,8 @@ def test_any_format_reaches_the_right_cells(board, seed):
 
 @given(boards(), st.binary(max_size=40))
 def test_noise_is_not_a_read_back(board, noise):
-    frames = Frames(SerialRis.Settings(port="nowhere", **board))
-    assert not frames.shows(noise, np.ones(board["rows"] * board["columns"], dtype=int))
+    codec = FrameCodec(SerialRis.Settings(port="nowhere", **board))
+    assert not codec.reply_matches(noise, np.ones(board["rows"] * board["columns"], dtype=int))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,144 @@
+"""The ways to reach a board: a serial port, or TCP. To add one, write a `Transport` and put it in `BY_SCHEME`."""
+
+import contextlib
+import errno
+import socket
+import termios
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import urlsplit
+
+import serial
+from serial.tools import list_ports
+
+from hil.drivers.errors import DeviceFault, DeviceUnusable
+
+STABLE_NAMES = Path("/dev/serial/by-id")
+_CONNECT_S = 2.5  # Allows for one lost SYN, and ends before the link gives up on the opening thread.
+
+
+class Transport(Protocol):
+    """One opening of a byte stream. It knows nothing of frames, and raises OSError if the board is away.
+
+    The constructor takes an address and a baud rate, touches nothing, and raises ValueError for a bad address.
+    """
+
+    address: str  # Where to open the same board again.
+    lock_key: str  # The same for every spelling of the address.
+    hint: str  # A question for the user, when the board cannot be reached.
+    usb_serial: str | None = None  # The adapter's serial number, once open.
+
+    def open(self) -> None:
+        """Runs on a thread, so it may block. Raises `DeviceUnusable` if trying again cannot help."""
+
+    def close(self) -> None:
+        """Runs on a thread, so it may block. Called even if `open` failed."""
+
+    def fileno(self) -> int:
+        """A non-blocking descriptor, which the link waits on and writes to."""
+
+    def read(self, most_bytes: int) -> bytes:
+        """What has arrived, which may be nothing. Never blocks."""
+
+
+class SerialPort(Transport):
+    """A serial port at a path: 8N1, no flow control, RTS and DTR asserted."""
+
+    hint = "is it plugged in?"
+
+    def __init__(self, address: str, baud: int) -> None:
+        self.address, self.lock_key = address, str(Path(address).resolve())
+        self._port = serial.Serial(baudrate=baud, timeout=0, exclusive=True)
+        self._port.port = self.lock_key
+
+    def open(self) -> None:
+        port, path = self._port, Path(self.address)
+        try:
+            port.open()
+        except ValueError as error:
+            raise DeviceUnusable(
+                f"{path} cannot run at {port.baudrate} baud: {error}", "change 'baud'"
+            ) from None
+        except termios.error as error:
+            raise OSError(*error.args) from None
+        except serial.SerialException as error:
+            if error.errno == errno.EACCES:
+                remedy = "join its group (sudo usermod -aG dialout $USER) and log in again"
+                raise DeviceUnusable(f"no permission to open {path}", remedy) from None
+            if error.errno in (errno.EAGAIN, errno.EBUSY):
+                raise DeviceUnusable(f"another program holds {path}", "close it first") from None
+            if path.exists() and not path.is_char_device():
+                raise DeviceUnusable(f"{path} is not a serial port", f"look in {STABLE_NAMES}") from None
+            raise
+        # An FTDI adapter otherwise holds each short answer for 16 ms. Other ports have no such mode.
+        with contextlib.suppress(AttributeError, NotImplementedError, ValueError):
+            port.set_low_latency_mode(True)
+        number = {info.device: info.serial_number for info in list_ports.comports()}.get(self.lock_key)
+        # Every CP2102 leaves its factory as 0001, which tells none from another.
+        self.usb_serial = number if number and number.lstrip("0") not in ("", "1") else None
+        # A stable name follows the adapter, whichever number it gets when it is plugged in again.
+        names = (name for name in STABLE_NAMES.glob("*") if str(name.resolve()) == self.lock_key)
+        self.address = str(next(names, path))
+
+    def close(self) -> None:
+        self._port.close()
+
+    def fileno(self) -> int:
+        return int(self._port.fileno())
+
+    def read(self, most_bytes: int) -> bytes:
+        return bytes(self._port.read(most_bytes))
+
+
+class TcpPort(Transport):
+    """A TCP connection to `socket://HOST:PORT`."""
+
+    hint = "is it on, and does it listen there?"
+
+    def __init__(self, address: str, baud: int) -> None:
+        url = urlsplit(address)
+        if (
+            not (url.hostname and url.port)
+            or url.path.strip("/")
+            or url.query
+            or url.fragment
+            or "@" in url.netloc
+        ):
+            raise ValueError(address)
+        self._peer = url.hostname.encode("idna").decode(), url.port
+        self.address, self.lock_key = address, "socket://{}:{}".format(*self._peer)
+
+    def open(self) -> None:
+        self._socket = socket.create_connection(self._peer, _CONNECT_S)
+        self._socket.setblocking(False)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def close(self) -> None:
+        with contextlib.suppress(AttributeError):  # It never connected.
+            self._socket.close()
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def read(self, most_bytes: int) -> bytes:
+        try:
+            data = self._socket.recv(most_bytes)
+        except BlockingIOError:
+            return b""
+        if not data:
+            raise DeviceFault("link-lost", f"{self.lock_key} closed the connection")
+        return data
+
+
+BY_SCHEME: dict[str, Callable[[str, int], Transport]] = {"socket": TcpPort}
+
+
+def make_transport(port: Path | str, baud: int) -> Transport:
+    """An unopened transport to a serial port's path or to a URL. Raises ValueError for a bad URL."""
+    if "://" not in (address := str(port)):
+        return SerialPort(address, baud)
+    try:
+        return BY_SCHEME[urlsplit(address).scheme](address, baud)
+    except (KeyError, ValueError):
+        raise ValueError("write a serial port's path, or socket://HOST:PORT for a board on TCP") from None
