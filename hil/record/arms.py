@@ -18,6 +18,12 @@ def split_arm(arm: Any, devices: int) -> list[Any]:
     return arm if isinstance(arm, list) and len(arm) == devices else [None] * devices
 
 
+def without_patterns(arm: Any) -> list[int | None]:
+    """A step's index for each device, and None for a pattern, which is too large to keep for many steps."""
+    parts = arm if type(arm) is list and len(arm) == 2 else [arm]
+    return [part if type(part) is int else None for part in parts]
+
+
 def has_patterns(arms: RecordedArms) -> bool:
     """Whether an arm is a level for each cell, and not an index."""
     return arms["kind"] == "cells"

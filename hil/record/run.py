@@ -11,12 +11,20 @@ import orjson
 
 from hil.errors import BadInput
 from hil.record.layout import RunLayout
-from hil.record.schema import FORMAT_VERSION, ArmSets, Event, Manifest, RecordedArms, ReferenceEvent, validated
+from hil.record.schema import (
+    FORMAT_VERSION,
+    ArmSets,
+    Event,
+    Manifest,
+    RecordedArms,
+    ReferenceEvent,
+    validated,
+)
 
 if TYPE_CHECKING:
     import polars
 
-FORMAT_VERSION = FORMAT_VERSION  # noqa: PLW0127
+FORMAT_VERSION = FORMAT_VERSION
 _CHUNK_BYTES = 1 << 20
 
 

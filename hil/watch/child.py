@@ -12,7 +12,7 @@ from hil.watch.command import open_source, serve_page
 _LAST_FRAMES_S = 0.7  # So that an open page learns how the run ended.
 
 
-def main() -> None:
+def _main() -> None:
     stop = Stop()
 
     def wait_for_parent() -> None:
@@ -28,4 +28,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    _main()

@@ -15,21 +15,21 @@ from hil.config.mqtt import MqttSettings
 from hil.config.node import ConfigNode
 from hil.errors import BadInput
 from hil.mqtt.publisher_handle import NICENESS
-from hil.record.run import Run
+from hil.record.run import RunReader
 from hil.stop import Stop, run_to_end
+from hil.watch.access import SECRET_ENV, AccessControl
 from hil.watch.broker import BrokerSource
 from hil.watch.folder import FolderSource, is_being_written
-from hil.watch.gate import SECRET_ENV, Gate
 from hil.watch.playback import Playback
 from hil.watch.server import PageServer
-from hil.watch.source import Source
+from hil.watch.source import RunSource
 
-USUAL_PORT = 8765
+DEFAULT_PORT = 8765
 
 
 def open_source(
     where: str, bench_name: str | None = None, speed: float = 1.0, broker: Mapping[str, str] | None = None
-) -> Source:
+) -> RunSource:
     """`where` is a broker's URL, with more of an `mqtt` block in `broker`, or else a run's folder."""
     if "://" in where or ("@" in where and not Path(where).exists()):  # The latter may hold a password.
         if bench_name is not None and not (bench_name and set(bench_name).isdisjoint("/+#")):
@@ -43,36 +43,39 @@ def open_source(
         raise BadInput(f"{where} is neither a run's folder nor a broker's URL, such as mqtt://host:1883")
     if bench_name or broker:
         raise BadInput("a run's folder names its own bench and broker; leave those options out")
-    run = Run(Path(os.path.expanduser(where)))
+    run = RunReader(where)
     return FolderSource(run) if is_being_written(run) else Playback(run, speed)
 
 
 def serve_page(
-    source: Source,
+    source: RunSource,
     stop: Stop,
     host: str = "127.0.0.1",
     port: int | None = None,
     https: Path | None = None,
     browser: bool = False,
 ) -> None:
-    """Until `stop` is requested."""
+    """Print the page's address and serve it until `stop` is requested. `https` is a PEM file."""
     scheme = "https" if https else "http"
-    gate, tls = Gate(host, os.environ.get(SECRET_ENV), scheme), _tls(https) if https else None
+    access, tls = AccessControl(host, os.environ.get(SECRET_ENV), scheme), _tls(https) if https else None
     with _listen(host, port) as listener:
         url = f"{scheme}://{_name(host)}:{listener.getsockname()[1]}/"
         print(f"Watch at {url}", flush=True)
-        if not (gate.on_loopback or tls):
+        if not (access.on_loopback or tls):
             print("Without --https, others on this network can read the secret.", file=sys.stderr)
         if browser and _has_a_screen():
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
         else:  # Yield to a loop on this machine, unless a browser of ours would inherit that.
             with contextlib.suppress(AttributeError, OSError):
                 os.nice(NICENESS)
-        run_to_end(stop.guard(PageServer(source, gate).run(listener, tls)))
+        run_to_end(stop.guard(PageServer(source, access).run(listener, tls)))
 
 
 def _listen(host: str, port: int | None) -> socket.socket:
-    family, number = socket.AF_INET6 if ":" in host else socket.AF_INET, USUAL_PORT if port is None else port
+    family, number = (
+        socket.AF_INET6 if ":" in host else socket.AF_INET,
+        DEFAULT_PORT if port is None else port,
+    )
     try:
         return socket.create_server((host, number), family=family)
     except (OSError, TypeError) as error:

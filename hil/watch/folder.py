@@ -9,20 +9,19 @@ import orjson
 
 from hil.config.mqtt import MqttSettings
 from hil.config.node import ConfigNode
-from hil.errors import BadInput
 from hil.mqtt.backlog import Tail
-from hil.record.run import Run
-from hil.watch.board import Board
+from hil.record.run import RunReader
 from hil.watch.broker import BrokerSource
-from hil.watch.source import Condition, Refused, Request, Source, ending, flow
+from hil.watch.run_state import Banner, RunState
+from hil.watch.source import PageRequest, RunSource
 
 HISTORY_BYTES = 64 << 20
 _BATCH_BYTES = 256 << 10
 _POLL_S = 0.025
 
 
-def is_being_written(run: Run) -> bool:
-    """By its lock, since a killed run still says `running`. So a copied folder makes us contact nobody."""
+def is_being_written(run: RunReader) -> bool:
+    """Asks the lock, since a killed run or a copied folder still says `running`, and must contact no broker."""
     if run.manifest["state"] != "running" or not run.lock_file.exists():
         return False
     try:
@@ -32,68 +31,66 @@ def is_being_written(run: Run) -> bool:
         return isinstance(error, filelock.Timeout)
 
 
-def board_of(run: Run) -> Board:
-    board = Board(str(run.manifest["run_id"]))
-    try:
-        board.take_manifest(run.manifest)
-    except ValueError:
-        raise BadInput(f"{run.manifest_file}: damaged, or not written by hil") from None
-    return board
+def state_of(run: RunReader) -> RunState:
+    """The run as its manifest gives it, before any step."""
+    state = RunState(run.manifest["run_id"])
+    state.set_manifest(run.manifest)
+    return state
 
 
-def show_arms(board: Board, run: Run) -> None:
-    """Those of the condition that is drawn. Without them the page still shows the rest."""
+def load_arms(state: RunState, run: RunReader) -> None:
+    """Read the arms of the condition that is drawn. Without them the page still shows the rest."""
     with contextlib.suppress(ValueError):
-        board.take_arms(run.arms(max(board.trial.key[0], 0)))
+        state.set_arms(run.arms(max(state.trial.key[0], 0)))
 
 
-class FolderSource(Source):
-    def __init__(self, run: Run) -> None:
-        self.board, self._run = board_of(run), run
+class FolderSource(RunSource):
+    """Reads steps and events as they are written. Health, beliefs and commands use the run's broker."""
+
+    def __init__(self, run: RunReader) -> None:
+        self.state, self._run = state_of(run), run
         self._steps = Tail(run.folder / "steps", ".jsonl", _history_starts(run.step_files()))
         self._events = Tail(run.folder, run.events_file.name, _history_starts([run.events_file]))
         self._behind = True
         self._arms_condition: int | None = None
         self._manifest_mtime_ns = 0
         settings, name = _broker_of(run), run.manifest["bench"]["name"]
-        self._broker = BrokerSource(settings, name, self.board) if settings else None
+        self._broker = BrokerSource(settings, name, self.state) if settings else None
 
     async def follow(self) -> None:
-        await asyncio.gather(self._read_on(), *([self._broker.follow()] if self._broker else []))
+        await asyncio.gather(self._tail(), *([self._broker.follow()] if self._broker else []))
 
-    def condition(self) -> Condition:
+    def banner(self) -> Banner:
         if self._behind:
-            return Condition("stale", "Catching up with the run's folder.")
-        if ended := ending(self.board):
+            return Banner("stale", "Catching up with the run's folder.")
+        if ended := self.state.ending():
             return ended
-        steps = flow(self.board)
-        told = self._broker.condition() if self._broker else steps
-        return steps if steps.level == "live" and told.level != "paused" else told
+        steps = self.state.step_flow()
+        on_broker = self._broker.banner() if self._broker else steps
+        return steps if steps.level == "live" and on_broker.level != "paused" else on_broker
 
     def refusal(self) -> str | None:
         return self._broker.refusal() if self._broker else "This run has no broker to carry commands."
 
-    async def carry_out(self, request: Request) -> None:
-        if not self._broker:
-            raise Refused(self.refusal())
-        await self._broker.carry_out(request)
+    async def carry_out(self, request: PageRequest) -> None:
+        await (self._broker or super()).carry_out(request)
 
-    async def _read_on(self) -> None:
+    async def _tail(self) -> None:
         while True:
             self._read_manifest()
             behind = False
-            for tail, take in ((self._steps, self.board.take_steps), (self._events, self.board.take_events)):
+            for tail, take in ((self._steps, self.state.add_steps), (self._events, self.state.add_events)):
                 if batch := tail.read(_BATCH_BYTES):
                     tail.acknowledge(batch)
                     behind |= batch.full
                     try:
                         take(orjson.loads(batch.payload))
                     except ValueError:
-                        self.board.malformed += 1
+                        self.state.malformed += 1
             self._behind = behind
-            if self._arms_condition != self.board.trial.key[0]:
-                self._arms_condition = self.board.trial.key[0]
-                show_arms(self.board, self._run)
+            if self._arms_condition != self.state.trial.key[0]:
+                self._arms_condition = self.state.trial.key[0]
+                load_arms(self.state, self._run)
             await asyncio.sleep(0 if behind else _POLL_S)
 
     def _read_manifest(self) -> None:
@@ -101,16 +98,16 @@ class FolderSource(Source):
             mtime_ns = self._run.manifest_file.stat().st_mtime_ns
             if mtime_ns == self._manifest_mtime_ns:
                 return
-            had_ended, run = ending(self.board), Run(self._run.folder)
-            self.board.take_manifest(run.manifest)
+            had_ended, run = self.state.ending(), RunReader(self._run.folder)
+            self.state.set_manifest(run.manifest)
             self._manifest_mtime_ns = mtime_ns
             if had_ended and run.manifest["state"] == "running":  # Resumed, perhaps on another port.
-                self.board.status = None
+                self.state.status = None
                 if self._broker and (settings := _broker_of(run)):
                     self._broker.settings = settings
 
 
-def _broker_of(run: Run) -> MqttSettings | None:
+def _broker_of(run: RunReader) -> MqttSettings | None:
     if not (url := run.manifest.get("broker")):
         return None
     keys = (run.manifest["experiment"].get("mqtt") or {}) | {"url": url, "port": None, "listen": None}

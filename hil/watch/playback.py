@@ -7,10 +7,11 @@ from typing import Any
 
 from hil.errors import BadInput
 from hil.record.positions import number
-from hil.record.run import LineCounter, Run, read_lines
-from hil.watch.folder import board_of, show_arms
-from hil.watch.messages import Status
-from hil.watch.source import Condition, Refused, Request, Source
+from hil.record.run import LineCounter, RunReader, read_lines
+from hil.record.schema import Status
+from hil.watch.folder import load_arms, state_of
+from hil.watch.run_state import Banner
+from hil.watch.source import PageRequest, RunSource
 
 FASTEST = 1e6
 _TICK_S = 0.04
@@ -19,14 +20,14 @@ _LONGEST_GAP_S = 3.0  # Pauses and outages are cut to this.
 _UNPACED_TTI_S = 0.01
 
 
-class Playback(Source):
-    def __init__(self, run: Run, speed: float = 1.0) -> None:
+class Playback(RunSource):
+    """A run that is no longer written. At `speed` 1 a recorded second takes a second, and 0 pauses."""
+
+    def __init__(self, run: RunReader, speed: float = 1.0) -> None:
         self._run, self._speed = run, speed
         self._steps = sum(LineCounter(file).count() for file in run.step_files())
         if not self._steps:
-            cause = (
-                "it kept only curves" if run.manifest["experiment"].get("keep") == "curves" else "it has none"
-            )
+            cause = "it kept only curves" if run.manifest["experiment"]["keep"] == "curves" else "it has none"
             raise BadInput(f"{run.folder}: there are no steps to play: {cause}")
         self._played = self._sought = 0
         self._credit_s = 0.0  # How much of the run's time may still be played.
@@ -38,24 +39,24 @@ class Playback(Source):
             now_s = time.monotonic()
             self._credit_s += (now_s - before_s) * self._speed
             before_s = now_s
-            condition = self.board.trial.key[0]
+            condition = self.state.trial.key[0]
             played = self._play_what_is_due()
-            if condition != self.board.trial.key[0]:
-                show_arms(self.board, self._run)
+            if condition != self.state.trial.key[0]:
+                load_arms(self.state, self._run)
             await asyncio.sleep(0 if played == _STEPS_AT_ONCE else _TICK_S)
 
-    def condition(self) -> Condition:
+    def banner(self) -> Banner:
         if self._damage:
-            return Condition("failed", self._damage)
+            return Banner("failed", self._damage)
         state = self._run.manifest["state"]
         ended = {"running": "It was killed.", "done": "It ran to its end.", "failed": "It failed."}
-        started = str(self._run.manifest.get("started", "")).replace("T", " ").replace("+00:00", " UTC")
-        return Condition("playback", f"Recorded {started}. {ended.get(state, 'It was stopped.')}")
+        started = self._run.manifest["started"].replace("T", " ").replace("+00:00", " UTC")
+        return Banner("playback", f"Recorded {started}. {ended.get(state, 'It was stopped.')}")
 
     def refusal(self) -> str:
         return "A recording takes no commands."
 
-    async def carry_out(self, request: Request) -> None:
+    async def carry_out(self, request: PageRequest) -> None:
         if request.action == "speed":
             self._speed, self._credit_s = min(request.value, FASTEST), min(self._credit_s, 0.0)
         elif request.action == "seek":
@@ -64,16 +65,16 @@ class Playback(Source):
                 self._rewind()
             self._sought = min(int(request.value), self._steps)
         else:
-            raise Refused(self.refusal())
+            await super().carry_out(request)
 
     def playback(self) -> dict[str, Any]:
         return {"speed": self._speed, "played": self._played, "steps": self._steps}
 
     def _rewind(self) -> None:
-        self.board = board_of(self._run)
-        devices = dict.fromkeys(self._run.manifest["bench"].get("devices", ()), "ok")
-        self._status = Status(state="running", run_id="recorded", devices=devices, ues={}, faults=0)
-        self.board.take_status(self._status)
+        self.state = state_of(self._run)
+        devices = dict.fromkeys(self._run.manifest["bench"]["devices"], "ok")
+        self._status = Status(state="running", run_id="recorded", devices=devices, faults=0)
+        self.state.set_status(self._status)
         self._damage: str | None = None
         self._record = self._in_order()
 
@@ -88,14 +89,14 @@ class Playback(Source):
                 self._played += 1
         except BadInput as error:
             self._damage = str(error)
-        self.board.take_steps(steps)
+        self.state.add_steps(steps)
         return len(steps)
 
     def _in_order(self) -> Iterator[tuple[dict[str, Any], float]]:
-        """Each step with the time since the one before. Events go on the board as their moment passes."""
+        """Each step with the time since the one before. Events are shown as their moment passes."""
         events = read_lines(self._run.events_file)
         event, before_s = next(events, None), 0.0
-        tti_s = (self.board.tti_ms or 0.0) / 1e3 or _UNPACED_TTI_S
+        tti_s = (self.state.tti_ms or 0.0) / 1e3 or _UNPACED_TTI_S
         for count, step in enumerate(self._run.iter_steps(), 1):
             while event is not None and (count >= self._steps or self._has_happened(event, step)):
                 self._show(event)
@@ -111,13 +112,13 @@ class Playback(Source):
         return _moment(event, "steps") <= [self._played] and _moment(event, *keys) <= _moment(step, *keys)
 
     def _show(self, event: dict[str, Any]) -> None:
-        self.board.take_events([event])
-        status = self._status
+        self.state.add_events([event])
+        status, devices = self._status, self._status["devices"]
         match event:
-            case {"kind": "fault", "device": str(device), "status": str(cause)} if device in status.devices:
-                status.devices[device], status.faults = cause, (status.faults or 0) + 1
+            case {"kind": "fault", "device": str(device), "status": str(cause)} if device in devices:
+                devices[device], status["faults"] = cause, (status["faults"] or 0) + 1
             case {"kind": "recovered" | "connected"}:
-                status.devices = dict.fromkeys(status.devices, "ok")
+                status["devices"] = dict.fromkeys(devices, "ok")
 
 
 def _moment(line: dict[str, Any], *keys: str) -> list[float]:

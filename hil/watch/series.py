@@ -1,24 +1,42 @@
 """One trial's steps, reduced to what can be drawn. Memory does not grow with the trial's length."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from hil.drivers.geodesy import east_north_m
+from hil.record.arms import angles_deg, axis_label, cell_grid, has_patterns, varying, without_patterns
 from hil.record.positions import RecordedPosition, fixes, number, shading
+from hil.record.schema import TIMING_FIELDS, RecordedArms, Step
 
-Step = Mapping[str, Any]
 MOST_BINS = 240
 LATEST_STEPS = 240
 MOST_FIXES = 1000
 _MOST_TRACKS = 16
 _MOST_CELLS = 1 << 16
-_TIMINGS = ("select_us", "apply_us", "measure_us", "update_us", "overrun_us")
+_TIMINGS = (*TIMING_FIELDS, "overrun_us")
+_SNAP_DEG = 15  # Arms with more than two angles share the places of a map, in squares this wide.
 
 
-class Curves:
+def arm_layout(arms: RecordedArms) -> dict[str, Any]:
+    """A surface's `rows` and `columns`; or the `names` of up to two axes and each arm's `places` on them."""
+    layout: dict[str, Any] = {key: arms.get(key) for key in ("kind", "size", "elements", "levels")}
+    if has_patterns(arms):
+        return layout | dict(zip(("rows", "columns"), cell_grid(arms), strict=True))
+    angles = angles_deg(arms)
+    folded = arms["kind"] == "orientations" or len(angles) > 2
+    axes = {}
+    for name, values in list(angles.items())[:2]:
+        rounded = np.floor(values / _SNAP_DEG + 0.5) * _SNAP_DEG if folded else values.round(2)
+        axes[axis_label(name)] = rounded % 360 if arms["kind"] == "phases" else rounded
+    if len(axes := varying(axes)) < 1 + folded:  # The page then places them by index.
+        return layout
+    return layout | {"names": [*axes], "places": np.column_stack([*axes.values()]).tolist(), "folded": folded}
+
+
+class _RewardBins:
     """Each policy's mean reward in bins of TTIs, which double in width as the trial goes on."""
 
     def __init__(self, width: int) -> None:
@@ -51,7 +69,7 @@ class Curves:
                 wide[index // 2] = [a + b for a, b in zip(wide.get(index // 2, (0, 0, 0)), sums, strict=True)]
 
 
-class Track:
+class _Track:
     """The places that a UE has been, thinned evenly, and always the latest."""
 
     def __init__(self, first: RecordedPosition) -> None:
@@ -71,26 +89,28 @@ class Track:
 
 
 class TrialSeries:
+    """What is drawn of a trial: reward curves, the latest steps and timings, arms and UE tracks."""
+
     def __init__(self, key: tuple[int, int] = (-1, -1), round_ttis: int = 1) -> None:
         self.key = key  # Condition and trial.
-        self.curves = Curves(round_ttis)
+        self.curves = _RewardBins(round_ttis)
         self.latest: collections.deque[dict[str, Any]] = collections.deque(maxlen=LATEST_STEPS)
         self.timings: collections.deque[list[float]] = collections.deque(maxlen=LATEST_STEPS)
         self.last_time_s: float | None = None
         self.arms: dict[int, Any] = {}  # The last that each policy played.
-        self._tracks: dict[str, Track] = {}
+        self._tracks: dict[str, _Track] = {}
 
     def extend(self, steps: Sequence[tuple[int, float | None, Step]]) -> None:
-        """Each step comes with its policy's index and its reward."""
+        """Each step comes with its policy's index, and its reward or bound in dB."""
         for policy, reward_db, step in steps:
             if reward_db is not None:
                 self.curves.add(policy, step["tti"], reward_db)
             if "lat" in step or "ues" in step:
-                self._locate(step)
-        for policy, reward_db, step in steps[-LATEST_STEPS:]:
+                self._add_positions(step)
+        for policy, _, step in steps[-LATEST_STEPS:]:
             status = step["status"][:32] if isinstance(step.get("status"), str) else "no reward"
-            told = {"policy": policy, "tti": step["tti"], "reward_db": reward_db, "status": status}
-            self.latest.append(told | {"arm": _indices(step.get("arm"))})
+            shown = {"policy": policy, "tti": step["tti"], "reward_db": step["reward_db"], "status": status}
+            self.latest.append(shown | {"arm": without_patterns(step.get("arm"))})
             self.last_time_s = number(step.get("time"))
             if "select_us" in step:
                 self.timings.append([number(step.get(name)) or 0 for name in _TIMINGS])
@@ -116,12 +136,12 @@ class TrialSeries:
             ues.append({"ue": ue, "points": points, "lat": route[-1].lat, "lon": route[-1].lon})
         return {"shading": name, "ues": ues}
 
-    def _locate(self, step: Step) -> None:
+    def _add_positions(self, step: Step) -> None:
         for fix in fixes(step):
             if track := self._tracks.get(fix.ue):
                 track.add(fix)
             elif len(self._tracks) < _MOST_TRACKS:
-                self._tracks[fix.ue] = Track(fix)
+                self._tracks[fix.ue] = _Track(fix)
 
 
 def _is_arm(arm: Any, may_be_pair: bool = True) -> bool:
@@ -130,11 +150,3 @@ def _is_arm(arm: Any, may_be_pair: bool = True) -> bool:
     if may_be_pair and len(arm) == 2:
         return all(_is_arm(part, False) for part in arm)
     return len(arm) <= _MOST_CELLS and set(map(type, arm)) == {int}
-
-
-def _indices(arm: Any) -> list[int | None]:
-    """An index for each device. Patterns are too large to keep for many steps."""
-    return [
-        part if type(part) is int else None
-        for part in (arm if type(arm) is list and len(arm) == 2 else [arm])
-    ]

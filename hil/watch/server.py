@@ -1,7 +1,7 @@
 """Serves the page's files, and one socket to each open page.
 
 A page sends `next` when it has drawn a frame, and only then gets another. So a slow link or a hidden tab
-builds no queue of old frames. Anything else that it sends is a `Request`.
+builds no queue of old frames. Anything else that it sends is a `PageRequest`.
 """
 
 import asyncio
@@ -18,9 +18,9 @@ from websockets import http11
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 
-from hil.watch.frames import FRAME_S, Frames
-from hil.watch.gate import Gate
-from hil.watch.source import Refused, Request, Source
+from hil.watch.access import AccessControl
+from hil.watch.frames import FRAME_S, FrameBuilder
+from hil.watch.source import PageRequest, RequestRefused, RunSource
 
 MOST_PAGES = 32
 _LARGEST_REQUEST_BYTES = 16 << 10
@@ -36,22 +36,24 @@ _HEADERS = {
 
 
 class PageServer:
-    def __init__(self, source: Source, gate: Gate) -> None:
-        self._source, self._gate, self._frames = source, gate, Frames(source)
+    """The HTTP and WebSocket server of one source's page."""
+
+    def __init__(self, source: RunSource, access: AccessControl) -> None:
+        self._source, self._access, self._frames = source, access, FrameBuilder(source)
         self._files = {
             f"/{file.name}": (_TYPES[file.name.rpartition(".")[2]], file.read_text("utf-8"))
             for file in (resources.files("hil.watch") / "static").iterdir()
             if file.name.rpartition(".")[2] in _TYPES
         }
-        self._files |= {"/": self._files["/index.html"], "/ticket": ("text/plain", gate.ticket)}
+        self._files |= {"/": self._files["/index.html"], "/ticket": ("text/plain", access.ticket)}
         self._pages = 0
 
     async def run(self, listener: socket.socket, tls: ssl.SSLContext | None = None) -> None:
-        """Until cancelled."""
+        """Serve on `listener`, and follow the source, until cancelled."""
         # The library's log would quote request headers, and give a traceback for each port scan.
         silent = logging.Logger("hil.watch", logging.CRITICAL)
         async with serve(
-            self._converse,
+            self._serve_socket,
             sock=listener,
             ssl=tls,
             process_request=self._route,
@@ -66,7 +68,7 @@ class PageServer:
     def _route(self, connection: ServerConnection, request: http11.Request) -> http11.Response | None:
         path, _, query = request.path.partition("?")
         kind = "text/plain"
-        if refusal := self._gate.refusal(request.headers, query if path == "/socket" else ""):
+        if refusal := self._access.refusal(request.headers, query if path == "/socket" else ""):
             status, text = refusal
         elif path in self._files:
             status, (kind, text) = HTTPStatus.OK, self._files[path]
@@ -83,7 +85,7 @@ class PageServer:
             response.headers["WWW-Authenticate"] = 'Basic realm="hil watch", charset="UTF-8"'
         return response
 
-    async def _converse(self, page: ServerConnection) -> None:
+    async def _serve_socket(self, page: ServerConnection) -> None:
         wanted = asyncio.Event()
         sending = asyncio.create_task(self._send_frames(page, wanted))
         self._pages += 1
@@ -108,12 +110,12 @@ class PageServer:
 
     async def _carry_out(self, message: str | bytes) -> str | None:
         try:
-            request = Request.model_validate_json(message)
-            if request.run_id != self._source.board.run_id:
+            request = PageRequest.model_validate_json(message)
+            if request.run_id != self._source.state.run_id:
                 return "That was meant for another run than the present one."
             await self._source.carry_out(request)
         except ValidationError:
             return "That is not a request."
-        except Refused as refusal:
+        except RequestRefused as refusal:
             return str(refusal)
         return None

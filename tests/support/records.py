@@ -2,7 +2,7 @@
 
 import json
 
-from hil.record.run import Run
+from hil.analysis.run import Run
 
 CALIBRATION = {"state": "uncalibrated", "file": None, "sha256": None}
 

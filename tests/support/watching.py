@@ -8,7 +8,7 @@ import threading
 from playwright.sync_api import sync_playwright
 
 from hil.stop import Stop, run_to_end
-from hil.watch.gate import Gate
+from hil.watch.access import AccessControl
 from hil.watch.server import PageServer
 from support import require_program
 from support.mosquitto import Subscriber
@@ -24,7 +24,7 @@ def serving(source, secret=None, port=0):
     stop = Stop()
     with socket.create_server(("127.0.0.1", port)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        work = stop.guard(PageServer(source, Gate("127.0.0.1", secret)).run(listener))
+        work = stop.guard(PageServer(source, AccessControl("127.0.0.1", secret)).run(listener))
         thread = threading.Thread(target=run_to_end, args=[work])
         thread.start()
         try:

@@ -14,8 +14,8 @@ from websockets.sync.client import connect
 
 from hil.errors import BadInput
 from hil.stop import Stop
+from hil.watch.access import AccessControl
 from hil.watch.command import open_source, serve_page
-from hil.watch.gate import Gate
 from support import require_program
 from support.drive import process
 from support.fakes import HIL
@@ -83,14 +83,14 @@ def test_a_secret_guards_every_route_and_reaches_no_log(source, caplog):
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "van.example"])
 def test_beyond_loopback_a_long_secret_is_needed(host):
-    """A gate opens no socket."""
+    """Access control opens no socket."""
     for secret in (None, "", "short"):
         with pytest.raises(BadInput, match="HIL_WATCH_SECRET"):
-            Gate(host, secret)
-    gate = Gate(host, SECRET)
-    assert gate.refusal(Headers(Host="192.0.2.1:8765"))[0] == 401
-    assert gate.refusal(Headers(Host="192.0.2.1:8765", Authorization=basic(SECRET))) is None
-    assert gate.refusal(Headers(Host="other.example:8765", Authorization=basic(SECRET)))[0] == 403
+            AccessControl(host, secret)
+    access = AccessControl(host, SECRET)
+    assert access.refusal(Headers(Host="192.0.2.1:8765"))[0] == 401
+    assert access.refusal(Headers(Host="192.0.2.1:8765", Authorization=basic(SECRET))) is None
+    assert access.refusal(Headers(Host="other.example:8765", Authorization=basic(SECRET)))[0] == 403
 
 
 def test_the_socket_answers_bad_requests_and_goes_on(source):

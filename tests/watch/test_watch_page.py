@@ -141,8 +141,12 @@ def test_silence_shows_and_disables_the_commands(browser, tmp_path, monkeypatch)
         (command,) = wait_until(run.commands)
         assert command == {"command": "pause", "run_id": "r1", "token": "t1", "id": command["id"]}
 
+        run.send("steps", [step("a", 8, None, status="clipped", at_least_db=-10)])
+        expect(page.locator("#policies")).to_contain_text("-10.0 or more")
+        expect(page.locator("#origin")).to_be_hidden()
+
         run.beating = False
-        monkeypatch.setattr("hil.watch.source.SILENCE_S", 0.2)
+        monkeypatch.setattr("hil.watch.run_state.SILENCE_S", 0.2)
         expect(page.locator("#banner")).to_contain_text("staleNo word from the controller for")
         expect(page.locator("#devices")).to_contain_text("was timeout")
         expect(page.locator("#commands :enabled")).to_have_count(0)
@@ -164,7 +168,8 @@ def test_a_recording_plays_on_a_phone_behind_a_secret(browser, tmp_path, monkeyp
     ]
     arms = [{"kind": "indexed", "size": 2}, {"kind": "cells", "elements": 4, "levels": 2, "positions": None}]
     events = [{"kind": "fault", "time": 1, "trial": 0, "tti": 150, "device": "radio", "status": "timeout"}]
-    run = write_run(tmp_path / "run", [steps], arms=arms, events=events)
+    on_twins = {"devices": {"radio": {"serial": "twin-array"}}}
+    run = write_run(tmp_path / "run", [steps], arms=arms, events=events, manifest=on_twins)
     monkeypatch.setenv("HIL_WATCH_SECRET", secret := "a long enough secret")
     with (
         hil_command("watch", run.folder, "--speed", "0", "--port", "0") as (process, url),
@@ -172,6 +177,7 @@ def test_a_recording_plays_on_a_phone_behind_a_secret(browser, tmp_path, monkeyp
     ):
         expect(page.locator("#facts")).to_contain_text("0 of 200 steps")
         expect(page.locator("#commands")).to_be_hidden()
+        expect(page.locator("#origin")).to_have_text("simulated on twins")
         page.select_option("#speed", "64")
         caption(page, "track").to_have_text("Last at 50.00199, 8.00398.")
         expect(page.locator("#devices")).to_have_text("radiotimeout")

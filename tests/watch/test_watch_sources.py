@@ -8,7 +8,6 @@ from hil.errors import BadInput
 from hil.watch import folder
 from hil.watch.command import open_source
 from hil.watch.playback import Playback
-from hil.watch.source import status_is_fresh
 from support.mosquitto import Mosquitto, wait_until
 from support.records import level_trials, step, write_run
 from support.watching import Controller, serving
@@ -25,45 +24,45 @@ def test_several_benches_need_a_name(broker, tmp_path):
         with pytest.raises(BadInput, match=r"several benches \('lab', 'yard'\); choose one with --bench"):
             asyncio.run(open_source(broker.url).follow())
         with serving(source := open_source(broker.url, "yard")):
-            assert wait_until(lambda: source.board.manifest).run_id == "r2"
+            assert wait_until(lambda: source.state.manifest)["run_id"] == "r2"
 
 
 def test_it_joins_late_survives_junk_and_a_restart_and_follows_a_new_run(broker, tmp_path):
     def delivered(controller, tti):
         controller.send("steps", [step("a", tti, -70)])
-        return source.board.trial.latest and source.board.trial.latest[-1]["tti"] == tti
+        return source.state.trial.latest and source.state.trial.latest[-1]["tti"] == tti
 
     with Controller(broker.url, tmp_path) as first, serving(source := open_source(broker.url)):
-        wait_until(lambda: source.board.arms)
+        wait_until(lambda: source.state.arms)
         for leaf in ("steps", "events", "manifest", "arms", "belief", "status"):
             for junk in (b"\xff", b'{"state": "running", "run_id": "#"}'):
                 first.send(leaf, junk)
         wait_until(lambda: delivered(first, 500))
-        assert (source.board.malformed, source.board.steps_seen) == (12, 1)
+        assert (source.state.malformed, source.state.steps_seen) == (12, 1)
 
         broker.kill()
-        wait_until(lambda: broker.url in source.condition().detail)
-        assert (source.condition().level, source.refusal()) == ("stale", "The controller cannot be reached.")
-        assert not status_is_fresh(source.board)
+        wait_until(lambda: broker.url in source.banner().detail)
+        assert (source.banner().level, source.refusal()) == ("stale", "The controller cannot be reached.")
+        assert not source.state.status_is_fresh()
         broker.start()
-        wait_until(lambda: delivered(first, 600) and source.condition().level == "live")
-        assert source.board.steps_seen == 2
+        wait_until(lambda: delivered(first, 600) and source.banner().level == "live")
+        assert source.state.steps_seen == 2
 
         first.run_id = "r2"  # Its first steps come before its status.
         first.send("steps", [step("a", 0, -50)])
         with Controller(broker.url, tmp_path, "r2") as second:
-            wait_until(lambda: source.board.run_id == "r2" and source.board.steps_seen == 1)
+            wait_until(lambda: source.state.run_id == "r2" and source.state.steps_seen == 1)
             second.send("status", {"state": "lost", "run_id": "r1"})
             wait_until(lambda: delivered(second, 1))
-            assert (source.board.run_id, source.board.steps_seen) == ("r2", 2)
+            assert (source.state.run_id, source.state.steps_seen) == ("r2", 2)
 
 
 def test_a_retained_status_is_no_sign_of_life(broker, tmp_path):
     controller = Controller(broker.url, tmp_path, commands=True, command_token="t")
     controller.beating = False
     with controller, serving(source := open_source(broker.url)):
-        wait_until(lambda: source.board.manifest)
-        assert source.condition() == ("stale", "No word from the controller yet.")
+        wait_until(lambda: source.state.manifest)
+        assert source.banner() == ("stale", "No word from the controller yet.")
         assert source.refusal()
 
 
@@ -71,26 +70,26 @@ def test_a_lagging_link_is_renewed_whatever_the_clocks_say(broker, tmp_path, cap
     controller = Controller(broker.url, tmp_path)
     controller.beating = False
     with controller, serving(source := open_source(broker.url)):
-        wait_until(lambda: source.board.manifest)
+        wait_until(lambda: source.state.manifest)
         controller.send("status", controller.status | {"time": 1e12})
-        wait_until(lambda: source.board.status.time)
+        wait_until(lambda: source.state.status.get("time"))
         assert not caplog.text
         controller.send("status", controller.status | {"time": 1e12 - 10})
         wait_until(lambda: "come late" in caplog.text)
         wait_until(lambda: source.problem is None)
 
 
-def test_a_live_folder_gives_its_latest_history_its_news_and_its_end(tmp_path, monkeypatch):
+def test_a_live_folder_gives_its_latest_history_new_steps_and_its_end(tmp_path, monkeypatch):
     run = write_run(tmp_path / "run", level_trials(100, a=[-90, -80, -70]), manifest={"state": "running"})
     monkeypatch.setattr(folder, "HISTORY_BYTES", run.steps_file(2).stat().st_size + 10)
     with filelock.FileLock(run.lock_file), serving(source := open_source(str(run.folder))):
-        wait_until(lambda: source.board.steps_seen == 100)
+        wait_until(lambda: source.state.steps_seen == 100)
         with run.steps_file(2).open("a") as file:
             file.write(json.dumps(step("a", 100, -70, trial=2)) + '\n{"torn')
-        wait_until(lambda: source.board.steps_seen == 101)
+        wait_until(lambda: source.state.steps_seen == 101)
         assert "no broker" in source.refusal()
         run.manifest_file.write_text(json.dumps(run.manifest | {"state": "failed", "reason": "disk full"}))
-        wait_until(lambda: source.condition() == ("failed", "This run has ended (disk full)."))
+        wait_until(lambda: source.banner() == ("failed", "This run has ended (disk full)."))
 
 
 def test_a_live_folder_whose_embedded_broker_has_an_address_can_be_watched(tmp_path):
@@ -108,10 +107,10 @@ def test_a_killed_run_is_played_back_up_to_its_damage(tmp_path):
     with run.steps_file(0).open("a") as file:
         file.write("garbage\n")
     source = open_source(str(run.folder), speed=1000)
-    assert isinstance(source, Playback) and "killed" in source.condition().detail
+    assert isinstance(source, Playback) and "killed" in source.banner().detail
     with serving(source):
         wait_until(
-            lambda: "000000.jsonl:5: damaged" in source.condition().detail and source.board.steps_seen == 4
+            lambda: "000000.jsonl:5: damaged" in source.banner().detail and source.state.steps_seen == 4
         )
 
 

@@ -1,11 +1,11 @@
 // What the policies play, and what they believe. Each function draws on a sheet and returns its caption.
 
-import { byIndex, gridOf, layoutOf, rasterOf } from "./layout.js";
+import { byIndex, layoutOf, rasterOf } from "./layout.js";
 import { Axes, INK, NO_VALUE, ORANGES, RULE, VIRIDIS, colourOf, extent, fixed, isNumber, shade } from "./plot.js";
 
 const MOST_PATTERNS = 6, MOST_NAMED = 4;
 export const TITLES = {
-  directions: "Beam", phases: "Phases", orientations: "Orientation", cells: "Surface pattern", indexed: "Arm",
+  directions: "Beam", phases: "Phases", orientations: "Orientation", cells: "Surface pattern",
 };
 
 /** `part` counts the bench's controlled devices. */
@@ -70,7 +70,7 @@ function drawHistory(sheet, { names: [yName], places }, _, trail) {
 
 function drawPatterns(sheet, arms, last, labels) {
   const shown = last.filter(([, levels]) => levels?.length === arms.elements).slice(0, MOST_PATTERNS);
-  const { rows, columns } = gridOf(arms), across = Math.min(shown.length, 3), down = Math.ceil(shown.length / 3);
+  const { rows, columns } = arms, across = Math.min(shown.length, 3), down = Math.ceil(shown.length / 3);
   const [wide, high] = [sheet.width / across, sheet.height / down];
   const cell = Math.min((wide - 10) / columns, (high - 20) / rows), gap = cell > 5 ? 0.6 : 0;
   const colour = (level) =>
@@ -91,7 +91,7 @@ function drawPatterns(sheet, arms, last, labels) {
 
 /** Those of the trial on show. */
 export function beliefsOf({ run, belief }) {
-  const current = belief && (run.trial < 0 || (belief.trial === run.trial && belief.condition === run.condition));
+  const current = belief && (run.trial < 0 || (belief.trial === run.trial && (belief.condition ?? 0) === run.condition));
   return new Map(current ? Object.entries(belief.policies) : []);
 }
 

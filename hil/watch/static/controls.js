@@ -2,7 +2,7 @@
 
 import { element, say } from "./text.js";
 
-const PATIENCE_MS = 5000, SPEEDS = [0.25, 1, 4, 16, 64, 1e6];
+const CONFIRM_TIMEOUT_MS = 5000, SPEEDS = [0.25, 1, 4, 16, 64, 1e6];
 const STATE_AFTER = { pause: "paused", resume: "live", stop: "stopped" };
 
 /** `send` takes a request for the server, and `view` is kept up to date by the caller. */
@@ -70,7 +70,7 @@ export class Controls {
       this.#pending = null;
       if (element("note").value === note) element("note").value = "";
       say(element("outcome"), action === "mark" ? "Marked." : "");
-    } else if (performance.now() - sent > PATIENCE_MS) {
+    } else if (performance.now() - sent > CONFIRM_TIMEOUT_MS) {
       say(element("outcome"), `The controller has not confirmed the ${action}. May this broker user send commands?`);
     }
   }

@@ -1,41 +1,13 @@
-// Where each arm or cell lies on the page.
+// Where each arm lies on the page. The server has decoded the arms into angles.
 
 import { extent } from "./plot.js";
 
-const FLAT_DEG = 0.01, SNAP_DEG = 15, RASTER = 96;
-const degrees = (radians) => (radians * 180) / Math.PI;
-const layouts = new WeakMap();
-
-/** One or two `names` of axes, and each arm's `places` on them. `folded`: several arms share a place. */
-export function layoutOf(arms) {
-  if (!layouts.has(arms)) layouts.set(arms, place(arms));
-  return layouts.get(arms);
-}
+const RASTER = 96;
 
 export const byIndex = (size) => ({ names: ["Arm"], places: Array.from({ length: size }, (_, arm) => [arm]) });
 
-function place({ kind, points, size }) {
-  if (kind === "indexed") return byIndex(Math.min(size, 1 << 16));
-  const folded = kind === "orientations" || (kind === "phases" && points[0].length > 2);
-  const snap = (angle) => (folded ? Math.round(angle / SNAP_DEG) * SNAP_DEG : Number(angle.toFixed(2)));
-  let names = ["Azimuth (°)", "Elevation (°)"], places;
-  if (kind === "phases") {
-    names = ["Phase 1 (°)", "Phase 2 (°)"].slice(0, points[0].length);
-    places = points.map((point) => point.slice(0, 2).map((phase) => ((snap(degrees(phase)) % 360) + 360) % 360));
-  } else {
-    places = (kind === "orientations" ? points.map(boresight) : points).map(([x, y, z]) =>
-      [Math.atan2(y, x), Math.atan2(z, Math.hypot(x, y))].map((angle) => snap(degrees(angle))),
-    );
-  }
-  const varying = [...names.keys()].filter((axis) =>
-    places.some((at) => Math.abs(at[axis] - places[0][axis]) > FLAT_DEG),
-  );
-  if (!varying.length || (folded && varying.length < 2)) return byIndex(size);
-  const pick = (all) => varying.map((axis) => all[axis]);
-  return { names: pick(names), places: places.map(pick), folded };
-}
-
-const boresight = ([x, y, z, w]) => [1 - 2 * (y * y + z * z), 2 * (x * y + z * w), 2 * (x * z - y * w)];
+/** One or two `names` of axes, and each arm's `places` on them. `folded`: several arms share a place. */
+export const layoutOf = (arms) => (arms.places ? arms : Object.assign(arms, byIndex(Math.min(arms.size, 1 << 16))));
 
 /** For a map: its `ranges`, the `groups` of arms that share a place, and the group `nearest` each pixel or -1. */
 export function rasterOf(layout) {
@@ -61,12 +33,4 @@ export function rasterOf(layout) {
     }
   });
   return (layout.raster = { ranges, groups, nearest, size: RASTER });
-}
-
-/** A surface's own rows and columns if its cells lie on a grid; otherwise nearly a square. */
-export function gridOf({ elements, positions }) {
-  const [columns, rows] = [1, 2].map((axis) => new Set(positions?.map((at) => at[axis])).size);
-  if (rows * columns === elements) return { rows, columns };
-  const side = Math.ceil(Math.sqrt(elements));
-  return { rows: Math.ceil(elements / side), columns: side };
 }

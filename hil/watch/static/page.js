@@ -13,13 +13,13 @@ const PANELS = {
   latest: [drawLatest, "latest"],
   "arm-0": [(sheet) => drawArms(sheet, view, 0), "arms", "latest"],
   "arm-1": [(sheet) => drawArms(sheet, view, 1), "arms", "latest"],
-  belief: [(sheet) => drawBelief(sheet, view, element("believer").value), "arms", "belief"],
+  belief: [(sheet) => drawBelief(sheet, view, element("belief-policy").value), "arms", "belief"],
   track: [drawTrack, "tracks"],
   timing: [drawTiming, "timings"],
 };
 const view = {};
 const controls = new Controls(view, (request) => socket.send(JSON.stringify(request)));
-let socket, heardAt = performance.now(), triedAt = heardAt;
+let socket, receivedAt = performance.now(), triedAt = receivedAt;
 
 async function connect() {
   triedAt = performance.now();
@@ -45,7 +45,7 @@ function reconnect() {
 
 function receive(frame, from) {
   if (frame.refused) return controls.refused(frame.refused);
-  heardAt = performance.now();
+  receivedAt = performance.now();
   requestAnimationFrame(() => from.readyState === WebSocket.OPEN && from.send("next"));
   Object.assign(view, frame);
   showState();
@@ -57,7 +57,7 @@ function receive(frame, from) {
 
 function showState() {
   if (!view.state) return;
-  const quietMs = performance.now() - heardAt, connected = Boolean(socket) && quietMs < SILENCE_MS;
+  const quietMs = performance.now() - receivedAt, connected = Boolean(socket) && quietMs < SILENCE_MS;
   const { level, detail, belief_age_s } = view.state;
   if (connected || ENDED.includes(level)) showBanner(level, detail, view.run.bench);
   else showBanner("stale", `No word from hil watch for ${Math.round(quietMs / 1e3)} s.`, view.run.bench);
@@ -71,8 +71,8 @@ function draw(changed) {
   const hasNoBelief = Boolean(view.state.playback) || view.arms.some(({ kind }) => kind === "cells");
   const hidden = { track: !view.tracks, "arm-1": view.arms.length < 2, belief: hasNoBelief && !view.belief };
   for (const [id, isHidden] of Object.entries(hidden)) element(id).hidden = isHidden;
-  view.arms.forEach(({ kind }, part) => say(element(`arm-${part}`).querySelector("h2"), TITLES[kind]));
-  offerBelievers([...beliefsOf(view).keys()]);
+  view.arms.forEach(({ kind }, part) => say(element(`arm-${part}`).querySelector("h2"), TITLES[kind] ?? "Arm"));
+  offerBeliefs([...beliefsOf(view).keys()]);
   for (const [id, [drawing, ...sections]] of Object.entries(PANELS)) {
     if (hidden[id] || !["run", ...sections].some((name) => name in changed)) continue;
     const canvas = element(id).querySelector("canvas"), caption = drawing(new Sheet(canvas), view);
@@ -81,8 +81,8 @@ function draw(changed) {
   }
 }
 
-function offerBelievers(labels) {
-  const choice = element("believer"), chosen = choice.value;
+function offerBeliefs(labels) {
+  const choice = element("belief-policy"), chosen = choice.value;
   if (JSON.stringify(labels) === JSON.stringify([...choice.options].map((option) => option.value))) return;
   choice.replaceChildren(...labels.map((label) => new Option(label, label, false, label === chosen)));
   choice.hidden = labels.length < 2;
@@ -91,7 +91,7 @@ function offerBelievers(labels) {
 const redraw = () => view.state && draw(view);
 const resizing = new ResizeObserver(() => requestAnimationFrame(redraw));
 for (const canvas of document.querySelectorAll("canvas")) resizing.observe(canvas);
-element("believer").onchange = redraw;
+element("belief-policy").onchange = redraw;
 document.onvisibilitychange = () => {
   triedAt = performance.now(); // A hidden tab asks for no frames.
   showState();
@@ -99,6 +99,6 @@ document.onvisibilitychange = () => {
 setInterval(() => {
   showState();
   // A link that has silently died never closes by itself.
-  if (socket && !document.hidden && performance.now() - Math.max(heardAt, triedAt) > GIVE_UP_MS) reconnect();
+  if (socket && !document.hidden && performance.now() - Math.max(receivedAt, triedAt) > GIVE_UP_MS) reconnect();
 }, 250);
 connect();

@@ -32,21 +32,21 @@ export function showHeading({ run, state: { status, playback, steps_seen } }) {
   const planned = playback?.steps ?? status?.planned_steps;
   const among = (name, index, count) => index >= 0 && count > 1 && `${name} ${index} (0 to ${count - 1})`;
   say(element("bench"), run.bench ?? "hil watch");
-  say(element("origin"), run.origin ?? "");
-  element("origin").hidden = !run.origin;
+  say(element("origin"), run.origin === "twin" ? "simulated on twins" : (run.origin ?? ""));
+  element("origin").hidden = !run.origin || run.origin === "measured";
   const progress = run.run_id && `${whole(steps)}${planned ? ` of ${whole(planned)}` : ""} steps`;
   const place = [among("condition", run.condition, run.conditions), among("trial", run.trial, run.trials)];
   say(element("facts"), words(run.run_id, ...place, progress));
   element("progress").value = planned ? steps / planned : 0;
 }
 
-export function showPolicies({ run, tallies, latest }) {
+export function showPolicies({ run, policies, latest }) {
   const last = new Map(latest.steps.map((step) => [step.policy, step.reward_db]));
-  const row = ([steps, , mean], policy) => ({
-    cells: [run.labels[policy], fixed(last.get(policy)), fixed(mean), whole(steps)],
+  const row = ([steps, mean, suffix], policy) => ({
+    cells: [run.labels[policy], fixed(last.get(policy)), fixed(mean) + (isNumber(mean) ? suffix : ""), whole(steps)],
     colour: colourOf(policy),
   });
-  fill("policies", tallies.map(row));
+  fill("policies", policies.map(row));
 }
 
 export function showHealth({ state: { status, status_fresh, playback, malformed } }, connected) {
@@ -55,11 +55,11 @@ export function showHealth({ state: { status, status_fresh, playback, malformed 
     cells: [name, current ? state : `was ${state}`, detail],
     colour: !current ? NO_VALUE : state === "ok" ? "var(--good)" : "var(--bad)",
   });
-  const ofUe = ({ age_s, clock_offset_s, clock_error_s, reports }) =>
+  const ofUe = ({ age_s, clock_offset_s, clock_error_s, reports = {} }) =>
     words(
-      isNumber(age_s) && `heard ${fixed(age_s)} s ago`,
+      isNumber(age_s) && `last report ${fixed(age_s)} s ago`,
       isNumber(clock_offset_s) && `clock ${fixed(clock_offset_s, 3)} ± ${fixed(clock_error_s, 3)} s`,
-      ...Object.entries(reports).map(([verdict, count]) => `${whole(count)} ${verdict}`),
+      ...Object.entries(reports).map(([outcome, count]) => `${whole(count)} ${outcome}`),
     );
   fill("devices", [
     ...Object.entries(status?.devices ?? {}).map(([name, state]) => row(name, state)),
@@ -68,8 +68,8 @@ export function showHealth({ state: { status, status_fresh, playback, malformed 
   element("health").classList.toggle("fresh", current);
   const counts = { Faults: status?.faults, Overruns: status?.overruns, "Malformed messages": malformed || null };
   const known = Object.entries(counts).filter(([, count]) => isNumber(count));
-  const told = known.map(([name, count]) => `${name}: ${whole(count)}`);
-  say(element("counts"), words(!status && "No status has come.", ...told));
+  const texts = known.map(([name, count]) => `${name}: ${whole(count)}`);
+  say(element("counts"), words(!status && "No status has come.", ...texts));
 }
 
 export function showEvents({ events }) {

@@ -11,16 +11,16 @@ from http import HTTPStatus
 
 from websockets.datastructures import Headers
 
-from hil.config.mqtt import SHORTEST_SECRET
 from hil.errors import BadInput
 
 SECRET_ENV = "HIL_WATCH_SECRET"
+_SHORTEST_SECRET = 12  # Characters: too many to guess over a network.
 _HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d{1,5})?", re.ASCII)
 _DECIDING_HEADERS = ("Host", "Origin", "Authorization", "Sec-Fetch-Site", "Sec-Fetch-Mode")
 
 
-class Gate:
-    """`ticket` stands in for the secret on the socket, to which some browsers send no password."""
+class AccessControl:
+    """Checks host, origin and secret. `ticket` replaces the secret on the socket, where browsers may omit it."""
 
     def __init__(self, host: str, secret: str | None, scheme: str = "http") -> None:
         self.ticket = secrets.token_urlsafe(24)
@@ -28,12 +28,13 @@ class Gate:
         self._secret, self._scheme = os.fsencode(secret or ""), scheme
         if not (secret or self.on_loopback):
             raise BadInput(f"--host {host} is beyond loopback, so put a secret in the variable {SECRET_ENV}")
-        if secret and len(secret) < SHORTEST_SECRET:
-            raise BadInput(f"the secret in {SECRET_ENV} needs at least {SHORTEST_SECRET} characters")
+        if secret and len(secret) < _SHORTEST_SECRET:
+            raise BadInput(f"the secret in {SECRET_ENV} needs at least {_SHORTEST_SECRET} characters")
         machine = socket.gethostname().lower()
         self._names = {host.lower(), machine, f"{machine}.local"}
 
     def refusal(self, headers: Headers, ticket: str = "") -> tuple[HTTPStatus, str] | None:
+        """The HTTP status and text with which to refuse a request, or None to allow it."""
         if any(len(headers.get_all(name)) > 1 for name in _DECIDING_HEADERS):
             return HTTPStatus.BAD_REQUEST, "A header is repeated."
         host = headers.get("Host", "").lower()

@@ -1,0 +1,209 @@
+"""All that the page knows of one run, and how fresh that is. A source fills it in, and the server reads it."""
+
+import collections
+import math
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hil.record import schema
+from hil.record.positions import number
+from hil.watch.series import TrialSeries, arm_layout
+
+SILENCE_S = 3.0  # A controller sends its status twice a second.
+_BEHIND_S = 5.0  # Steps this much older than the status are a backlog, since a UE's step waits only 2 s.
+_LATE_TTIS = 3  # Added to those two, for runs with slow TTIs.
+_UNLISTED_EVENTS = ("late_report", "reference", "report", "origin")
+# These bound memory, whatever comes.
+_MOST_EVENTS = 100
+_MOST_EVENT_FIELDS = 16
+_LONGEST_TEXT = 1000
+_REMEMBERED_SERIES = 20_000
+
+
+class Banner(NamedTuple):
+    """The page's top line. `level` is waiting, live, paused, stale, playback, or how the run ended."""
+
+    level: str
+    detail: str = ""
+
+
+@dataclass(slots=True)
+class _PolicyTotals:
+    index: int
+    steps: int = 0
+    counted: int = 0
+    total_db: float = 0.0
+    may_be_higher: bool = False
+    may_be_lower: bool = False
+
+    def add_out_of_range(self, step: dict[str, Any]) -> float | None:
+        """The step's bound, at which the summary counts it too. With none, the mean may err either way."""
+        bound_db = number(schema.reward_or_bound_db(step))
+        self.may_be_higher |= step["status"] == "clipped" or bound_db is None
+        self.may_be_lower |= step["status"] != "clipped" or bound_db is None
+        return bound_db
+
+    def row(self) -> tuple[int, float | None, str]:
+        mean_db = self.total_db / self.counted if self.counted else None
+        return self.steps, mean_db, schema.bound_suffix(self.may_be_higher, self.may_be_lower)
+
+
+class RunState:
+    """Its `set_` and `add_` methods take any JSON, and raise ValueError for a message of the wrong form."""
+
+    def __init__(self, run_id: str | None = None) -> None:
+        self.run_id = run_id
+        self.manifest: schema.Manifest | None = None
+        self.origin: schema.Origin | None = None
+        self.status: schema.Status | None = None
+        self.arms: list[dict[str, Any]] = []
+        self.belief: schema.Belief | None = None
+        self.trial = TrialSeries()
+        self.totals: dict[str, _PolicyTotals] = {}  # By label, over the steps seen in all trials.
+        self.events: collections.deque[dict[str, Any]] = collections.deque(maxlen=_MOST_EVENTS)
+        self.malformed = 0
+        # On the monotonic clock. What a broker retained is of unknown age, and leaves these as they are.
+        self.status_received_s = self.step_received_s = self.belief_received_s = -math.inf
+        self._last_ttis: dict[tuple[int, int, int], int] = {}
+
+    @property
+    def tti_ms(self) -> float | None:
+        """Of the condition that is drawn."""
+        conditions = self.manifest["conditions"] if self.manifest else []
+        index = max(self.trial.key[0], 0)
+        return conditions[index]["tti_ms"] if index < len(conditions) else None
+
+    @property
+    def steps_seen(self) -> int:
+        """Of all policies in all trials, without repeats."""
+        return sum(totals.steps for totals in self.totals.values())
+
+    def set_manifest(self, content: Any) -> None:
+        """Keep it whole, since keys that the schema does not list can mark a twin."""
+        schema.validated(schema.Manifest, content)
+        self.origin, self.manifest = schema.origin_of(content), content
+        for policy in content["experiment"]["policies"]:
+            self.totals.setdefault(policy["label"], _PolicyTotals(len(self.totals)))
+
+    def set_status(self, status: schema.Status, retained: bool = False) -> None:
+        """Take a status that is validated already. A `retained` one is no sign of life."""
+        self.status = status
+        if not retained:
+            self.status_received_s = time.monotonic()
+
+    def set_arms(self, content: Any) -> None:
+        """Decode each controlled device's arms for drawing."""
+        self.arms = [arm_layout(arms) for arms in schema.validated(schema.ArmSets, content)]
+
+    def set_belief(self, content: Any, retained: bool = False) -> None:
+        """Replace the posteriors of all policies."""
+        self.belief = schema.validated(schema.Belief, content)
+        if not retained:
+            self.belief_received_s = time.monotonic()
+
+    def add_events(self, events: Any) -> None:
+        """List those of an array that are neither routine nor repeats."""
+        for event in schema.validated(list, events):
+            if not (isinstance(event, dict) and isinstance(event.get("kind"), str)):
+                self.malformed += 1
+            elif event["kind"] not in _UNLISTED_EVENTS and (brief := _brief(event)) not in self.events:
+                self.events.append(brief)
+
+    def add_steps(self, steps: Any) -> None:
+        """Steps keep their order within a trial, so one that is not the newest of its policy is a repeat."""
+        drawn: list[tuple[int, float | None, schema.Step]] = []
+        last_ttis, shown, manifest = self._last_ttis, self.trial.key, self.manifest
+        trials = manifest["experiment"]["trials"] if manifest else 2**53
+        conditions = len(manifest["conditions"]) if manifest else 2**53
+        for step in schema.validated(list, steps):
+            try:  # By hand, which is several times as fast as the schema's check.
+                condition, trial, tti = step.get("condition", 0), step["trial"], step["tti"]
+                reward_db = step["reward_db"]
+                out_of_range = reward_db is None and step.get("status") in schema.BOUND_FIELDS
+                valid = (
+                    type(condition) is type(trial) is type(tti) is int
+                    and (0 <= condition < conditions and 0 <= trial < trials and 0 <= tti < 2**53)
+                    and (reward_db is None or number(reward_db) is not None)
+                )
+                totals = valid and (self.totals.get(step["policy"]) or self._new_totals(step["policy"]))
+            except (AttributeError, KeyError, TypeError):
+                totals = None
+            if not totals:
+                self.malformed += 1
+                continue
+            series = condition, trial, totals.index
+            if tti <= last_ttis.get(series, -1):
+                continue
+            last_ttis[series], self.step_received_s = tti, time.monotonic()
+            totals.steps += 1
+            if out_of_range:
+                reward_db = totals.add_out_of_range(step)
+            if reward_db is not None:
+                totals.counted += 1
+                totals.total_db += reward_db
+            if (condition, trial) > shown:  # Where trials run side by side, the newest is drawn.
+                shown, drawn = (condition, trial), []
+            if (condition, trial) == shown:
+                drawn.append((totals.index, reward_db, step))
+        if shown != self.trial.key:
+            self.trial = TrialSeries(shown, _round_ttis(manifest["experiment"]) if manifest else 1)
+        self.trial.extend(drawn)
+        if len(last_ttis) > 2 * _REMEMBERED_SERIES:
+            self._last_ttis = dict(list(last_ttis.items())[-_REMEMBERED_SERIES:])
+
+    def status_is_fresh(self) -> bool:
+        """Whether the controller has sent its status lately."""
+        return time.monotonic() - self.status_received_s < SILENCE_S
+
+    def ending(self) -> Banner | None:
+        """How the run ended, if it has. The manifest says so even when the broker has ended with the run."""
+        reason = f" ({why})" if self.manifest and (why := self.manifest.get("reason")) else ""
+        for message in (self.manifest, self.status):
+            if message and message["state"] in schema.ENDED_STATES:
+                return Banner(message["state"], f"This run has ended{reason}.")
+        return None
+
+    def step_flow(self) -> Banner:
+        """Whether steps are coming as they should. Our clock need not match the run's."""
+        late_s = _LATE_TTIS * (self.tti_ms or 0.0) / 1e3
+        quiet_s = time.monotonic() - self.step_received_s
+        if math.isinf(quiet_s):
+            return Banner("waiting", "No step has come yet.")
+        if quiet_s > max(SILENCE_S, late_s):
+            return Banner("stale", f"No step for {duration_text(quiet_s)}.")
+        timed = self.manifest and self.manifest["experiment"]["clock"] == "wall"
+        status_s, step_s = self.status and self.status.get("time"), self.trial.last_time_s
+        if timed and status_s and step_s and status_s - step_s > _BEHIND_S + late_s:
+            return Banner("stale", f"These steps are {duration_text(status_s - step_s)} old.")
+        return Banner("live")
+
+    def _new_totals(self, label: Any) -> _PolicyTotals | None:
+        """Steps may come before the manifest that lists their policies."""
+        fits = isinstance(label, str) and len(label) <= _LONGEST_TEXT
+        if self.manifest or not fits or len(self.totals) >= schema.MAX_POLICIES:
+            return None
+        return self.totals.setdefault(label, _PolicyTotals(len(self.totals)))
+
+
+def duration_text(seconds: float) -> str:
+    """In whole seconds, minutes or hours."""
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+
+
+def _round_ttis(experiment: dict[str, Any]) -> int:
+    """How long it takes until each policy has had a turn."""
+    ttis = len(experiment["policies"]) * (experiment["block_ttis"] + experiment["guard_ttis"])
+    return int(min(ttis, 2**53)) if experiment["mode"] == "turns" else 1
+
+
+def _brief(event: dict[str, Any]) -> dict[str, Any]:
+    """Its texts and numbers, and a list of names as one text."""
+    brief: dict[str, Any] = {"kind": event["kind"][:64]}
+    for name, value in list(event.items())[:_MOST_EVENT_FIELDS]:
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            value = ", ".join(value)
+        brief.setdefault(name[:64], value[:_LONGEST_TEXT] if isinstance(value, str) else number(value))
+    return {name: value for name, value in brief.items() if value is not None}
