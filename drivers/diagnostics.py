@@ -92,17 +92,12 @@ class CannotCheck(Exception):
 class DeviceChecks(Protocol):
     """What the doctor gives a driver's own checks. Each finding is filed under that device's name."""
 
+    identity: Mapping[str, Any]  # What its `connect` returned; empty if that failed.
+    bench: BenchAccess  # For use within `retry`, in a check that is deferred.
+
     @property
     def failure(self) -> BaseException | None:
         """What its `connect` raised, or a `CannotCheck` if it was not tried. None while it works."""
-
-    @property
-    def identity(self) -> Mapping[str, Any]:
-        """What its `connect` returned; empty if that failed."""
-
-    @property
-    def bench(self) -> BenchAccess:
-        """The connected bench, for use within `retry`."""
 
     def checking(self, name: str) -> contextlib.AbstractContextManager[Check]:
         """One check. If the block raises `CannotCheck` it is reported as not made; any other error is a fault."""

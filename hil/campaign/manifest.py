@@ -19,7 +19,7 @@ from hil.errors import BadInput
 from hil.plugins.code_hashes import sha256_of
 from hil.record.run import FORMAT_VERSION, Run
 
-_PACKAGES = ("hil-testbed", "numpy", "scipy", "numba", "pyadi-iio", "pylibiio", "pyserial", "aiomqtt")
+_PACKAGES = ("hil-testbed", "numpy", "scipy", "numba", "pyadi-iio", "pylibiio", "pyserial", "paho-mqtt")
 
 
 def utc_now() -> str:

@@ -23,14 +23,12 @@ async def check_broker(check: Check, settings: MqttSettings | None) -> None:
         except SettingError as error:
             return check.fail(*str(error).split("; ", 1))
         return check.ok("the embedded broker can listen on loopback")
-    import aiomqtt
-
-    from hil.mqtt.client import explain, make_client
+    from hil.mqtt.client import MqttClient, MqttError, explain
 
     try:
-        async with make_client(settings):
+        async with MqttClient(settings):
             pass
-    except aiomqtt.MqttError as error:
+    except MqttError as error:
         return check.fail(explain(error, settings), "start the broker, or correct its address and login")
     return check.ok(f"{settings.url} accepts us")
 

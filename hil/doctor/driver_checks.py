@@ -8,14 +8,14 @@ from typing import TypeVar
 from hil.bench.failures import explain
 from hil.doctor.session import DiagnosticSession
 from hil.drivers import DeviceUnusable
-from hil.drivers.diagnostics import CannotCheck, Check, LibraryUser, SelfChecking
+from hil.drivers.diagnostics import CannotCheck, Check, DeviceChecks, LibraryUser, SelfChecking
 
 Result = TypeVar("Result")
 _SHOWN_IDENTITY = ("model", "serial", "firmware")
 
 
-class DriverChecks:
-    """The doctor's side of `hil.drivers.diagnostics.DeviceChecks`, for one device."""
+class DriverChecks(DeviceChecks):
+    """Runs one driver's checks, and files their findings under its device's name."""
 
     def __init__(self, session: DiagnosticSession, name: str) -> None:
         self.bench, self.identity = session.bench, session.bench.identities[name]
@@ -24,50 +24,37 @@ class DriverChecks:
 
     @property
     def failure(self) -> BaseException | None:
-        """Why the device is out of use; None while it works."""
-        return self.bench.left_out.get(self._name)
+        return self._session.bench.left_out.get(self._name)
 
     @contextlib.contextmanager
     def checking(self, name: str) -> Iterator[Check]:
-        """One check of this device. Whatever the driver raises in it becomes a finding."""
         try:
             with self._session.checking(name, self._name) as check:
                 yield check
         except Exception as error:
-            problem, remedy = _problem_and_remedy(
-                error, "check the device, and then its driver's 'run_checks'"
-            )
+            problem, remedy = _problem_and_remedy(error, "check the device, then its driver's 'run_checks'")
             check.fail(f"the driver's check failed: {problem}", remedy)
 
     async def retry(self, step: Callable[[], Awaitable[Result]]) -> Result:
-        """Run a step on this device, again after each passing fault."""
         return await self._session.retry(step, self._name)
 
     def leave_out(self, reason: str) -> None:
-        """Take this device out of use."""
-        self.bench.leave_out(self._name, CannotCheck(reason))
+        self._session.bench.leave_out(self._name, CannotCheck(reason))
 
     def defer(self, name: str, run: Callable[[Check], Awaitable[None]]) -> None:
-        """Keep a check for `run_deferred`."""
         self._deferred.append((name, run))
 
     async def run(self) -> None:
         """Make the driver's own checks, and the general one of its connection if it has none."""
-        device, failure, findings = (
-            self.bench.devices[self._name],
-            self.failure,
-            self._session.diagnosis.findings,
-        )
-        if isinstance(device, SelfChecking):
+        session, failure = self._session, self.failure
+        if isinstance(device := session.devices[self._name], SelfChecking):
             with self.checking("driver checks"):
                 await device.run_checks(self)
-        else:
-            from hil.doctor.connections import check_connection
-
-            await check_connection(self._session, self._name)
-        if any((finding.check, finding.device) == ("connection", self._name) for finding in findings):
+        if any(
+            (each.check, each.device) == ("connection", self._name) for each in session.diagnosis.findings
+        ):
             return
-        check = self._session.check("connection", self._name)
+        check = session.check("connection", self._name)
         if failure is None:
             shown = [f"{key} {self.identity[key]}" for key in _SHOWN_IDENTITY if self.identity.get(key)]
             check.ok(", ".join(["it answers", *shown]))
@@ -76,9 +63,8 @@ class DriverChecks:
         elif isinstance(failure, ImportError):
             check.fail(f"its driver lacks a library: {failure}", "install it")
         else:
-            check.fail(
-                *_problem_and_remedy(failure, "check its power, its cable and its settings in the bench file")
-            )
+            remedy = "check its power, its cable and its settings in the bench file"
+            check.fail(*_problem_and_remedy(failure, remedy))
 
     async def run_deferred(self) -> None:
         """Make the checks that need the whole bench."""
@@ -90,11 +76,12 @@ class DriverChecks:
 
 async def check_devices(session: DiagnosticSession) -> list[DriverChecks]:
     """Check all devices at once, and list the findings device by device, each one's connection first."""
-    names, findings = list(session.devices), session.diagnosis.findings
-    drivers, first = [DriverChecks(session, name) for name in names], len(findings)
+    order: list[str | None] = [*session.devices]
+    findings = session.diagnosis.findings
+    drivers, first = [DriverChecks(session, name) for name in session.devices], len(findings)
     await asyncio.gather(*(driver.run() for driver in drivers))
     findings[first:] = sorted(
-        findings[first:], key=lambda f: (names.index(f.device or ""), f.check != "connection")
+        findings[first:], key=lambda f: (order.index(f.device), f.check != "connection")
     )
     return drivers
 
