@@ -27,9 +27,9 @@ from playwright.sync_api import sync_playwright
 from scipy import stats
 
 import hil
-from hil.analysis.trial_steps import PHASES
 from hil.config.mqtt import MqttSettings
 from hil.mqtt.publisher_handle import PublisherHandle
+from hil.record.schema import TIMING_FIELDS
 from hil.twins import Twins
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -132,7 +132,7 @@ def compare(playwright, folder, bench, tti_ms, pairs):
         shown_ttis, shown_s = np.array(page.evaluate("shown")).T
         blocks = take_turns(server, loop, pairs)
     steps = hil.load_run(folder / "run").steps
-    began_s, spent_us = steps["time"].to_numpy(), steps.select(PHASES).sum_horizontal().to_numpy()
+    began_s, spent_us = steps["time"].to_numpy(), steps.select(TIMING_FIELDS).sum_horizontal().to_numpy()
     bounds = np.searchsorted(began_s, blocks[..., :2])
 
     print(f"{bench if isinstance(bench, str) else bench['control']}, TTI {tti_ms} ms, {pairs} pairs")
