@@ -1,6 +1,5 @@
 """What each policy played in the first trial: beams against time, or a surface's pattern."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,68 +8,46 @@ import numpy as np
 import polars as pl
 from matplotlib.ticker import MaxNLocator
 
-from hil.drivers.arms import Floats
 from hil.errors import BadInput
-from hil.report.chart import Chart, View
+from hil.record.arms import axis_label, cell_grid, coordinates, has_patterns, is_arm_of, split_arm
+from hil.record.schema import RecordedArms
+from hil.report.chart import Chart, StudyView
 from hil.report.style import COLOURS, INK, panel_grid
 
 Played = dict[str, Mapping[str, Any]]
-_FLAT_DEG = 0.01
 
 
-def arm_charts(view: View) -> Iterator[Chart]:
+def arm_charts(view: StudyView) -> Iterator[Chart]:
+    """A chart for each controlled device."""
     played: Played = {label: sample.arms for label, sample in view.samples.items() if sample.arms}
     parts = view.study.runs[0].arms(view.condition) if played else []
     for index, arms in enumerate(parts):
         part, suffix = (index, f"-{index + 1}") if len(parts) > 1 else (None, "")
-        if not all(_fits(record, arms, part) for record in played.values()):
+        used = [_own(record["last"], part) for record in played.values()]
+        if not has_patterns(arms):
+            used = [_own(arm, part) for record in played.values() for _, arm in record["played"]]
+            used += [arm for record in played.values() for _, arm in record["swept"]]
+        if not all(is_arm_of(arms, arm) for arm in used):
             raise BadInput(f"{view.study.runs[0].folder}: damaged: trial 0 plays an arm that the bench lacks")
-        if arms["kind"] == "cells":
+        if has_patterns(arms):
             yield _pattern(f"pattern{suffix}", arms, part, played)
         else:
             yield _beams(f"beam{suffix}", view, arms, part, played)
 
 
-def _fits(record: Mapping[str, Any], arms: Mapping[str, Any], part: int | None) -> bool:
-    def own(arm: Any) -> Any:
-        return arm if part is None else arm[part] if isinstance(arm, list) and len(arm) == 2 else None
-
-    if arms["kind"] == "cells":
-        levels = own(record["last"])
-        return isinstance(levels, list) and [type(level) for level in levels] == [int] * arms["elements"]
-    indices = [own(arm) for _, arm in record["played"]] + [arm for _, arm in record["swept"]]
-    return all(type(index) is int and 0 <= index < arms["size"] for index in indices)
+def _own(arm: Any, part: int | None) -> Any:
+    """One device's part of a recorded arm. `part` is None where the bench controls only that device."""
+    return arm if part is None else split_arm(arm, 2)[part]
 
 
-def coordinates(arms: Mapping[str, Any]) -> dict[str, Floats]:
-    """One or two numbers that place each arm, by their names on an axis."""
-    points = np.array(arms.get("points", []), dtype=float)
-    if arms["kind"] == "phases" and points.shape[1] <= 2:
-        return {
-            f"Phase {axis + 1} (°)": np.degrees(angles).round(3) % 360 for axis, angles in enumerate(points.T)
-        }
-    if arms["kind"] == "orientations":  # Where each pose points the boresight.
-        x, y, z, w = points.T
-        points = np.column_stack([1 - 2 * (y * y + z * z), 2 * (x * y + z * w), 2 * (x * z - y * w)])
-    elif arms["kind"] != "directions":
-        return {"Arm": np.arange(arms["size"], dtype=float)}
-    x, y, z = points.T
-    angles = {
-        "Azimuth (°)": np.degrees(np.arctan2(y, x)),
-        "Elevation (°)": np.degrees(np.arctan2(z, np.hypot(x, y))),
-    }
-    varying = {name: values for name, values in angles.items() if np.ptp(values) > _FLAT_DEG}
-    return varying or {"Arm": np.arange(arms["size"], dtype=float)}
-
-
-def _beams(name: str, view: View, arms: Mapping[str, Any], part: int | None, played: Played) -> Chart:
+def _beams(name: str, view: StudyView, arms: RecordedArms, part: int | None, played: Played) -> Chart:
     places = coordinates(arms)
     (height_name, heights), *shading = places.items()
     figure, panels = panel_grid(list(played), 1 if len(played) <= 5 else 2, 0.75 if len(played) > 1 else 1.6)
     tables, swept = [], False
     for panel, (label, record) in zip(panels, played.items(), strict=True):
         ttis = np.array([tti for tti, _ in record["played"]])
-        indices = np.array([arm if part is None else arm[part] for _, arm in record["played"]])
+        indices = np.array([_own(arm, part) for _, arm in record["played"]])
         look: dict[str, Any] = {"color": COLOURS[view.labels.index(label)]}
         for _, shades in shading:
             colours = "hsv" if arms["kind"] == "phases" else "viridis"
@@ -82,10 +59,7 @@ def _beams(name: str, view: View, arms: Mapping[str, Any], part: int | None, pla
                 sweep_ttis, heights[best_arms], 14, INK, marker="+", linewidths=0.7, rasterized=True
             )
             swept = True
-        columns = {
-            axis.removesuffix(" (°)").lower().replace(" ", "_") + "_deg": v for axis, v in places.items()
-        }
-        angles = {column: values[indices] for column, values in columns.items() if column != "arm_deg"}
+        angles = {column: values[indices] for column, values in places.items() if column != "arm"}
         tables.append(pl.DataFrame({"policy": [label] * len(ttis), "tti": ttis, "arm": indices, **angles}))
     panels[0].xaxis.set_major_locator(
         MaxNLocator(5 if len(played) <= 5 else 3, integer=True, steps=[1, 2, 5, 10])
@@ -93,9 +67,9 @@ def _beams(name: str, view: View, arms: Mapping[str, Any], part: int | None, pla
     panels[0].yaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 3, 5, 6, 9, 10]))
     panels[0].update_datalim([(ttis[0], heights.min()), (ttis[0], heights.max())])
     figure.supxlabel("TTI of the trial", fontsize=7.5)
-    figure.supylabel(height_name, fontsize=7.5)
+    figure.supylabel(axis_label(height_name), fontsize=7.5)
     for shade_name, _ in shading:
-        figure.colorbar(dots, ax=panels, label=shade_name, aspect=30, fraction=0.04, pad=0.03)
+        figure.colorbar(dots, ax=panels, label=axis_label(shade_name), aspect=30, fraction=0.04, pad=0.03)
     caption = " ".join(
         ["The arms played in the first trial."]
         + ["A random sample of the steps is drawn."] * bool(view.group.bin_ends[-1] > len(ttis))
@@ -105,9 +79,9 @@ def _beams(name: str, view: View, arms: Mapping[str, Any], part: int | None, pla
     return Chart(name, "Beam against time", caption, figure, pl.concat(tables))
 
 
-def _pattern(name: str, arms: Mapping[str, Any], part: int | None, played: Played) -> Chart:
+def _pattern(name: str, arms: RecordedArms, part: int | None, played: Played) -> Chart:
     cells, levels = arms["elements"], arms["levels"]
-    rows, columns = _grid(arms)
+    rows, columns = cell_grid(arms)
     across = min(len(played), 2 if len(played) == 4 else 3)
     height_in = min(2.0, 0.35 + 3.4 / across * max(rows / columns, 0.25))
     figure, panels = panel_grid(list(played), across, height_in, shared=False)
@@ -116,7 +90,7 @@ def _pattern(name: str, arms: Mapping[str, Any], part: int | None, played: Playe
     )
     tables = []
     for panel, (label, record) in zip(panels, played.items(), strict=True):
-        pattern = np.array(record["last"] if part is None else record["last"][part])
+        pattern = np.array(_own(record["last"], part))
         grid = np.pad(pattern.astype(float), (0, rows * columns - cells), constant_values=np.nan)
         image = panel.imshow(
             grid.reshape(rows, columns),
@@ -131,14 +105,3 @@ def _pattern(name: str, arms: Mapping[str, Any], part: int | None, played: Playe
     figure.colorbar(image, ax=panels, label="Level", ticks=ticks, location="bottom", shrink=0.6, aspect=25)
     caption = "The last pattern played in the first trial, with cells in row order from the top left."
     return Chart(name, "Surface pattern", caption, figure, pl.concat(tables))
-
-
-def _grid(arms: Mapping[str, Any]) -> tuple[int, int]:
-    """The surface's own rows and columns if its cells lie on a grid; otherwise nearly a square."""
-    cells = arms["elements"]
-    if arms["positions"]:
-        _, across, up = np.array(arms["positions"]).T
-        if len(set(up)) * len(set(across)) == cells:
-            return len(set(up)), len(set(across))
-    columns = math.ceil(math.sqrt(cells))
-    return -(-cells // columns), columns

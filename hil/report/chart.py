@@ -1,4 +1,4 @@
-"""A figure with its words and data, and the part of a study that it is drawn from."""
+"""A figure with its caption and data, and the view of a study that figures and tables are made from."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from hil.analysis.study import Group, Sample, Study
-from hil.analysis.verdict import counted, level
+from hil.analysis.verdict import counted, level, needs_calibration
+from hil.report.pooling import run_name
 from hil.report.style import COLOURS
 
 QUANTITIES = {
@@ -22,6 +23,8 @@ QUANTITIES = {
 
 @dataclass(frozen=True)
 class Chart:
+    """A drawn figure, with the data that is saved beside it as CSV."""
+
     name: str  # Of its files, so never a user's text.
     title: str
     caption: str
@@ -30,10 +33,44 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class View:
+class StudyView:
+    """A study and its summary, with one condition chosen for drawing."""
+
     study: Study
     summary: Mapping[str, Any]
     condition: int = 0
+
+    @property
+    def has_conditions(self) -> bool:
+        """Whether the experiment varies anything besides the policy."""
+        return "conditions" in self.summary
+
+    @property
+    def conditions(self) -> list[Mapping[str, Any]]:
+        """Each condition's part of the summary; the whole of it if nothing is varied."""
+        return list(self.summary.get("conditions", [self.summary]))
+
+    @property
+    def run_names(self) -> str:
+        """The study's runs, as `lab/monday + lab/tuesday`."""
+        return " + ".join(map(run_name, self.study.runs))
+
+    @property
+    def confidence(self) -> str:
+        """The level of the intervals, such as `95%`."""
+        return level(self.study)
+
+    @property
+    def tags(self) -> list[str]:
+        """Short warnings about the data, for the page's heading."""
+        applies = {
+            self.summary["origin"]: self.summary["origin"] != "measured",
+            "uncalibrated": needs_calibration(self.study),
+            "unfinished": self.study.finished_trials < self.study.planned_trials,
+            "source absent": self.study.left_out,
+            "unverified": self.summary["unverified"],
+        }
+        return [tag for tag in applies if applies[tag]]
 
     @cached_property
     def labels(self) -> list[str]:
@@ -44,39 +81,41 @@ class View:
 
     @cached_property
     def group(self) -> Group:
+        """The trials of the chosen condition."""
         return self.study.groups[self.condition]
 
     @property
     def samples(self) -> dict[str, Sample]:
+        """Each drawn policy's values in those trials."""
         return {label: self.group.samples[label] for label in self.labels}
 
     @property
     def scores(self) -> dict[str, Mapping[str, Any]]:
-        policies = self.summary.get("conditions", [self.summary])[self.condition]["policies"]
-        return {label: policies[label] for label in self.labels}
+        """Each drawn policy's entry in the summary of the chosen condition."""
+        return {label: self.conditions[self.condition]["policies"][label] for label in self.labels}
 
     @property
     def shortfall(self) -> str | None:
-        """What tells how far policies are from the best arm."""
+        """How distance from the best arm is known: `loss_db`, or else `gap_db`, or not at all."""
         policies = self.summary["policies"].values()
-        known = (
-            name for name in ("loss_db", "gap_db") if any(p[f"mean_{name}"] is not None for p in policies)
-        )
+        known = (key for key in ("loss_db", "gap_db") for each in policies if each[f"mean_{key}"] is not None)
         return next(known, None)
 
     @property
     def best(self) -> str:
+        """What `shortfall` is measured from, in words."""
         return "the best arm" if self.shortfall == "loss_db" else "the swept best"
 
     def axis_name(self, quantity: str) -> str:
+        """The name of one of `QUANTITIES`, with its unit."""
         unit = {"reward_db": self.study.metric.unit, "regret_db": "dB·TTIs"}.get(quantity, "dB")
         return f"{QUANTITIES[quantity]} ({unit})"
 
     def averaging(self, interval: str) -> str:
-        """Says what a mean is over, and what its band or bar is."""
+        """A sentence on what a mean is over, and what its `interval` (such as `bands`) shows."""
         trials = len(self.group.trials)
         if trials == 1:
             return "One trial." if self.study.finished_trials else "One unfinished trial."
         known = any(each["reward_ci_db"] for each in self.scores.values())
-        told = f"; {interval} are {level(self.study)} intervals" if known else ""
-        return f"Mean of {counted(trials, 'trial')}{told}."
+        meaning = f"; {interval} are {self.confidence} intervals" if known else ""
+        return f"Mean of {counted(trials, 'trial')}{meaning}."

@@ -1,6 +1,6 @@
 """Figures with a line for each policy."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,15 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from hil.analysis.alignment import AGREEING_STEPS, WINDOW_STEPS, recovery_curve
-from hil.analysis.verdict import condition_name, level
+from hil.analysis.verdict import condition_name
 from hil.drivers.arms import Floats
-from hil.report.chart import QUANTITIES, Chart, View
+from hil.report.chart import QUANTITIES, Chart, StudyView
 from hil.report.style import COLOURS, add_legend, line_style, new_axes, short
 
-PLAYED = "TTIs played by each policy"
+_PLAYED = "TTIs played by each policy"
 Lines = dict[str, Line2D]
-_MOST_NAMED_CONDITIONS = 12
+_Shares = Mapping[str, tuple[Floats, Floats]]
+_MOST_NAMED_CONDITIONS = 12  # More names would not fit under the axis.
 _MEANINGS = {
     "reward_db": "What each policy measured.",
     "regret_db": "The running sum of the loss: the best arm's power over the played arm's.",
@@ -25,7 +26,8 @@ _MEANINGS = {
 }
 
 
-def draw_over_time(axes: Axes, view: View, quantity: str) -> tuple[Lines, list[pl.DataFrame]]:
+def draw_over_time(axes: Axes, view: StudyView, quantity: str) -> tuple[Lines, list[pl.DataFrame]]:
+    """Draw each policy's mean and confidence band against TTIs. Returns the lines and their data."""
     ends = view.group.bin_ends
     ttis = ends if quantity == "regret_db" else (np.r_[0, ends[:-1]] + 1 + ends) / 2
     lines, tables = {}, []
@@ -48,7 +50,7 @@ def draw_over_time(axes: Axes, view: View, quantity: str) -> tuple[Lines, list[p
                 "trials": curve.count.astype(int),
             }
             tables.append(_table(label, {"ttis_played": ttis, **columns}))
-    axes.set(xlabel=PLAYED, ylabel=view.axis_name(quantity), xlim=(0, ends[-1]))
+    axes.set(xlabel=_PLAYED, ylabel=view.axis_name(quantity), xlim=(0, ends[-1]))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     if quantity == "regret_db":
         axes.set_ylim(bottom=0)
@@ -60,8 +62,9 @@ def draw_over_time(axes: Axes, view: View, quantity: str) -> tuple[Lines, list[p
     return lines, tables
 
 
-def draw_by_condition(axes: Axes, view: View, quantity: str) -> tuple[Lines, list[pl.DataFrame]]:
-    conditions = view.summary["conditions"]
+def draw_by_condition(axes: Axes, view: StudyView, quantity: str) -> tuple[Lines, list[pl.DataFrame]]:
+    """Draw each policy's mean and confidence interval by condition. Returns the lines and their data."""
+    conditions = view.conditions
     names = [condition_name(view.study, index) for index in range(len(conditions))]
     places, joined = _condition_axis(axes, view)
     order, lines, tables = np.argsort(places), {}, []
@@ -81,98 +84,90 @@ def draw_by_condition(axes: Axes, view: View, quantity: str) -> tuple[Lines, lis
     return lines, tables
 
 
-def over_time(view: View, quantity: str) -> Chart | None:
+def over_time(view: StudyView, quantity: str) -> Chart | None:
+    """One of `QUANTITIES` against TTIs played, if the run knows it."""
     if not any(quantity in sample.curves for sample in view.samples.values()):
         return None
     width = int(view.group.bin_ends[0])
     binned = f" Each point averages {width:,} TTIs." if width > 1 and quantity != "regret_db" else ""
     caption = f"{_MEANINGS[quantity]} {view.averaging('bands')}{binned}"
-    name = quantity.removesuffix("_db")
-    return _chart(name, QUANTITIES[quantity], caption, lambda axes: draw_over_time(axes, view, quantity))
+    figure, axes = new_axes()
+    lines, tables = draw_over_time(axes, view, quantity)
+    add_legend(figure, lines)
+    return Chart(quantity.removesuffix("_db"), QUANTITIES[quantity], caption, figure, pl.concat(tables))
 
 
-def by_condition(view: View, quantity: str) -> Chart | None:
-    if "conditions" not in view.summary or not any(group.trials for group in view.study.groups):
+def by_condition(view: StudyView, quantity: str) -> Chart | None:
+    """One of `QUANTITIES` against what the experiment varies, if it varies anything."""
+    if not view.has_conditions or not any(group.trials for group in view.study.groups):
         return None
-    return _chart(
-        f"{quantity.removesuffix('_db')}-by-condition",
-        f"{QUANTITIES[quantity]} by condition",
-        f"Means over each condition's trials; bars are {level(view.study)} intervals.",
-        lambda axes: draw_by_condition(axes, view, quantity),
-    )
+    figure, axes = new_axes()
+    lines, tables = draw_by_condition(axes, view, quantity)
+    add_legend(figure, lines)
+    name, title = f"{quantity.removesuffix('_db')}-by-condition", f"{QUANTITIES[quantity]} by condition"
+    caption = f"Means over each condition's trials; bars are {view.confidence} intervals."
+    return Chart(name, title, caption, figure, pl.concat(tables))
 
 
-def reward_cdf(view: View) -> Chart | None:
+def reward_cdf(view: StudyView) -> Chart | None:
+    """The empirical distribution of each policy's rewards."""
     shares = {label: sample.histograms["reward_db"].cdf() for label, sample in view.samples.items()}
-
-    def draw(axes: Axes) -> tuple[Lines, list[pl.DataFrame]]:
-        axes.set(xlabel=view.axis_name("reward_db"), ylabel="Steps at or below")
-        return _draw_shares(axes, shares, "reward_db")
-
-    if not any(len(values) for values, _ in shares.values()):
-        return None
-    return _chart(
-        "cdf", "Distribution of the reward", "The CDF over all steps that have a reward or a bound.", draw
-    )
+    caption = "The CDF over all steps that have a reward or a bound."
+    axis = {"xlabel": view.axis_name("reward_db"), "ylabel": "Steps at or below"}
+    return _step_chart("cdf", "Distribution of the reward", caption, shares, "reward_db", axis)
 
 
-def time_to_align(view: View) -> Chart | None:
+def time_to_align(view: StudyView) -> Chart | None:
+    """The share of trials in which each policy has aligned, against TTIs played."""
     shares, end = {}, view.group.bin_ends[-1:]
     for label, sample in view.samples.items():
-        if judged := np.count_nonzero(~np.isnan(sample["aligned"])):
+        if known_trials := np.count_nonzero(~np.isnan(sample["aligned"])):
             ttis, counts = np.unique(sample["align_ttis"][sample["aligned"] > 0], return_counts=True)
-            shares[label] = np.r_[0, ttis, end], np.r_[0, counts, 0].cumsum() / judged
+            shares[label] = np.r_[0, ttis, end], np.r_[0, counts, 0].cumsum() / known_trials
         else:
             shares[label] = np.zeros(0), np.zeros(0)
-
-    def draw(axes: Axes) -> tuple[Lines, list[pl.DataFrame]]:
-        axes.set(xlabel=PLAYED, ylabel="Trials aligned")
-        return _draw_shares(axes, shares, "ttis_played")
-
-    if not any(len(values) for values, _ in shares.values()):
-        return None
     caption = (
         f"A policy has aligned once {AGREEING_STEPS} of {WINDOW_STEPS} steps in a row are within "
         f"{view.study.analysis.aligned_db:g} dB of {view.best}. "
         "A line that ends below 100% has trials that never did."
     )
-    return _chart("align", "Time to align", caption, draw)
+    axis = {"xlabel": _PLAYED, "ylabel": "Trials aligned"}
+    return _step_chart("align", "Time to align", caption, shares, "ttis_played", axis)
 
 
-def time_to_recover(view: View) -> Chart | None:
+def time_to_recover(view: StudyView) -> Chart | None:
+    """The share of losses of alignment that each policy has made good, against TTIs since the loss."""
     shares = {label: recovery_curve(sample.spells) for label, sample in view.samples.items()}
-
-    def draw(axes: Axes) -> tuple[Lines, list[pl.DataFrame]]:
-        drawn = _draw_shares(axes, shares, "ttis_since_loss")
-        axes.set(xlabel="TTIs since alignment was lost", ylabel="Recovered", xlim=(0, None))
-        return drawn
-
     losses = [f"{label} {sample.spells.total():,}" for label, sample in view.samples.items()]
-    if not any(sample.spells for sample in view.samples.values()):
-        return None
     caption = (
         "The share of losses of alignment that are made good within a time. It is a Kaplan-Meier estimate, "
         f"which allows for those cut off by the trial's end. Losses: {', '.join(losses)}."
     )
-    return _chart("recover", "Time to recover", caption, draw)
+    axis = {"xlabel": "TTIs since alignment was lost", "ylabel": "Recovered", "xlim": (0, None)}
+    return _step_chart("recover", "Time to recover", caption, shares, "ttis_since_loss", axis)
 
 
-def _draw_shares(
-    axes: Axes, shares: Mapping[str, tuple[Floats, Floats]], column: str
-) -> tuple[Lines, list[pl.DataFrame]]:
+def _step_chart(
+    name: str, title: str, caption: str, shares: _Shares, column: str, axis: Mapping[str, Any]
+) -> Chart | None:
+    """A cumulative share for each policy. `column` names the x values in the CSV; `axis` is for `Axes.set`."""
+    if not any(len(values) for values, _ in shares.values()):
+        return None
+    figure, axes = new_axes()
     lines, tables = {}, []
     for index, (label, (values, share)) in enumerate(shares.items()):
         if len(values):
             steps = np.r_[values[0] if column == "reward_db" else 0, values], np.r_[0, share]
             (lines[label],) = axes.plot(*steps, drawstyle="steps-post", **line_style(index))
             tables.append(_table(label, {column: values, "share": share}))
-    axes.set_ylim(-0.02, 1.02)
     axes.locator_params(axis="x", nbins=6)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return lines, tables
+    axes.set(ylim=(-0.02, 1.02), **axis)
+    add_legend(figure, lines)
+    return Chart(name, title, caption, figure, pl.concat(tables))
 
 
-def _condition_axis(axes: Axes, view: View) -> tuple[Floats, bool]:
+def _condition_axis(axes: Axes, view: StudyView) -> tuple[Floats, bool]:
     """Where each condition lies, and whether that is on a scale of numbers."""
     points = [condition["values"] for condition in view.study.conditions]
     varied = [key for key in points[0] if any(point[key] != points[0][key] for point in points)]
@@ -192,12 +187,3 @@ def _condition_axis(axes: Axes, view: View) -> tuple[Floats, bool]:
 
 def _table(label: str, columns: Mapping[str, object]) -> pl.DataFrame:
     return pl.DataFrame(dict(columns)).select(pl.lit(label).alias("policy"), pl.all())
-
-
-def _chart(
-    name: str, title: str, caption: str, draw: Callable[[Axes], tuple[Lines, list[pl.DataFrame]]]
-) -> Chart:
-    figure, axes = new_axes()
-    lines, tables = draw(axes)
-    add_legend(figure, list(lines.values()), list(lines))
-    return Chart(name, title, caption, figure, pl.concat(tables))

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +14,21 @@ from hil.analysis.verdict import level
 from hil.drivers.arms import Floats
 from hil.errors import BadInput
 from hil.policies import Codebook, DiscreteTorus, Product, Rotations, Space, Sphere, Torus
-from hil.record.run import Run, read_lines
+from hil.record.arms import has_patterns
+from hil.record.run import RunReader, read_lines
+from hil.record.schema import RecordedArms
 from hil.record.writer import to_json
-from hil.report.tables import table
+from hil.report.tables import Row
 
-STILL_READINGS = 400
-_MOST_TRIALS, _MOST_CONDITIONS = 24, 8
-_MOST_STEPS, _MOST_LEVELS = 20_000, 2**24  # Held of one trial.
+STILL_READINGS = 400  # The channel is taken to be constant over so many readings.
+_MOST_TRIALS, _MOST_CONDITIONS = 24, 8  # These keep the fits to some seconds.
+_MOST_STEPS, _MOST_LEVELS = 20_000, 2**24  # Of one trial, to bound memory.
 _POINT_SPACES = {"directions": Sphere, "phases": Torus, "orientations": Rotations}
 _NAMES = {"intrinsic": "Intrinsic", "euclidean": "Euclidean", "embedding": "Euclidean on cosine and sine"}
 
 
 def held_out_scores(
-    run: Run, condition: int, most_trials: int, skip: Container[int] = ()
+    run: RunReader, condition: int, most_trials: int, skip: Container[int] = ()
 ) -> dict[str, Floats]:
     """By kernel, a row for each trial that can be scored: rms error in dB, and mean log density."""
     parts = [_space(arms) for arms in run.arms(condition)]
@@ -51,48 +53,48 @@ def held_out_scores(
     return {kernel: np.array(scores) for kernel, scores in rows.items()}
 
 
-def kernel_table(study: Study, summary: Mapping[str, Any]) -> str | None:
-    """Of the study's first run. None if it kept no steps, or its arms have no geometry, or too few were tried."""
+def kernel_table(study: Study, summary: Mapping[str, Any]) -> list[Row]:
+    """Scores on the study's first run. Empty if it kept no steps, has no geometry or tried too few arms."""
     conditions = summary.get("conditions", [summary])[:_MOST_CONDITIONS]
     run, left_out = study.runs[0], collections.defaultdict(set)
     for absence in study.left_out:
         if absence.run_id == run.manifest["run_id"]:
             left_out[absence.condition].add(absence.trial)
-    rows = [
-        (name, condition.get("name"), *cells)
-        for index, condition in enumerate(conditions)
-        for name, *cells in _rows(
-            held_out_scores(run, index, _MOST_TRIALS // len(conditions), left_out[index]), study
-        )
-    ]
-    head = ["Kernel", "Condition", "Trials", "Rms error (dB)", "Log density", "Intrinsic's lead"]
-    return table([*head, f"{level(study)} interval"], rows) if rows else None
+    rows = []
+    for index, condition in enumerate(conditions):
+        scores = held_out_scores(run, index, _MOST_TRIALS // len(conditions), left_out[index])
+        for kernel, trials in scores.items():
+            error_db, log_density = trials.mean(axis=0)
+            lead = Moments.of(scores["intrinsic"][:, 1] - trials[:, 1])
+            low, high = lead.interval(study.analysis.alpha)
+            interval = None if np.isnan(low) else f"{low:+z.3f} to {high:+z.3f}"
+            rows.append(
+                {
+                    "Kernel": _NAMES[kernel],
+                    "Condition": condition.get("name"),
+                    "Trials": len(trials),
+                    "Rms error (dB)": f"{error_db:.2f}",
+                    "Log density": f"{log_density:.3f}",
+                    "Intrinsic's lead": None if kernel == "intrinsic" else f"{lead.mean:+z.3f}",
+                    f"{level(study)} interval": None if kernel == "intrinsic" else interval,
+                }
+            )
+    return rows
 
 
-def _rows(scores: Mapping[str, Floats], study: Study) -> Iterator[list[Any]]:
-    for kernel, trials in scores.items():
-        error_db, log_density = trials.mean(axis=0)
-        lead = Moments.of(scores["intrinsic"][:, 1] - trials[:, 1])
-        low, high = lead.interval(study.analysis.alpha)
-        is_rival = kernel != "intrinsic"
-        yield [
-            *(_NAMES[kernel], len(trials), f"{error_db:.2f}", f"{log_density:.3f}"),
-            f"{lead.mean:+z.3f}" if is_rival else None,
-            f"{low:+z.3f} to {high:+z.3f}" if is_rival and not np.isnan(low) else None,
-        ]
-
-
-def _space(arms: Mapping[str, Any]) -> Space:
-    if arms["kind"] == "cells":
+def _space(arms: RecordedArms) -> Space:
+    if has_patterns(arms):
         return DiscreteTorus(arms["elements"], arms["levels"])
     return _POINT_SPACES[arms["kind"]](arms["points"]) if "points" in arms else Codebook(arms["size"])
 
 
 def _widest_search(file: Path, most_steps: int) -> tuple[list[Any], list[float]]:
     """The readings of the policy that tried most arms. Policies are not mixed: simulated ones share noise."""
-    heard = collections.defaultdict(list)
+    by_policy = collections.defaultdict(list)
     for step in itertools.islice(read_lines(file), most_steps):
         if step["reward_db"] is not None:
-            heard[step["policy"]].append(step)
-    steps = max(heard.values(), key=lambda steps: len({to_json(step["arm"]) for step in steps}), default=[])
+            by_policy[step["policy"]].append(step)
+    steps = max(
+        by_policy.values(), key=lambda steps: len({to_json(step["arm"]) for step in steps}), default=[]
+    )
     return [step["arm"] for step in steps], [step["reward_db"] for step in steps]

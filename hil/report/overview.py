@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from hil.analysis.study import study_of
 from hil.analysis.summary import summarise
 from hil.analysis.verdict import counted, needs_calibration
-from hil.record.run import Run
+from hil.record.run import RunReader
 from hil.record.writer import replace_file
-from hil.report.chart import QUANTITIES, View
+from hil.report.chart import QUANTITIES, StudyView
 from hil.report.curves import Lines, draw_by_condition, draw_over_time
 from hil.report.style import MUTED, add_legend, lay_out, short, styled
 
@@ -19,19 +19,20 @@ _WIDTH_IN, _HEIGHT_IN, _DPI = 7.2, 2.95, 220
 _HEADING_IN = 0.5
 
 
-def write_overview(run: Run) -> Path:
+def write_overview(run: RunReader) -> Path:
+    """Draw the verdict and the main curves into the run's folder, and return the picture's path."""
     study = study_of(run)
     picture, file = io.BytesIO(), run.folder / "overview.png"
     with styled():
-        figure = _draw(View(study, summarise(study)))
+        figure = _draw(StudyView(study, summarise(study)))
         lay_out(figure)
         figure.savefig(picture, format="png", pil_kwargs={"compress_level": 3})
     replace_file(file, picture.getvalue())
     return file
 
 
-def _draw(view: View) -> Figure:
-    study, several = view.study, "conditions" in view.summary
+def _draw(view: StudyView) -> Figure:
+    study, several = view.study, view.has_conditions
     figure = Figure((_WIDTH_IN, _HEIGHT_IN), _DPI, layout="constrained")
     second = "regret_db" if view.shortfall == "loss_db" and not several else view.shortfall
     quantities = ["reward_db", second] if second else ["reward_db"]
@@ -46,7 +47,7 @@ def _draw(view: View) -> Figure:
             lines |= (draw_by_condition if several else draw_over_time)(axes, view, quantity)[0]
             axes.set_title(QUANTITIES[quantity], fontweight="bold", pad=5)
             axes.set_ylabel(axes.get_ylabel().removeprefix(QUANTITIES[quantity]).strip()[1:-1])
-        add_legend(figure, list(lines.values()), list(lines), below=True)
+        add_legend(figure, lines, below=True)
         averaging = f"{len(study.conditions)} conditions" if several else view.averaging("bands")
         facts.append(averaging[0].lower() + averaging[1:].rstrip("."))
     if len(view.labels) < len(study.labels):

@@ -5,47 +5,51 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hil.analysis.study import Study, study_of
-from hil.analysis.verdict import counted, identities
+from hil.analysis.verdict import counted
 from hil.bench.units import moved_without_serial, unit_changes, without_addresses
-from hil.record.run import Run
+from hil.record.run import RunReader
+from hil.record.schema import identities
 
 _FREE_TO_DIFFER = ("trials", "seed", "mqtt", "expect", "keep", "policies")
 
 
 @dataclass
 class Pooled:
+    """A study for each set of runs that could be pooled."""
+
     studies: list[Study] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # What was pooled or not, and why.
 
 
-def run_name(run: Run) -> str:
+def run_name(run: RunReader) -> str:
+    """The run's folder, with its parent unless the user named the folder alone."""
     folder = run.folder.resolve()
     return f"{folder.parent.name}/{folder.name}" if run.folder.parent.name else folder.name
 
 
-def pool(runs: Sequence[Run]) -> Pooled:
+def pool(runs: Sequence[RunReader]) -> Pooled:
+    """Join each run to the first set of runs that it matches in bench, design, policies and code."""
     result = Pooled()
-    pools: list[list[Run]] = []
+    pools: list[list[RunReader]] = []
     for run in runs:
-        obstacles = [next(filter(None, (_obstacle(run, other) for other in each)), None) for each in pools]
-        if None in obstacles:
-            pools[obstacles.index(None)].append(run)
+        reasons = [
+            next(filter(None, (_why_not_pooled(run, other) for other in each)), None) for each in pools
+        ]
+        if None in reasons:
+            pools[reasons.index(None)].append(run)
             continue
         if pools:
-            result.notes.append(
-                f"{run_name(run)} is not pooled with {run_name(pools[0][0])}: {obstacles[0]}."
-            )
+            result.notes.append(f"{run_name(run)} is not pooled with {run_name(pools[0][0])}: {reasons[0]}.")
         pools.append([run])
     for each in pools:
         result.studies.append(study_of(each[0]) if len(each) == 1 else _joined(each, result.notes))
     return result
 
 
-def _joined(runs: list[Run], notes: list[str]) -> Study:
+def _joined(runs: list[RunReader], notes: list[str]) -> Study:
     study = Study(runs[0])
-    counted_in: dict[
-        int, set[tuple[int, int]]
-    ] = {}  # By seed: the conditions and numbers of finished trials.
+    # By seed: the conditions and numbers of finished trials.
+    counted_in: dict[int, set[tuple[int, int]]] = {}
     planned: set[tuple[int, int]] = set()
     notes.append(f"Pooled, with policies paired within each trial: {', '.join(map(run_name, runs))}.")
     for name in moved_without_serial([run.manifest for run in runs]):
@@ -69,8 +73,8 @@ def _joined(runs: list[Run], notes: list[str]) -> Study:
     return study
 
 
-def _obstacle(run: Run, other: Run) -> str | None:
-    ours, theirs = _traits(run), _traits(other)
+def _why_not_pooled(run: RunReader, other: RunReader) -> str | None:
+    ours, theirs = _must_match(run), _must_match(other)
     if differing := [name for name in ours if ours[name] != theirs.get(name)]:
         return f"they differ in {', '.join(differing)}"
     for first, second in ((other, run), (run, other)):
@@ -85,7 +89,7 @@ def _obstacle(run: Run, other: Run) -> str | None:
     return None
 
 
-def _traits(run: Run) -> dict[str, Any]:
+def _must_match(run: RunReader) -> dict[str, Any]:
     manifest, conditions = run.manifest, run.manifest["conditions"]
     return {
         "metric": manifest["metric"],

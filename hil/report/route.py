@@ -12,7 +12,7 @@ from hil.drivers.arms import Floats
 from hil.drivers.geodesy import east_north_m
 from hil.record.positions import fixes, shading
 from hil.record.run import read_lines
-from hil.report.chart import Chart, View
+from hil.report.chart import Chart, StudyView
 from hil.report.style import INK, MUTED, panel_grid, short
 
 _MOST_POINTS = 5000  # For each policy.
@@ -23,7 +23,7 @@ _SCHEMA = {"policy": pl.String, "ue": pl.String, "tti": pl.Int64} | dict.fromkey
 )
 
 
-def route_map(view: View) -> Chart | None:
+def route_map(view: StudyView) -> Chart | None:
     """Of the condition's first trial that has positions; of a simulated run's first trial only."""
     run, devices = view.study.runs[0], view.study.conditions[view.condition]["bench"]["devices"]
     if all(device["driver"].startswith("sim-") for device in devices.values()):
@@ -72,7 +72,7 @@ def _rows(file: Path, labels: list[str]) -> Iterator[tuple[str, tuple[object, ..
                 yield label, (label, fix.ue or None, step["tti"], *fix[1:])
 
 
-def _chart(view: View, table: pl.DataFrame, trial: int, thinned: bool) -> Chart:
+def _chart(view: StudyView, table: pl.DataFrame, trial: int, thinned: bool) -> Chart:
     field, name = shading(table["rsrp_dbm"].count() > 0, view.study.metric.unit)
     degrees = table.select("lat", "lon").to_numpy()
     east_m, north_m = east_north_m(degrees, degrees[:1]).round(3).T

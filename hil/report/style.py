@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib.style
@@ -57,23 +57,25 @@ _STYLE: dict[str, Any] = {
 
 @contextlib.contextmanager
 def styled() -> Iterator[None]:
-    """Figures are made and saved within this, whatever the user's own matplotlib settings are."""
+    """Apply the report's style, whatever the user's matplotlib settings. Make and save figures within it."""
     with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The page uses the browser's fonts.
         yield
 
 
 def short(name: str, longest: int = _LONGEST_NAME) -> str:
-    """Cut in the middle, since varied labels differ at their ends."""
+    """A name cut to `longest` characters: in the middle, since varied labels differ at their ends."""
     name = printable(name)
     return name if len(name) <= longest else f"{name[: longest // 2 - 2]}…{name[-(longest // 2 + 1) :]}"
 
 
 def line_style(index: int) -> dict[str, Any]:
+    """The colour and dashes of the policy at `index`, as keywords for `Axes.plot`."""
     return {"color": COLOURS[index], "linestyle": "-" if index < len(COLOURS) // 2 else (0, (3, 1))}
 
 
 def new_axes(height_in: float = 2.2) -> tuple[Figure, Axes]:
+    """A figure one column wide, with one pair of axes."""
     figure = Figure((WIDTH_IN, height_in), layout="constrained")
     return figure, figure.add_subplot()
 
@@ -95,7 +97,7 @@ def panel_grid(
 
 
 def lay_out(figure: Figure) -> None:
-    """Once and for all. Left to savefig, the layout would cost a whole further drawing for each format."""
+    """Fix the layout once. Left to savefig, it would cost a whole further drawing for each format."""
     for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
         if not axis.get_label_text():
             axis.set_label_coords(0.5, 0.5)  # Or every pass would measure the ticks to place an empty label.
@@ -104,14 +106,14 @@ def lay_out(figure: Figure) -> None:
     figure.set_layout_engine(None)
 
 
-def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str], below: bool = False) -> None:
-    """Outside the axes, where it hides no data. The figure grows to hold it."""
-    names = [short(name) for name in names]
+def add_legend(figure: Figure, handles: Mapping[str, Any], below: bool = False) -> None:
+    """Add a legend of named artists outside the axes, where it hides no data. The figure grows to hold it."""
+    names = [short(name) for name in handles]
     room = int(_LEGEND_CHARACTERS * figure.get_figwidth() / WIDTH_IN)
     columns = max(1, min(len(names), room // (max(map(len, names)) + 6)))
     figure.set_figheight(figure.get_figheight() + 0.135 * -(-len(names) // columns))
     place: Any = "outside lower center" if below else "outside upper center"
-    legend = figure.legend(handles, ["-"] * len(names), ncols=columns, loc=place)
+    legend = figure.legend(list(handles.values()), ["-"] * len(names), ncols=columns, loc=place)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(name)  # Given at once, a name that starts with an underscore could be left out.
 

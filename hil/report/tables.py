@@ -1,173 +1,141 @@
-"""The report's tables, as HTML. Every cell is escaped here."""
+"""The content of the report's tables. A row maps each heading to its cell, which is None where unknown."""
 
 import datetime
-from collections.abc import Iterable, Mapping, Sequence
-from html import escape
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from hil.analysis.study import Study
-from hil.analysis.verdict import level, percent, trial_name
-from hil.record.run import Run
-from hil.record.writer import to_json
+from hil.analysis.verdict import percent, trial_name
+from hil.record.run import RunReader
+from hil.report.chart import StudyView
 
-_MOST_ROWS = 1000
-_UNKNOWN = "\N{EN DASH}"
-Scores = Mapping[str, Any]
-
-
-def table(head: Sequence[str], rows: Iterable[Sequence[Any]], kind: str = "numbers") -> str:
-    """A column with nothing known is left out."""
-    rows = list(rows)
-    kept = [column for column in range(len(head)) if any(row[column] is not None for row in rows)]
-
-    def line(tag: str, row: Sequence[Any]) -> str:
-        cells = (escape(_UNKNOWN if row[column] is None else str(row[column])) for column in kept)
-        return f"<tr>{''.join(f'<{tag}>{cell}</{tag}>' for cell in cells)}</tr>"
-
-    heading = f"<thead>{line('th', head)}</thead>" if any(head) else ""
-    body = "\n".join(line("td", row) for row in rows[:_MOST_ROWS])
-    cut = f"<p>The first {_MOST_ROWS:,} of {len(rows):,} rows.</p>" if len(rows) > _MOST_ROWS else ""
-    return f'<div class="scroll"><table class="{kind}">{heading}<tbody>{body}</tbody></table></div>{cut}'
+Row: TypeAlias = dict[str, Any]
+Scores: TypeAlias = Mapping[str, Any]  # One policy's entry in the summary.
 
 
-def policies_table(study: Study, summary: Mapping[str, Any]) -> str:
-    head = [
-        *(
-            "Policy",
-            "Condition",
-            f"Reward ({study.metric.unit})",
-            "Loss (dB)",
-            "Gap (dB)",
-            "Sweep age (TTIs)",
-        ),
-        *(
-            "Outage",
-            "TTIs to align",
-            "TTIs to recover",
-            f"Throughput ({summary['throughput_unit']})",
-            "Duty cycle",
-            "Overruns",
-            "Steps",
-        ),
+def filled_columns(rows: Sequence[Row]) -> list[str]:
+    """The headings of the columns in which anything is known."""
+    return [name for first in rows[:1] for name in first if any(row[name] is not None for row in rows)]
+
+
+def policies(view: StudyView) -> list[Row]:
+    """Each policy's scores in each condition."""
+    is_time_shared = view.study.design["mode"] == "turns" or view.study.design["reference"]
+    return [
+        {
+            "Policy": label,
+            "Condition": condition.get("name"),
+            f"Reward ({view.study.metric.unit})": _reward(scores),
+            "Loss (dB)": _mean(scores, "loss"),
+            "Gap (dB)": _mean(scores, "gap"),
+            "Sweep age (TTIs)": _number(scores["sweep_age_ttis"], ",.0f"),
+            "Outage": _share(scores["outage_share"]),
+            "TTIs to align": _aligned(scores),
+            "TTIs to recover": _recovered(scores),
+            f"Throughput ({view.summary['throughput_unit']})": _number(scores["throughput"], ".2f"),
+            "Duty cycle": _share(scores["duty_cycle"]) if is_time_shared else None,
+            "Overruns": _share(scores["overrun_share"]),
+            "Steps": f"{scores['steps']:,}",
+        }
+        for condition in view.conditions
+        for label, scores in condition["policies"].items()
     ]
+
+
+def comparisons(view: StudyView) -> list[Row]:
+    """The paired test of each two policies in each condition."""
+    rows = []
+    for pair in view.summary["comparisons"]:
+        low, high, distinct = pair["ci_low_db"], pair["ci_high_db"], pair["distinct_trials"]
+        winners = {pair["a"]: "a ahead", pair["b"]: "b ahead"}
+        bounds = _bounds(pair["diff_db"], pair["least_diff_db"], pair["most_diff_db"], "+.2f")
+        rows.append(
+            {
+                "a \N{MINUS SIGN} b": f"{pair['a']} \N{MINUS SIGN} {pair['b']}",
+                "Condition": view.conditions[pair["condition"]]["name"] if "condition" in pair else None,
+                "Verdict": winners.get(pair["winner"], pair["verdict"].replace("_", " ")),
+                "Difference (dB)": bounds or _number(pair["diff_db"], "+.2f"),
+                f"{view.confidence} interval": None if low is None else f"{low:+.2f} to {high:+.2f}",
+                "p, different": _number(pair["p_holm"], ".2g"),
+                "p, equivalent": _number(pair["p_equivalent_holm"], ".2g"),
+                "Trials": f"{pair['trials']}" + f" ({distinct} distinct)" * (distinct < pair["trials"]),
+            }
+        )
+    return rows
+
+
+def side_by_side(views: Iterable[StudyView]) -> list[Row]:
+    """Each policy's means in studies that could not be pooled."""
     rows = [
-        [
-            *(label, condition.get("name"), *_means(each), _number(each["sweep_age_ttis"], ",.0f")),
-            *(
-                _share(each["outage_share"]),
-                _aligned(each),
-                _recovered(each),
-                _number(each["throughput"], ".2f"),
-            ),
-            _share(each["duty_cycle"])
-            if study.design["mode"] == "turns" or study.design["reference"]
-            else None,
-            *(_share(each["overrun_share"]), f"{each['steps']:,}"),
-        ]
-        for condition in summary.get("conditions", [summary])
-        for label, each in condition["policies"].items()
+        {
+            "Policy": label,
+            "Run": view.run_names,
+            "Data": view.summary["origin"],
+            "Unit": view.summary["metric"]["unit"],
+            "Reward": _reward(scores),
+            "Loss (dB)": _mean(scores, "loss"),
+            "Gap (dB)": _mean(scores, "gap"),
+            "Trials": view.summary["trials"]["finished"] - len(view.summary["left_out"]),
+        }
+        for view in views
+        for label, scores in view.summary["policies"].items()
     ]
-    return table(head, rows)
+    return sorted(rows, key=lambda row: str(row["Policy"]))
 
 
-def comparisons_table(study: Study, summary: Mapping[str, Any]) -> str:
-    head = ["a \N{MINUS SIGN} b", "Condition", "Verdict", "Difference (dB)", f"{level(study)} interval"]
-    rows = [
-        [
-            f"{pair['a']} \N{MINUS SIGN} {pair['b']}",
-            summary["conditions"][pair["condition"]]["name"] if "condition" in pair else None,
-            {pair["a"]: "a ahead", pair["b"]: "b ahead"}.get(
-                pair["winner"], pair["verdict"].replace("_", " ")
-            ),
-            _between(pair["diff_db"], pair["least_diff_db"], pair["most_diff_db"], "+.2f")
-            or _number(pair["diff_db"], "+.2f"),
-            None if pair["ci_low_db"] is None else f"{pair['ci_low_db']:+.2f} to {pair['ci_high_db']:+.2f}",
-            *(_number(pair["p_holm"], ".2g"), _number(pair["p_equivalent_holm"], ".2g")),
-            f"{pair['trials']}"
-            + f" ({pair['distinct_trials']} distinct)" * (pair["distinct_trials"] < pair["trials"]),
-        ]
-        for pair in summary["comparisons"]
-    ]
-    return table([*head, "p, different", "p, equivalent", "Trials"], rows)
-
-
-def side_by_side_table(summaries: Sequence[tuple[str, Mapping[str, Any]]]) -> str:
-    rows = [
-        [
-            label,
-            name,
-            summary["origin"],
-            summary["metric"]["unit"],
-            *_means(each),
-            summary["trials"]["finished"] - len(summary["left_out"]),
-        ]
-        for name, summary in summaries
-        for label, each in summary["policies"].items()
-    ]
-    head = ["Policy", "Run", "Data", "Unit", "Reward", "Loss (dB)", "Gap (dB)", "Trials"]
-    return table(head, sorted(rows, key=lambda row: str(row[0])))
-
-
-def left_out_table(study: Study) -> str:
+def left_out(study: Study) -> list[Row]:
     """The trials that no mean, comparison or figure counts."""
-    rows = [[trial_name(study, absence), absence.absent] for absence in study.left_out]
-    return table(["Trial left out", "The source was absent"], rows, "words")
-
-
-def faults_tables(study: Study, summary: Mapping[str, Any]) -> str:
-    missing = [
-        [label, status, f"{count:,}", percent(count / each["steps"])]
-        for label, each in summary["policies"].items()
-        for status, count in each["missing"].items()
+    return [
+        {"Trial left out": trial_name(study, absence), "The source was absent": absence.absent}
+        for absence in study.left_out
     ]
-    counts = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in study.event_counts.items())
-    events = [
-        [_when(event.get("time")), event["kind"], event.get("trial"), event.get("tti"), _details(event)]
+
+
+def missing_rewards(summary: Mapping[str, Any]) -> list[Row]:
+    """How many of each policy's steps had no reward, by status."""
+    return [
+        {"Policy": label, "No reward because": why, "Steps": f"{n:,}", "Share": percent(n / scores["steps"])}
+        for label, scores in summary["policies"].items()
+        for why, n in scores["missing"].items()
+    ]
+
+
+def events(study: Study) -> list[Row]:
+    """The faults, marks and other events that the study lists."""
+    return [
+        {
+            "Time (UTC)": _utc(event.get("time")),
+            "Event": event["kind"],
+            "Trial": event.get("trial"),
+            "TTI": event.get("tti"),
+            "Details": _pairs(event, "kind", "time", "trial", "tti", "versions"),
+        }
         for event in study.events
     ]
-    parts = [table(["Policy", "No reward because", "Steps", "Share"], missing)] if missing else []
-    parts = parts or ["<p>Every recorded step has a reward.</p>"]
-    parts.append(f"<p>Events: {escape(counts) or 'none'}.</p>")
-    if events:
-        listed = table(["Time (UTC)", "Event", "Trial", "TTI", "Details"], events, "words")
-        parts.append(
-            f"<details{' open' * (len(events) <= 10)}><summary>{len(events)} listed</summary>{listed}</details>"
-        )
-    return "\n".join(parts)
 
 
-def provenance_table(run: Run) -> str:
+def provenance(run: RunReader) -> Iterator[tuple[str, str]]:
+    """The main facts of the manifest, each with its name."""
     manifest, design = run.manifest, run.manifest["experiment"]
-    keys = (
-        "trials",
-        "ttis",
-        "seed",
-        "clock",
-        "mode",
-        *("block_ttis", "guard_ttis") * (design["mode"] == "turns"),
+    reason = f" ({manifest['reason']})" if manifest.get("reason") else ""
+    yield "Run", f"{manifest['run_id']}: {manifest['state']}{reason}"
+    yield "Time", " to ".join(filter(None, (manifest["started"], manifest.get("ended"))))
+    yield "Bench", manifest["bench"]["name"]
+    yield "Reward", f"{manifest['metric']['name']} in {manifest['metric']['unit']}"
+    keys = ["trials", "ttis", "seed", "clock", "mode"]
+    if design["mode"] == "turns":
+        keys += ["block_ttis", "guard_ttis"]
+    yield (
+        "Design",
+        _pairs({key: design[key] for key in keys} | {"tti_ms": manifest["conditions"][0]["tti_ms"]}),
     )
-    calibration = manifest["calibration"]
-    facts = [
-        (
-            "Run",
-            f"{manifest['run_id']}: {manifest['state']}"
-            + f" ({manifest.get('reason')})" * bool(manifest.get("reason")),
-        ),
-        ("Time", " to ".join(filter(None, (manifest["started"], manifest.get("ended"))))),
-        ("Bench", manifest["bench"]["name"]),
-        ("Reward", f"{manifest['metric']['name']} in {manifest['metric']['unit']}"),
-        (
-            "Design",
-            _pairs({key: design[key] for key in keys} | {"tti_ms": manifest["conditions"][0]["tti_ms"]}),
-        ),
-        *((f"Policy {each['label']}", _pairs(each, "label")) for each in design["policies"]),
-        *((f"Device {name}", _pairs(identity)) for name, identity in manifest["devices"].items()),
-        *[("Calibration", _pairs(calibration))] * (not manifest["simulated"] or bool(calibration["sha256"])),
-        ("Versions", _pairs(manifest["versions"])),
-    ]
-    whole = escape(to_json(manifest, indent=True).decode())
-    details = f"<details><summary>The whole manifest</summary><pre>{whole}</pre></details>"
-    return table(["", ""], facts, "words") + details
+    for policy in design["policies"]:
+        yield f"Policy {policy['label']}", _pairs(policy, "label")
+    for name, identity in manifest["devices"].items():
+        yield f"Device {name}", _pairs(identity)
+    if not manifest["simulated"] or manifest["calibration"]["sha256"]:
+        yield "Calibration", _pairs(manifest["calibration"])
+    yield "Versions", _pairs(manifest["versions"])
 
 
 def _pairs(content: Mapping[str, Any], *without: str) -> str:
@@ -176,11 +144,7 @@ def _pairs(content: Mapping[str, Any], *without: str) -> str:
     )
 
 
-def _details(event: Mapping[str, Any]) -> str:
-    return _pairs(event, "kind", "time", "trial", "tti", "versions")
-
-
-def _when(unix_s: Any) -> str | None:
+def _utc(unix_s: Any) -> str | None:
     try:
         return f"{datetime.datetime.fromtimestamp(unix_s, datetime.UTC):%Y-%m-%d %H:%M:%S}"
     except (TypeError, ValueError, OverflowError, OSError):
@@ -195,24 +159,22 @@ def _share(share: float | None) -> str | None:
     return None if share is None else percent(share)
 
 
-def _between(value: float | None, least: float | None, most: float | None, form: str) -> str | None:
-    """A figure that readings beyond the meter's range leave open. None if they do not."""
+def _bounds(value: float | None, least: float | None, most: float | None, form: str) -> str | None:
+    """The range of a mean that includes readings beyond the meter's range. None if it has none."""
     if value is None or least is None or most is None or least == most:
         return None
     sign = "\N{GREATER-THAN OR EQUAL TO}" if value == least else "\N{LESS-THAN OR EQUAL TO}"
     return f"{sign} {value:{form}}" if value in (least, most) else f"{least:{form}} to {most:{form}}"
 
 
-def _means(scores: Scores) -> list[str | None]:
-    cells = []
-    for name in ("reward", "loss", "gap"):
-        mean, interval = scores[f"mean_{name}_db"], scores.get(f"{name}_ci_db")
-        cells.append(f"{mean:.2f} ± {interval[1] - mean:.2f}" if interval else _number(mean, ".2f"))
-    cells[0] = (
-        _between(scores["mean_reward_db"], scores["least_reward_db"], scores["most_reward_db"], ".2f")
-        or cells[0]
-    )
-    return cells
+def _mean(scores: Scores, name: str) -> str | None:
+    mean, interval = scores[f"mean_{name}_db"], scores.get(f"{name}_ci_db")
+    return f"{mean:.2f} ± {interval[1] - mean:.2f}" if interval else _number(mean, ".2f")
+
+
+def _reward(scores: Scores) -> str | None:
+    bounds = _bounds(scores["mean_reward_db"], scores["least_reward_db"], scores["most_reward_db"], ".2f")
+    return bounds or _mean(scores, "reward")
 
 
 def _aligned(scores: Scores) -> str | None:

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 import hil
 from hil.analysis.summary import summarise
-from hil.report.arms import coordinates
+from hil.record.arms import coordinates
 from hil.report.overview import write_overview
 from hil.report.page import write_report
 from hil.report.pooling import pool

@@ -24,7 +24,7 @@ def probes(seed):
 
 
 def test_only_hil_report_compares_kernels_and_it_finds_the_periodic_ones_better(tmp_path, monkeypatch):
-    monkeypatch.setattr("hil.report.page._figures", lambda view, gallery: ())
+    monkeypatch.setattr("hil.report.page._figures", lambda view, writer: ())
     run = write_run(tmp_path, [probes(seed) for seed in range(4)], arms=TORUS)
     assert "Kernels" not in write_report([run], figure_files=False).read_text("utf-8")
 
@@ -56,7 +56,7 @@ def test_every_kind_of_arm_can_be_scored_from_the_record(tmp_path, bench):
 @pytest.mark.parametrize("arms", [None, TORUS])
 def test_no_geometry_or_too_few_arms_gives_no_table(tmp_path, arms):
     run = write_run(tmp_path, level_trials(a=[1, 2, 3]), arms=arms)
-    assert kernel_table(study_of(run), run.summary) is None
+    assert kernel_table(study_of(run), run.summary) == []
 
 
 def test_an_arm_that_the_bench_lacks_names_its_file(tmp_path):

@@ -1,4 +1,4 @@
-"""Figures with a row for each policy, or for each pair."""
+"""Bar and interval charts, with a row for each policy or for each pair of policies."""
 
 from collections.abc import Sequence
 
@@ -9,18 +9,18 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from hil.analysis.statistics import Moments
-from hil.analysis.trial_steps import PHASES
-from hil.analysis.verdict import level
-from hil.report.chart import Chart, View
+from hil.record.schema import TIMING_FIELDS
+from hil.report.chart import Chart, StudyView
 from hil.report.style import COLOURS, INK, MUTED, add_legend, row_axes, short
 
-_MOST_PAIRS = 24
-_MOST_DOTS = 40
+_MOST_PAIRS = 24  # More rows would not fit on a page.
+_MOST_DOTS = 40  # More trials would hide their bar.
 _VERDICT_COLOURS = {"different": COLOURS[0], "equivalent": COLOURS[2], "undecided": MUTED}
 _PHASE_COLOURS = ("#253494", "#2c7fb8", "#7fcdbb", "#c7e9b4")
 
 
-def differences(view: View) -> Chart | None:
+def differences(view: StudyView) -> Chart | None:
+    """Each pair's difference in mean reward (dB), with its interval and verdict."""
     pairs = [
         pair
         for pair in view.summary["comparisons"]
@@ -32,11 +32,8 @@ def differences(view: View) -> Chart | None:
         leader = max(
             (label for label in means if means[label] is not None), key=means.__getitem__, default=None
         )
-        pairs = [
-            pair
-            for pair in pairs
-            if leader in (pair["a"], pair["b"]) and {pair["a"], pair["b"]} <= set(means)
-        ]
+        pairs = [pair for pair in pairs if leader in (pair["a"], pair["b"])]
+        pairs = [pair for pair in pairs if pair["a"] in means and pair["b"] in means]
         chosen = " Only the pairs of the policy with the highest mean are drawn."
     if not pairs:
         return None
@@ -49,35 +46,36 @@ def differences(view: View) -> Chart | None:
     axes.use_sticky_edges = False
     axes.hlines(range(len(data)), data["ci_low_db"], data["ci_high_db"], colours)
     axes.scatter(data["diff_db"], range(len(data)), 12, colours, zorder=3)
-    shown = [verdict for verdict in _VERDICT_COLOURS if verdict in verdicts]
-    add_legend(
-        figure, [Line2D([], [], color=_VERDICT_COLOURS[v], marker="o", markersize=3) for v in shown], shown
-    )
+    shown = {verdict: colour for verdict, colour in _VERDICT_COLOURS.items() if verdict in verdicts}
+    add_legend(figure, {name: Line2D([], [], color=shown[name], marker="o", markersize=3) for name in shown})
     caption = (
-        f"Trial by trial, with each pair's own {level(view.study)} interval. Colour gives the verdict after "
+        f"Trial by trial, with each pair's own {view.confidence} interval. Colour gives the verdict after "
         f"Holm's correction, and the grey band is the equivalence margin of ±{margin_db:g} dB.{chosen}"
     )
     return Chart("differences", "Paired differences", caption, figure, data)
 
 
-def outage(view: View) -> Chart | None:
+def outage(view: StudyView) -> Chart | None:
+    """The share of each policy's measured steps that were in outage."""
     analysis = view.study.analysis
     if analysis.outage_below_db is None:
         rule = f"more than {analysis.outage_db:g} dB below {view.best}"
     else:
         rule = f"below {analysis.outage_below_db:g} {view.study.metric.unit}"
-    return _means(
+    return _mean_bars(
         view, "outage_share", "Outage", "Steps in outage (%)", f"Measured steps that are {rule}.", 100
     )
 
 
-def throughput(view: View) -> Chart | None:
+def throughput(view: StudyView) -> Chart | None:
+    """Each policy's measured rate, or Shannon's bound on it."""
     unit = view.summary["throughput_unit"]
     meaning = "The measured rate." if unit == "Mbit/s" else "Shannon's bound at each step's SNR."
-    return _means(view, "throughput", "Throughput", f"Throughput ({unit})", meaning, 1)
+    return _mean_bars(view, "throughput", "Throughput", f"Throughput ({unit})", meaning, 1)
 
 
-def achieved_tti(view: View) -> Chart | None:
+def achieved_tti(view: StudyView) -> Chart | None:
+    """The median and 99th percentile of each policy's TTI (ms), on the wall clock."""
     data = _scores(view, ["median_tti_ms", "p99_tti_ms", "overrun_share"])
     if not data["median_tti_ms"].count():
         return None
@@ -89,24 +87,25 @@ def achieved_tti(view: View) -> Chart | None:
     if asked_ms := view.study.conditions[view.condition]["tti_ms"]:
         handles["asked for"] = axes.axvline(asked_ms, color=COLOURS[1], linewidth=0.9, linestyle="--")
     axes.set_xlabel("Achieved TTI (ms)")
-    add_legend(figure, list(handles.values()), list(handles))
+    add_legend(figure, handles)
     return Chart("tti", "Achieved TTI", "From the start of one step to the start of the next.", figure, data)
 
 
-def time_spent(view: View) -> Chart | None:
-    data = _scores(view, [f"mean_{phase}" for phase in PHASES])
+def time_spent(view: StudyView) -> Chart | None:
+    """Each policy's mean time in each phase of a TTI."""
+    data = _scores(view, [f"mean_{phase}" for phase in TIMING_FIELDS])
     spent_us = data.drop("policy").fill_null(0).to_numpy()
     if not spent_us.any():
         return None
     unit, spent = ("ms", spent_us / 1e3) if spent_us.sum(axis=1).max() > 2e3 else ("µs", spent_us)
     figure, axes = row_axes([short(label, 24) for label in view.labels])
     starts = spent.cumsum(axis=1) - spent
-    bars = [
-        axes.barh(range(len(data)), spent[:, phase], 0.6, starts[:, phase], color=colour)
-        for phase, colour in enumerate(_PHASE_COLOURS)
-    ]
+    bars = {
+        phase.removesuffix("_us"): axes.barh(range(len(data)), spent[:, at], 0.6, starts[:, at], color=colour)
+        for at, (phase, colour) in enumerate(zip(TIMING_FIELDS, _PHASE_COLOURS, strict=True))
+    }
     axes.set_xlabel(f"Mean time in a TTI ({unit})")
-    add_legend(figure, bars, [phase.removesuffix("_us") for phase in PHASES])
+    add_legend(figure, bars)
     caption = "Select and update are the policy's work; apply includes settling."
     return Chart("timing", "Where the time went", caption, figure, data)
 
@@ -127,24 +126,21 @@ def _leader_first(pair: dict[str, float]) -> dict[str, float]:
     row = {key: pair[key] for key in ("a", "b", "diff_db", "ci_low_db", "ci_high_db", "p_holm", "verdict")}
     if pair["diff_db"] >= 0:
         return row
-    numbers = {
-        "diff_db": -pair["diff_db"],
-        "ci_low_db": -pair["ci_high_db"],
-        "ci_high_db": -pair["ci_low_db"],
-    }
-    return row | {"a": pair["b"], "b": pair["a"], **numbers}
+    low, high = -pair["ci_high_db"], -pair["ci_low_db"]
+    row.update(a=pair["b"], b=pair["a"], diff_db=-pair["diff_db"], ci_low_db=low, ci_high_db=high)
+    return row
 
 
-def _scores(view: View, keys: Sequence[str]) -> pl.DataFrame:
+def _scores(view: StudyView, keys: Sequence[str]) -> pl.DataFrame:
     rows = [(label, *(each[key] for key in keys)) for label, each in view.scores.items()]
     return pl.DataFrame(rows, {"policy": pl.String, **dict.fromkeys(keys, pl.Float64)}, orient="row")
 
 
-def _means(
-    view: View, figure_name: str, title: str, axis_name: str, meaning: str, scale: float
+def _mean_bars(
+    view: StudyView, score: str, title: str, axis_name: str, meaning: str, scale: float
 ) -> Chart | None:
-    """Of a figure that cannot be negative, and that is a share if `scale` is 100."""
-    trials = np.array([sample[figure_name] for sample in view.samples.values()])
+    """Bars for a score that cannot be negative, and that is a share if `scale` is 100."""
+    trials = np.array([sample[score] for sample in view.samples.values()])
     moments = Moments.of_distinct(trials, np.array([sample.fingerprints for sample in view.samples.values()]))
     if not moments.count.any():
         return None
@@ -159,6 +155,6 @@ def _means(
         dot_colours = np.repeat(colours, trials.shape[1]).tolist()
         axes.scatter(scale * trials, heights, 3, dot_colours, linewidths=0, zorder=3, clip_on=False)
     axes.set(xlabel=axis_name, xlim=(0, None if np.nanmax(trials) > 0 else 1))
-    data = pl.DataFrame({"policy": view.labels, figure_name: moments.mean, "ci_low": low, "ci_high": high})
+    data = pl.DataFrame({"policy": view.labels, score: moments.mean, "ci_low": low, "ci_high": high})
     caption = f"{meaning} {view.averaging('black lines')}{' Dots are trials.' if dotted else ''}"
     return Chart(title.lower(), title, caption, figure, data)
