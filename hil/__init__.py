@@ -7,8 +7,8 @@ from hil.errors import BadInput, DeviceFailed, ExpectationFailed, HilError
 from hil.plugins.imports import watch_imports
 
 if TYPE_CHECKING:
+    from hil.analysis.run import Run
     from hil.api import load_run, resume, run
-    from hil.record.run import Run
 
 __all__ = ["BadInput", "DeviceFailed", "ExpectationFailed", "HilError", "Run", "load_run", "resume", "run"]
 

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from hil.analysis.run import Run
 from hil.campaign.manifest import new_run_id, plan_of
 from hil.campaign.plan import make_plan
 from hil.campaign.runner import ProgressReporter, run_campaign
@@ -15,7 +16,6 @@ from hil.config.experiment import ExperimentSource
 from hil.errors import DeviceFailed, ExpectationFailed, HilError
 from hil.record.folder import owning, refuse_to_overwrite
 from hil.record.layout import RunLayout
-from hil.record.run import Run
 
 _UNATTENDED = ProgressReporter()
 

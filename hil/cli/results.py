@@ -13,7 +13,7 @@ def report(
     ] = None,
 ) -> None:
     """Write report.html, and each figure as PDF and CSV."""
-    from hil.record.run import Run
+    from hil.analysis.run import Run
     from hil.report.page import write_report
 
     print(write_report([Run(folder) for folder in folders], out))
@@ -30,6 +30,6 @@ def export(
 ) -> None:
     """Write the steps as Parquet, CSV and MATLAB files."""
     from hil.analysis import export as exporting
-    from hil.record.run import Run
+    from hil.analysis.run import Run
 
     print(*exporting.export(Run(folder), out, formats or ["parquet", "csv", "mat"]), sep="\n")

@@ -12,7 +12,7 @@ from rich.table import Table
 
 from hil.campaign.runner import ProgressReporter
 from hil.campaign.session import RunSession
-from hil.record.run import Run
+from hil.record.run import RunReader
 
 
 class Terminal(ProgressReporter):
@@ -63,7 +63,7 @@ class Terminal(ProgressReporter):
         super().ask(prompt)
         self._bar.start()
 
-    def conclude(self, run: Run, summary: Mapping[str, Any], files: Sequence[Path]) -> None:
+    def conclude(self, run: RunReader, summary: Mapping[str, Any], files: Sequence[Path]) -> None:
         with contextlib.suppress(OSError):
             self._bar.stop()
             self._console.print(_table(run, summary))
@@ -71,7 +71,9 @@ class Terminal(ProgressReporter):
                 self._console.print(line, soft_wrap=True)
 
 
-def _table(run: Run, summary: Mapping[str, Any]) -> Table:
+def _table(run: RunReader, summary: Mapping[str, Any]) -> Table:
+    from hil.analysis.verdict import mean_suffix  # It loads polars, which a run need not wait for.
+
     columns = {
         "steps": ("steps", ","),
         "rewarded_steps": ("rewarded", ","),
@@ -90,6 +92,10 @@ def _table(run: Run, summary: Mapping[str, Any]) -> Table:
         table.add_column(title, justify="right")
     for label, row in rows.items():
         table.add_row(
-            label, *("-" if row.get(k) is None else format(row[k], f) for k, (_, f) in shown.items())
+            label,
+            *(
+                "-" if row.get(k) is None else format(row[k], f) + mean_suffix(row, k)
+                for k, (_, f) in shown.items()
+            ),
         )
     return table

@@ -12,9 +12,9 @@ from hil.config.mqtt import MqttSettings
 from hil.config.node import ConfigNode
 from hil.config.yaml_file import read_yaml
 from hil.drivers.settings import ONE_IS_A_LIST, Settings
+from hil.record.schema import MAX_POLICIES
 
 ExperimentSource = str | os.PathLike[str] | Mapping[str, Any]
-MAX_POLICIES = 256
 MAX_CONDITIONS = 1_000
 MAX_TRIALS = 1_000_000  # Over all conditions.
 SWITCH_WORDS = {"on": True, "yes": True, "off": False, "no": False}
