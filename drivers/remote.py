@@ -1,4 +1,4 @@
-"""Capabilities of a device that is heard through the run's broker, such as a UE."""
+"""Capabilities of a device that reports through the run's broker, such as a UE."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -18,10 +18,11 @@ class PartialReading(PendingReading):
 class ReportChannel(Protocol):
     """A remote device's way to the broker and to the run's record."""
 
-    def ping(self, sender: str, payload: bytes) -> None:
-        """Send it now or not at all."""
+    def ping(self, ue: str, payload: bytes) -> None:
+        """Send a ping now or not at all, since a delayed one would spoil the round trip."""
 
-    def record(self, kind: str, fields: Mapping[str, Any]) -> None: ...
+    def record(self, kind: str, fields: Mapping[str, Any]) -> None:
+        """Write an event to the run's record."""
 
     def recorded(self) -> Iterable[Mapping[str, Any]]:
         """The run's events so far, from before a resume too."""
@@ -29,7 +30,9 @@ class ReportChannel(Protocol):
 
 @runtime_checkable
 class Remote(Protocol):
-    measures: bool  # Set by the bench. If not, it only tells where it is.
+    """A device whose measurements arrive as messages, late and in any order."""
+
+    measures: bool  # Set by the bench. If not, it gives only its position.
     post: ReportChannel | None  # Set by the run, before `connect`.
 
     @property
@@ -39,19 +42,20 @@ class Remote(Protocol):
     def listening(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Inside, `receive` may be called. By its end all that was received is on record."""
 
-    def receive(self, sender: str, leaf: str, payload: bytes, retained: bool) -> None: ...
+    def receive(self, ue: str, kind: str, payload: bytes, retained: bool) -> None:
+        """Take a message of the `kind` `report` or `pong`. Never raises."""
 
     def begin_tti(self, keys: Mapping[str, Any], slot_left_s: float | None) -> None:
         """Name the TTI that the next measurement belongs to. With no `policy` in `keys`, it is a probe."""
 
-    async def measure(self, vouch: Callable[[], Awaitable[object]] | None = None) -> PendingReading:
-        """`vouch` is awaited once the arm has been held long enough, and raises unless it is still in force."""
+    async def measure(self, verify: Callable[[], Awaitable[object]] | None = None) -> PendingReading:
+        """`verify` is awaited once the arm has been held long enough, and raises unless it is still in force."""
 
     def end_trial(self) -> None:
-        """Nobody waits any more for the readings that are pending."""
+        """Stop crediting reports to the steps so far."""
 
     def position(self) -> Mapping[str, float]:
         """`lat` and `lon`, or nothing without a fresh fix."""
 
     def health(self) -> Mapping[str, Mapping[str, Any]]:
-        """By sender, each with a `state`. Called from another thread."""
+        """By id, each with a `state`. Called from another thread."""

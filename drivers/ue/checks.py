@@ -20,13 +20,13 @@ async def check_reports(checks: DeviceChecks, check: Check, device: "Ue") -> Non
     def silent() -> list[str]:
         return [ue for ue, health in device.health().items() if health["state"] != "ok"]
 
-    await wait_until(lambda: not silent(), device.patience_s)
+    await wait_until(lambda: not silent(), device.startup_wait_s)
     if not silent():
         return check.ok(f"reports come from {', '.join(device.settings.id)}")
-    message = f"no report came from {', '.join(silent())} in {device.patience_s:g} s"
+    message = f"no report came from {', '.join(silent())} in {device.startup_wait_s:g} s"
     checks.leave_out(message)
-    note = check.fail if device.measures else check.warn
-    return note(message, "start 'hil ue' with this broker, this id and the bench's name")
+    report = check.fail if device.measures else check.warn
+    return report(message, "start 'hil ue' with this broker, this id and the bench's name")
 
 
 async def check_lag(checks: DeviceChecks, check: Check, device: "Ue") -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import functools
 import logging
 import math
 import time
@@ -20,27 +19,29 @@ from hil.drivers.preparation import BenchAccess
 from hil.drivers.remote import PartialReading, ReportChannel
 from hil.drivers.token_bucket import TokenBucket
 from hil.drivers.ue.checks import check_lag, check_reports
+from hil.drivers.ue.classifier import ReportClassifier
 from hil.drivers.ue.clocks import OwnClock
-from hil.drivers.ue.credit import Judge
-from hil.drivers.ue.holds import Hold
-from hil.drivers.ue.messages import LONGEST_TEXT, Malformed, Pong, Repeats, Report
-from hil.drivers.ue.phone import FRESH_S, Heard, Phone
+from hil.drivers.ue.hold import ArmHold
+from hil.drivers.ue.messages import DuplicateFilter, MalformedMessage, Pong, ReceivedReport, Report
 from hil.drivers.ue.probe import WHY_UNMEASURED, LagProbe
 from hil.drivers.ue.settings import UeSettings
+from hil.drivers.ue.state import FRESH_S, UeState
 
 _log = logging.getLogger("hil")
-PING_EVERY_S = 0.2
-REPORTS_PER_S = 1000
+PING_EVERY_S = 0.2  # More round trips give tighter bounds on a UE's clock.
+REPORTS_PER_S = 1000  # Over what any modem sends. These four limits keep a flood from filling the disk.
 REPORTS_AT_ONCE = 200_000  # What agents stored through a long outage.
 MALFORMED_PER_S = 10
 MALFORMED_AT_ONCE = 1000
-_SHORTEST_PING_GAP_S = 0.02
-_LEAST_JUMP_S = 0.002
-_FIRST_WAITS = 5
+_SHORTEST_PING_GAP_S = 0.02  # Each report asks for a ping too, but not more often than this.
+_LEAST_JUMP_S = 0.002  # A smaller step of our clock is within the default `clock_error_s`.
+_STARTUP_WAITS = 5  # Times `wait_s`, for the first reports. The broker and the agents may be starting too.
 _SLOT_SHARE = 0.85  # The rest is for checking that the arm is still in force.
 
 
 class Ue:
+    """One or more UEs as a `Remote` meter, or as a source of position alone."""
+
     Settings = UeSettings
     twin = "hil.sims.twins.serial.ue:UeTwins"
     can_transmit = False  # Not from here: a UE's own radio is left as it is.
@@ -48,11 +49,12 @@ class Ue:
     def __init__(self, settings: UeSettings) -> None:
         self.settings = settings
         self.metric = settings.reward_metric
+        self.senders: Sequence[str] = settings.id
         self.measures = False
         self.post: ReportChannel | None = None
-        self._phones = {ue: Phone(settings) for ue in settings.id}
-        self._judge = Judge(settings, self._phones, self._record)
-        self._repeats, self._own_clock = Repeats(), OwnClock(time.time, _LEAST_JUMP_S)
+        self._states = {ue: UeState(settings) for ue in settings.id}
+        self._classifier = ReportClassifier(settings, self._states, self._record)
+        self._duplicates, self._jump_detector = DuplicateFilter(), OwnClock(time.time, _LEAST_JUMP_S)
         self._reports = TokenBucket(REPORTS_PER_S, REPORTS_AT_ONCE)
         self._malformed = TokenBucket(MALFORMED_PER_S, MALFORMED_AT_ONCE)
         self._dropped = 0
@@ -60,26 +62,17 @@ class Ue:
         self._context: tuple[object, Floats | None] = None, None
         self._keys: Mapping[str, Any] = {}
         self._slot_end_s: float | None = None
-        self._patient_until_s = 0.0
+        self.startup_wait_s = _STARTUP_WAITS * settings.wait_s
+        self._startup_until_s = 0.0
         self._jumps = 0
-        self._warned = False
-        self._news = asyncio.Event()
+        self._message_arrived = asyncio.Event()
         self._failure: Exception | None = None
-
-    @property
-    def senders(self) -> Sequence[str]:
-        return self.settings.id
-
-    @property
-    def patience_s(self) -> float:
-        """How long first reports may take. The broker and the agents may be starting too."""
-        return _FIRST_WAITS * self.settings.wait_s
 
     async def connect(self) -> Mapping[str, Any]:
         if self.measures and self.post is None:
             raise DeviceUnusable(
-                "a UE reports through an experiment's broker, so only 'hil run' can measure with it; "
-                "to visit every arm, run the policy 'sweep'"
+                "a UE reports through an experiment's broker, so only 'hil run' can measure with it",
+                "to visit every arm, run the policy 'sweep'",
             )
         return {"ues": self.settings.id, "clock": self.settings.clock}
 
@@ -88,36 +81,35 @@ class Ue:
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
-        self._recall()
-        self._patient_until_s = time.time() + self.patience_s
-        ticking = asyncio.create_task(self._keep_ticking())
+        self._restore_from_record()
+        self._startup_until_s = time.time() + self.startup_wait_s
+        pinging = asyncio.create_task(self._ping_periodically())
         try:
             yield
         finally:
-            ticking.cancel()
-            self._catch_up(math.inf)
+            pinging.cancel()
+            self._flush(math.inf)
         self._raise_failure()
 
     async def prepare(self, bench: BenchAccess, earlier: Mapping[str, Any] | None) -> Mapping[str, Any]:
         """Measure each UE's lag. A resume does so again, since the modem or its clock may have changed."""
-        for phone in self._phones.values():
-            phone.lag = None
-        self._judge.probe = LagProbe(bench, self._phones, self.settings)
+        for state in self._states.values():
+            state.lag = None
+        self._classifier.probe = LagProbe(bench, self._states, self.settings)
         try:
-            found = await self._judge.probe.run(self.patience_s)
+            found = await self._classifier.probe.run(self.startup_wait_s)
         finally:
-            self._judge.probe = None
+            self._classifier.probe = None
         self._raise_failure()
         lags = {}
         for ue, (outcome, lag) in found.items():
-            phone = self._phones[ue]
-            phone.lag = lag
+            state = self._states[ue]
+            state.lag = lag
             figures = dataclasses.asdict(lag) if outcome == "measured" else {}
-            lags[ue] = {"outcome": outcome} | {
-                key: round(value, 4) for key, value in (figures | {"memory_s": phone.memory_s}).items()
-            }
+            figures["memory_s"] = state.memory_s
+            lags[ue] = {"outcome": outcome} | {key: round(value, 4) for key, value in figures.items()}
             if outcome != "measured":
-                worst = f"each arm is held for a worst case of {phone.memory_s:.2g} s or more"
+                worst = f"each arm is held for a worst case of {state.memory_s:.2g} s or more"
                 _log.warning("UE '%s': its lag is not known, as %s; %s.", ue, WHY_UNMEASURED[outcome], worst)
         return {"ues": lags}
 
@@ -128,60 +120,58 @@ class Ue:
         if self.measures:
             checks.defer("lag", lambda check: check_lag(checks, check, self))
 
-    def receive(self, sender: str, leaf: str, payload: bytes, retained: bool) -> None:
+    def receive(self, ue: str, kind: str, payload: bytes, retained: bool) -> None:
         try:
             now_s = self._now_s()
-            if leaf == "report":
-                self._take_report(sender, payload, retained, now_s)
+            if kind == "report":
+                self._take_report(ue, payload, retained, now_s)
             elif not retained:
-                with contextlib.suppress(Malformed):
-                    self._phones[sender].pong(Pong.parse(payload), now_s)
-            self._judge_ready(sender, now_s - FRESH_S)
+                with contextlib.suppress(MalformedMessage):
+                    self._states[ue].add_pong(Pong.parse(payload), now_s)
+            self._classify_ready(ue, now_s - FRESH_S)
         except Exception as error:
-            # Such as a full disk, which the MQTT client would take for its own trouble.
+            # Such as a full disk, which the MQTT client would take for a fault of its own.
             self._failure = error
-        self._news.set()
+        self._message_arrived.set()
 
     def begin_tti(self, keys: Mapping[str, Any], slot_left_s: float | None) -> None:
         self._raise_failure()
         self._keys = keys
         self._slot_end_s = None if slot_left_s is None else time.time() + _SLOT_SHARE * slot_left_s
 
-    async def measure(self, vouch: Callable[[], Awaitable[object]] | None = None) -> PartialReading:
-        start_s, jumps, sound = self._now_s(), self._jumps, False
-        hold = Hold(self._keys, start_s, self.position(), asyncio.get_running_loop().create_future())
-        self._judge.holds.add(hold)
+    async def measure(self, verify: Callable[[], Awaitable[object]] | None = None) -> PartialReading:
+        start_s, jumps, verified = self._now_s(), self._jumps, False
+        hold = ArmHold(self._keys, start_s, self.position(), asyncio.get_running_loop().create_future())
+        self._classifier.holds.append(hold)
         try:
             while (left_s := self._hold_until_s(hold) - self._now_s()) > 0 and jumps == self._jumps:
-                self._news.clear()
+                self._message_arrived.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(left_s):
-                        await self._news.wait()
+                        await self._message_arrived.wait()
             hold.end_s = self._now_s()
-            if vouch:
-                await vouch()
-            sound = jumps == self._jumps
+            if verify:
+                await verify()
+            verified = jumps == self._jumps
         finally:
             hold.end_s = min(hold.end_s, time.time())
-            self._judge.conclude(hold, sound)
-        for ue, phone in self._phones.items():
-            if phone.heard_s is None:
-                self._judge.advise(ue, "silent")
-            elif phone.lags:
-                self._judge.advise(ue, "lagging")
-        return PartialReading(
-            hold.reading, self.settings.wait_s, functools.partial(hold.result, self.settings)
-        )
+            self._classifier.end_hold(hold, verified)
+        for ue, state in self._states.items():
+            if state.last_arrival_s is None:
+                self._classifier.warn_once(ue, "silent")
+            elif state.seems_behind:
+                self._classifier.warn_once(ue, "lagging")
+        return PartialReading(hold.reading, self.settings.wait_s, lambda: hold.result(self.settings))
 
     def end_trial(self) -> None:
-        self._judge.holds.clear()
+        self._classifier.holds.clear()
 
     def position(self) -> Mapping[str, float]:
-        return self._phones[self.settings.id[0]].position(time.time())
+        return self._states[self.settings.id[0]].position(time.time())
 
     def context(self) -> Floats | None:
         """Metres east and north of the origin, for one UE after another. None unless each has a fresh fix."""
-        fixes = [phone.position(time.time()) for phone in self._phones.values()]
+        fixes = [state.position(time.time()) for state in self._states.values()]
         if not (all(fixes) and self._origin):
             return None
         if fixes != self._context[0]:
@@ -190,28 +180,26 @@ class Ue:
         return np.array(self._context[1])
 
     def health(self) -> Mapping[str, Mapping[str, Any]]:
-        return {ue: phone.health(time.time()) for ue, phone in self._phones.items()}
+        return {ue: state.health(time.time()) for ue, state in self._states.items()}
 
-    def _hold_until_s(self, hold: Hold) -> float:
-        """Until the reports are in hand, or else have surely been measured and the slot is used up."""
+    def _hold_until_s(self, hold: ArmHold) -> float:
+        """When to release the arm: once each UE's report has come, or was surely measured and the TTI is over."""
         settings, slot_end_s = self.settings, self._slot_end_s
-        unknown_s = max(slot_end_s or hold.start_s + settings.wait_s, self._patient_until_s)
+        unknown_s = max(slot_end_s or hold.start_s + settings.wait_s, self._startup_until_s)
         until_s = hold.start_s
-        for ue, phone in self._phones.items():
-            if heard := hold.reports.get(ue):
-                until_s = max(until_s, heard.end_s)
-            elif (needed_s := phone.hold_until_s(hold.start_s)) is None:
+        for ue, state in self._states.items():
+            if received := hold.reports.get(ue):
+                until_s = max(until_s, received.end_s)
+            elif (needed_s := state.hold_until_s(hold.start_s)) is None:
                 until_s = max(until_s, unknown_s)
             else:
                 until_s = max(until_s, self._within_limit_s(ue, needed_s, hold), slot_end_s or 0.0)
         return until_s
 
-    def _within_limit_s(self, ue: str, needed_s: float, hold: Hold) -> float:
+    def _within_limit_s(self, ue: str, needed_s: float, hold: ArmHold) -> float:
         limit_s = hold.start_s + self.settings.longest_hold_s
-        if time.time() > limit_s and needed_s > limit_s and not self._warned:
-            self._warned = True
-            needs = f"needs each arm held for {needed_s - hold.start_s:.3g} s"
-            _log.warning("UE '%s' %s, which is over the bench's 'longest_hold_s'.", ue, needs)
+        if time.time() > limit_s and needed_s > limit_s:
+            self._classifier.warn_once(ue, "slow", hold_s=needed_s - hold.start_s)
         return min(needed_s, limit_s)
 
     def _take_report(self, ue: str, payload: bytes, retained: bool, now_s: float) -> None:
@@ -219,54 +207,53 @@ class Ue:
             self._dropped += 1
             return
         try:
-            heard = Heard(ue, Report.parse(payload), now_s)
-        except Malformed as error:
-            raw = payload[:LONGEST_TEXT].decode(errors="replace")
+            received = ReceivedReport(ue, Report.parse(payload), now_s)
+        except MalformedMessage as error:
             if not self._malformed.take():
                 self._dropped += 1
-            elif self._repeats.is_new(ue, raw):
-                self._judge.record(ue, "malformed", {"problem": str(error), "raw": raw})
+            elif self._duplicates.is_new(ue, error.raw):
+                self._classifier.record(ue, "malformed", {"problem": error.problem, "raw": error.raw})
             return
-        report, phone = heard.report, self._phones[ue]
+        report, state = received.report, self._states[ue]
         # With its time, since a restarted publisher counts from the start again.
-        if not self._repeats.is_new(ue, report.agent, report.seq, report.time):
-            phone.verdicts["repeated"] += 1
+        if not self._duplicates.is_new(ue, report.agent, report.seq, report.time):
+            state.verdicts["repeated"] += 1
         elif retained:
-            self._judge.rule(heard, "retained")
+            self._classifier.record_report(received, "retained")
         else:
-            if phone.heard_s is None:  # Its rhythm is yet to be learned.
-                self._patient_until_s = max(self._patient_until_s, now_s + 2 * self.settings.wait_s)
-            phone.hear(heard)
-            if self._origin is None and (fix := phone.position(now_s)):
+            if state.last_arrival_s is None:  # Its report period is yet to be learned.
+                self._startup_until_s = max(self._startup_until_s, now_s + 2 * self.settings.wait_s)
+            state.add_report(received)
+            if self._origin is None and (fix := state.position(now_s)):
                 self._origin = fix["lat"], fix["lon"]
                 self._record("origin", fix)
             if self.measures and self.settings.clock == "estimated":
                 self._ping(ue, _SHORTEST_PING_GAP_S)
 
-    def _judge_ready(self, ue: str, given_up_s: float) -> None:
-        for heard in self._phones[ue].ready(given_up_s if self.measures else math.inf):
+    def _classify_ready(self, ue: str, expired_s: float) -> None:
+        for received in self._states[ue].pop_ready(expired_s if self.measures else math.inf):
             if self.measures:
-                self._judge.judge(heard)
+                self._classifier.classify(received)
             else:
-                self._judge.rule(heard, "position")
+                self._classifier.record_report(received, "position")
 
-    def _catch_up(self, given_up_s: float) -> None:
-        for ue in self._phones:
-            self._judge_ready(ue, given_up_s)
+    def _flush(self, expired_s: float) -> None:
+        for ue in self._states:
+            self._classify_ready(ue, expired_s)
         if self._dropped:
             self._record("reports_dropped", {"count": self._dropped})
             self._dropped = 0
 
     def _ping(self, ue: str, gap_s: float) -> None:
-        phone, now_s = self._phones[ue], time.time()
-        if self.post and now_s - phone.pinged_s >= gap_s:
-            self.post.ping(ue, phone.ping(now_s))
+        state, now_s = self._states[ue], time.time()
+        if self.post and now_s - state.pinged_s >= gap_s:
+            self.post.ping(ue, state.make_ping(now_s))
 
-    async def _keep_ticking(self) -> None:
+    async def _ping_periodically(self) -> None:
         try:
             while True:
-                self._catch_up(self._now_s() - FRESH_S)
-                for ue in self._phones:
+                self._flush(self._now_s() - FRESH_S)
+                for ue in self._states:
                     self._ping(ue, PING_EVERY_S / 2)
                 await asyncio.sleep(PING_EVERY_S)
         except Exception as error:
@@ -274,26 +261,26 @@ class Ue:
 
     def _now_s(self) -> float:
         """Unix time. Nothing timed before a jump of it can be compared with anything after."""
-        if self._own_clock.jump_s():
+        if self._jump_detector.jump_s():
             self._jumps += 1
-            self._patient_until_s = time.time() + self.patience_s
+            self._startup_until_s = time.time() + self.startup_wait_s
             self._slot_end_s = None
-            self._judge.holds.clear()
-            for phone in self._phones.values():
-                phone.forget_times()
+            self._classifier.holds.clear()
+            for state in self._states.values():
+                state.reset_times()
             self._record("clock_jump", {})
-            self._catch_up(math.inf)
+            self._flush(math.inf)
         return time.time()
 
-    def _recall(self) -> None:
+    def _restore_from_record(self) -> None:
         """Carry on from an earlier condition, or from before a resume."""
         for event in self.post.recorded() if self.post else ():
             if event.get("kind") == "origin" and self._origin is None:
                 self._origin = event["lat"], event["lon"]
-            elif event.get("kind") == "report" and "seq" in event and event["ue"] in self._phones:
-                self._repeats.is_new(event["ue"], event.get("agent"), event["seq"], event["ue_time"])
+            elif event.get("kind") == "report" and "seq" in event and event["ue"] in self._states:
+                self._duplicates.is_new(event["ue"], event.get("agent"), event["seq"], event["ue_time"])
                 if event["verdict"] in ("credited", "probe"):
-                    self._phones[event["ue"]].note_credit(event.get("cell"))
+                    self._states[event["ue"]].adopt_cell(event.get("cell"))
 
     def _record(self, kind: str, fields: Mapping[str, Any]) -> None:
         if self.post:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 LEAST_CONTRAST_DB = 5.0  # Whole-dB reports cannot resolve a smaller step.
-_REPORT_STEP_DB = 1.0
+_REPORT_STEP_DB = 1.0  # Modems report whole decibels.
 _RISE_TAUS = 1.6  # A filter of power rises to within 1 dB in this many time constants.
 _ALLOWED_DB = 0.3  # How much an earlier arm may move a reward.
 
-Report: TypeAlias = tuple[float, float]  # Seconds since the switch, and the level in dB.
-Failure: TypeAlias = Literal["no-contrast", "unsettled"]
+LevelSample: TypeAlias = tuple[float, float]  # Seconds since the switch, and the level in dB.
+FitFailure: TypeAlias = Literal["no-contrast", "unsettled"]
 
 
 def _excess(level_db: float) -> float:
@@ -59,12 +59,12 @@ def assumed_lag(settled_s: float = 0.0) -> Lag:
     return Lag(0.0, settled_s, None, 10.0, 1.0, settled_s / 8, settled_s / 8)
 
 
-def final_db(reports: Sequence[Report]) -> float:
+def final_db(reports: Sequence[LevelSample]) -> float:
     """The level at which the reports of one arm end."""
     return statistics.median(level_db for _, level_db in reports[2 * len(reports) // 3 :])
 
 
-def fit_lag(dwells: Sequence[tuple[bool, float, Sequence[Report]]], slack_s: float) -> Lag | Failure:
+def fit_lag(dwells: Sequence[tuple[bool, float, Sequence[LevelSample]]], slack_s: float) -> Lag | FitFailure:
     """Each dwell gives which of the two arms was in force, for how many seconds, and its reports in order.
 
     Their times are the latest at which they can have been made, which is `slack_s` after their stamps.
@@ -111,7 +111,7 @@ def fit_lag(dwells: Sequence[tuple[bool, float, Sequence[Report]]], slack_s: flo
 class _Switch:
     """The reports of a dwell, led by the last one before it."""
 
-    def __init__(self, reports: Sequence[Report], earlier_db: float, dwell_s: float) -> None:
+    def __init__(self, reports: Sequence[LevelSample], earlier_db: float, dwell_s: float) -> None:
         self.reports, self._final_db, self.dwell_s = reports, final_db(reports[1:]), dwell_s
         self.step_db = self._final_db - earlier_db
 

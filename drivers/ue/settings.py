@@ -16,9 +16,12 @@ MOST_UES = 32
 # Outside these, a number is a modem's way to say that it has none, such as -32768 or 255.
 _POWER_RANGE_DB = -200.0, 60.0
 _SNR_RANGE_DB = -60.0, 90.0
+_LatLon = tuple[Annotated[float, Field(ge=-90, le=90)], Annotated[float, Field(ge=-180, le=180)]]
 
 
 class UeSettings(Settings):
+    """The keys of a `ue` device, which docs/field.md explains."""
+
     id: Annotated[list[TopicName], ONE_IS_A_LIST] = Field(min_length=1, max_length=MOST_UES)
     clock: Literal["estimated", "shared", "trusted"] = "estimated"
     clock_error_s: float = Field(0.005, ge=0, le=10)
@@ -31,9 +34,7 @@ class UeSettings(Settings):
     bandwidth_hz: float | None = Field(None, ge=1e3, le=1e10)
     noise_dbm: float | None = Field(None, ge=-200, le=0)
     cell: str = "first"
-    origin: tuple[Annotated[float, Field(ge=-90, le=90)], Annotated[float, Field(ge=-180, le=180)]] | None = (
-        None
-    )
+    origin: _LatLon | None = None
 
     @field_validator("id")
     @classmethod
@@ -55,6 +56,7 @@ class UeSettings(Settings):
 
     @property
     def reward_metric(self) -> Metric:
+        """The reward's name and unit."""
         if self.combine == "sum-rate":
             return Metric("sum_rate", "dB(bit/s)")
         name = self.metric if len(self.id) == 1 else f"{self.combine}_{self.metric}"
@@ -62,6 +64,7 @@ class UeSettings(Settings):
 
     @property
     def uses_power(self) -> bool:
+        """Whether the reward comes from reports' power, and not their SNR."""
         return self.noise_dbm is not None if self.combine == "sum-rate" else self.metric == "rsrp"
 
     def level_db(self, report: Report) -> float | None:
@@ -72,6 +75,7 @@ class UeSettings(Settings):
         return value - (self.noise_dbm or 0.0) if value is not None and low <= value <= high else None
 
     def reward_db(self, levels_db: Sequence[float]) -> float:
+        """Combine one level from each UE. A sum rate is 10 log10 of the sum of B log2(1 + SNR), in bit/s."""
         if self.bandwidth_hz:
             nats = sum(math.log1p(10 ** (snr_db / 10)) for snr_db in levels_db)
             return 10 * math.log10(self.bandwidth_hz * nats / math.log(2)) if nats else -math.inf

@@ -1,1 +1,1 @@
-"""Where `hil ue` gets its measurements and its position."""
+"""Readers from which `hil ue` gets measurements and positions: modems, log files, a Pluto and GNSS."""

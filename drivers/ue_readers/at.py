@@ -1,9 +1,10 @@
 """Reads modems' answers to `AT+CESQ` (3GPP TS 27.007), Quectel's `AT+QENG` and SIMCom's `AT+CPSI?`."""
 
+import abc
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from hil.drivers.ue_readers.base import Level
 
@@ -18,15 +19,30 @@ _SINR_DB = (-23, 40)
 
 
 @dataclass(frozen=True)
-class Cesq:
-    """An index is a bin of 1 dB, and its value is the bin's lower edge."""
+class ModemQuery(abc.ABC):
+    """An AT command that asks for the signal level. With no `rat`, NR's is preferred to LTE's."""
 
     rat: Rat | None = None
+    command: ClassVar[str]
+    prefix: ClassVar[str]
+
+    @abc.abstractmethod
+    def parse(self, lines: Sequence[str]) -> Level:
+        """`lines` are those of one answer that start with the prefix."""
+
+    def _choose(self, levels: dict[Rat, Level], lines: Sequence[str], problem: str | None = None) -> Level:
+        wanted: list[Rat] = [self.rat] if self.rat else ["nr", "lte"]
+        level = next((levels[r] for r in wanted if r in levels and levels[r].rsrp_dbm is not None), Level())
+        return replace(level, raw="\n".join(lines), problem=problem)
+
+
+class Cesq(ModemQuery):
+    """The standard query. An index is a bin of 1 dB, and its value is the bin's lower edge."""
+
     command = "AT+CESQ"
     prefix = "+CESQ:"
 
     def parse(self, lines: Sequence[str]) -> Level:
-        """`lines` are those of one answer that start with the prefix."""
         fields = _fields(lines[-1])
         if len(fields) < 6 or None in map(_integer, fields):
             return Level(raw=lines[-1], problem=_UNKNOWN_FORM)
@@ -37,7 +53,7 @@ class Cesq:
         if 0 <= nr <= 126:
             snr_db = sinr / 2 - 23.5 if 0 < sinr < 127 else None
             levels["nr"] = Level(nr - 157.0, snr_db, "NR", clipped=nr in (0, 126))
-        return replace(_choose(levels, self.rat), raw=lines[-1])
+        return self._choose(levels, lines[-1:])
 
 
 class _Layout(NamedTuple):
@@ -58,16 +74,14 @@ _LAYOUTS = {
 
 
 @dataclass(frozen=True)
-class Qeng:
-    """With no `lte_sinr` scale, LTE's SINR is left out."""
+class Qeng(ModemQuery):
+    """Quectel's query. With no `lte_sinr` scale, LTE's SINR is left out."""
 
-    rat: Rat | None = None
     lte_sinr: str | None = None
     command = 'AT+QENG="servingcell"'
     prefix = "+QENG:"
 
     def parse(self, lines: Sequence[str]) -> Level:
-        """`lines` are those of one answer that start with the prefix."""
         levels: dict[Rat, Level] = {}
         problem = None
         for fields in map(_fields, lines):
@@ -80,7 +94,7 @@ class Qeng:
                 levels[layout.rat] = level
             else:
                 problem = _UNKNOWN_FORM
-        return replace(_choose(levels, self.rat), raw="\n".join(lines), problem=problem)
+        return self._choose(levels, lines, problem)
 
     def _level(self, fields: list[str], layout: _Layout) -> Level | None:
         """None if the fields do not fit the layout."""
@@ -107,16 +121,13 @@ class Qeng:
         return snr_db if _SINR_DB[0] <= snr_db <= _SINR_DB[1] else None
 
 
-@dataclass(frozen=True)
-class Cpsi:
-    """Fields are counted from the band's name, since those before it vary. SINR, whose unit does, is left out."""
+class Cpsi(ModemQuery):
+    """SIMCom's query. Its SINR, whose unit varies, is left out."""
 
-    rat: Rat | None = None
     command = "AT+CPSI?"
     prefix = "+CPSI:"
 
     def parse(self, lines: Sequence[str]) -> Level:
-        """`lines` are those of one answer that start with the prefix."""
         levels: dict[Rat, Level] = {}
         problem = None
         for fields in map(_fields, lines):
@@ -127,11 +138,12 @@ class Cpsi:
                 levels[rat] = level
             else:
                 problem = _UNKNOWN_FORM
-        return replace(_choose(levels, self.rat), raw="\n".join(lines), problem=problem)
+        return self._choose(levels, lines, problem)
 
     def _level(self, fields: list[str], rat: Rat) -> Level | None:
         """None if the fields do not fit the layout."""
         name, rsrp_offset, width = ("NR5G_BAND", 2, 5) if rat == "nr" else ("EUTRAN-BAND", 5, 8)
+        # Fields are counted from the band's name, since those before it vary.
         band = next((at for at, field in enumerate(fields) if field.startswith(name)), 0)
         if band < 2 or len(fields) < band + width:
             return None
@@ -150,11 +162,6 @@ def _cell_level(rat: Rat, rsrp_dbm: float | None, pci: str, cell_id: str | None)
         return None
     cell = f"{rat.upper()} PCI {pci[:8]}" + (f" ID {cell_id[:16]}" if cell_id else "")
     return Level(float(rsrp_dbm), cell=cell, clipped=rsrp_dbm in _SCALE_ENDS_DBM[rat])
-
-
-def _choose(levels: dict[Rat, Level], rat: Rat | None) -> Level:
-    wanted: list[Rat] = [rat] if rat else ["nr", "lte"]
-    return next((levels[r] for r in wanted if r in levels and levels[r].rsrp_dbm is not None), Level())
 
 
 def _fields(line: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""What every source of measurements gives the agent."""
+"""The protocol of a reader of UE measurements, and what it gives the agent."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -27,10 +27,11 @@ class Measurement:
     level: Level
     time: float
     window_s: float
-    position: tuple[float, float] | None = None  # Latitude and longitude, if the source has its own.
+    position: tuple[float, float] | None = None  # Latitude and longitude, if the reader has its own.
 
     @classmethod
     def between(cls, level: Level, start: float, end: float) -> "Measurement":
+        """From the two ends of its window, in Unix seconds."""
         return cls(level, end, end - start)
 
 
@@ -38,7 +39,10 @@ Emit = Callable[[Sequence[Measurement]], Awaitable[None]]
 
 
 class Source(Protocol):
+    """Reads one UE's measurements from a modem, a file or a radio."""
+
     async def run(self, emit: Emit, clock: Clock) -> None:
         """Emit measurements until the input ends. After a `DeviceFault` it is called again."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Release its port or file."""

@@ -1,14 +1,14 @@
-"""A source that reads another program's file as it is written."""
+"""Reads measurements from another program's file as it is written."""
 
 import asyncio
 from pathlib import Path
 from typing import Protocol
 
 from hil.drivers.ue_readers.base import Clock, Emit, Measurement
-from hil.drivers.ue_readers.growing import GrowingFile, News
 from hil.drivers.ue_readers.monitor import InputMonitor
+from hil.drivers.ue_readers.tail import FileTail, NewLines
 
-POLL_S = 0.02
+POLL_S = 0.02  # A line's time is uncertain by this much, which widens its window.
 
 
 class LogFormat(Protocol):
@@ -16,27 +16,28 @@ class LogFormat(Protocol):
 
     expected: str
 
-    def read(self, news: News) -> list[Measurement]: ...
+    def read(self, batch: NewLines) -> list[Measurement]:
+        """The measurements that these lines complete, dated on the UE's clock."""
 
 
 class LogFile:
-    """What is in the file at the start is checked, but not reported."""
+    """Follows a file in some `LogFormat`. What it holds at the start is checked, but not reported."""
 
     def __init__(self, path: Path, log_format: LogFormat) -> None:
-        self._file = GrowingFile(path)
+        self._file = FileTail(path)
         self._format = log_format
         self._monitor = InputMonitor(str(path))
 
     async def run(self, emit: Emit, clock: Clock) -> None:
         while True:
-            news = self._file.look(clock)
-            found = self._format.read(news)
+            batch = self._file.poll(clock)
+            found = self._format.read(batch)
             for measurement in found:
-                self._monitor.note(measurement.level)
+                self._monitor.observe(measurement.level)
             if not found:
-                for line in filter(None, news.lines or [self._file.unfinished]):
-                    self._monitor.pass_over(line, f"expected {self._format.expected}")
-            elif not news.old:
+                for line in filter(None, batch.lines or [self._file.unfinished]):
+                    self._monitor.skip(line, f"expected {self._format.expected}")
+            elif not batch.old:
                 await emit(found)
             await asyncio.sleep(POLL_S)
 

@@ -1,4 +1,4 @@
-"""Tells the operator when a source cannot use its input, and quotes the line."""
+"""Tells the operator when a reader cannot use its input, and quotes the line."""
 
 import asyncio
 import collections
@@ -7,14 +7,14 @@ import re
 
 from hil.drivers.ue_readers.base import Level
 
-PATIENCE_S = 3.0  # Outlasts two of OpenAirInterface's periods, the longest of any source by default.
+WARN_AFTER_S = 3.0  # Outlasts two of OpenAirInterface's periods, the longest of any reader by default.
 _QUOTED_CHARACTERS = 200
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class InputMonitor:
-    """Watches one input, which messages call `name`. Every source reports to one."""
+    """Logs what is wrong with one reader's input, which messages call `name`."""
 
     def __init__(self, name: str) -> None:
         self.rejected: collections.Counter[str] = collections.Counter()  # By cause.
@@ -28,37 +28,37 @@ class InputMonitor:
         if self._timer:
             self._timer.cancel()
         if self._warned:
-            logger.warning("%s gives values again", self._name)
+            _log.warning("%s gives values again", self._name)
         self._timer, self._warned = None, False
 
     def reject(self, line: str, cause: str, number: int | None = None) -> None:
-        """A line is wrong in itself. The 1st, 10th, 100th and so on with each cause is told at once."""
+        """A line is wrong in itself. The 1st, 10th, 100th and so on with each cause is logged at once."""
         kind = re.sub(r"\d+", "", cause)
         self.rejected[kind] += 1
         if (count := str(self.rejected[kind])).rstrip("0") == "1":
             place = f"line {number}" if number else "a line"
             again = "" if count == "1" else f" ({count} so far)"
-            logger.warning("%s, %s is skipped: %s%s: %s", self._name, place, cause, again, _quote(line))
+            _log.warning("%s, %s is skipped: %s%s: %s", self._name, place, cause, again, _quote(line))
 
-    def pass_over(self, line: str, cause: str) -> None:
-        """A line gave no value, as some do in sound input. That is told if no value follows in time."""
+    def skip(self, line: str, cause: str) -> None:
+        """A line gave no value, as some do in valid input. That is logged if no value follows in time."""
         self._last, self._cause = line, cause
         if self._timer is None:
-            self._first, self._timer = line, asyncio.get_running_loop().call_later(PATIENCE_S, self._warn)
+            self._first, self._timer = line, asyncio.get_running_loop().call_later(WARN_AFTER_S, self._warn)
 
-    def note(self, level: Level) -> None:
-        """Accept, reject or pass over the line that a level was read from."""
+    def observe(self, level: Level) -> None:
+        """Accept, reject or skip the line that a level was read from."""
         if level.problem:
             self.reject(level.raw or "", level.problem)
         if level.rsrp_dbm is not None:
             self.accept()
         elif not level.problem:
-            self.pass_over(level.raw or "", "the UE reports no RSRP")
+            self.skip(level.raw or "", "the UE reports no RSRP")
 
     def _warn(self) -> None:
         self._warned = True
         quoted = " ... ".join(map(_quote, dict.fromkeys([self._first, self._last])))
-        logger.warning("%s has given no value for %g s: %s: %s", self._name, PATIENCE_S, self._cause, quoted)
+        _log.warning("%s has given no value for %g s: %s: %s", self._name, WARN_AFTER_S, self._cause, quoted)
 
 
 def _quote(line: str) -> str:

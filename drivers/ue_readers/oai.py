@@ -4,7 +4,7 @@ import collections
 import re
 
 from hil.drivers.ue_readers.base import Level, Measurement
-from hil.drivers.ue_readers.growing import News
+from hil.drivers.ue_readers.tail import NewLines
 
 PERIOD_S = 1.28  # The gNB prints its averages, and starts them anew, every 128 frames.
 _SCALE_DBM = (-140, -44)  # The ends of a UE's L1-RSRP report, TS 38.133 table 10.1.6.1-1.
@@ -20,10 +20,10 @@ class MacStatistics:
         self.expected = f"OpenAirInterface's line 'UE RNTI {rnti or 'xxxx'} ... average RSRP'"
         self._printed: dict[str, float] = {}  # The earliest that each UE's last line may have been written.
 
-    def read(self, news: News) -> list[Measurement]:
+    def read(self, batch: NewLines) -> list[Measurement]:
         lines = [
             (found[1].lower(), line)
-            for line in news.lines
+            for line in batch.lines
             if (found := _UE.search(line)) and self._rnti in (None, found[1].lower())
         ]
         lines = [(rnti, line) for rnti, line in lines if "out-of-sync" not in line] or lines
@@ -31,18 +31,18 @@ class MacStatistics:
             return []
         left = collections.Counter(rnti for rnti, _ in lines)
         in_sync = {rnti for rnti, line in lines if "out-of-sync" not in line}
-        # The lines of one print may come in separate looks, so a UE counts until it has missed one.
-        recent = {rnti: at for rnti, at in self._printed.items() if at > news.earliest - 1.5 * PERIOD_S}
-        rivals = in_sync | recent.keys()
+        # The lines of one print may come in separate polls, so a UE counts until it has missed one.
+        recent = {rnti: at for rnti, at in self._printed.items() if at > batch.earliest - 1.5 * PERIOD_S}
+        active = in_sync | recent.keys()
         measurements = []
         for rnti, line in lines:
             # A burst holds several periods, and a gNB on a simulated radio runs slower than the clock.
-            start = min(news.earliest - left[rnti] * PERIOD_S, self._printed.get(rnti, news.earliest))
+            start = min(batch.earliest - left[rnti] * PERIOD_S, self._printed.get(rnti, batch.earliest))
             left[rnti] -= 1
             several = Level(raw=line, problem="the gNB serves several UEs, so name one with --rnti")
-            level = several if len(rivals) > 1 else _level(rnti, line)
-            measurements.append(Measurement.between(level, start, news.latest))
-        self._printed = recent | dict.fromkeys(in_sync, news.earliest)
+            level = several if len(active) > 1 else _level(rnti, line)
+            measurements.append(Measurement.between(level, start, batch.latest))
+        self._printed = recent | dict.fromkeys(in_sync, batch.earliest)
         return measurements
 
 

@@ -1,4 +1,4 @@
-"""JSON lines from another program."""
+"""Reads measurements as JSON lines from another program's pipe."""
 
 import asyncio
 import logging
@@ -8,14 +8,15 @@ import select
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from hil.drivers.errors import DeviceUnusable
+from hil.drivers.ue.messages import first_problem
 from hil.drivers.ue_readers.base import Clock, Emit, Level, Measurement
-from hil.drivers.ue_readers.growing import MAX_LINE_BYTES, LineSplitter
 from hil.drivers.ue_readers.monitor import InputMonitor
+from hil.drivers.ue_readers.tail import MAX_LINE_BYTES, LineSplitter
 
-POLL_S = 0.005
+POLL_S = 0.005  # A line with no time of its own is dated to within this.
 STARTING_S = 10.0  # How long a line may have waited for the agent to start.
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class _Line(BaseModel):
@@ -45,7 +46,7 @@ def parse_line(line: str, earliest: float, latest: float, window_s: float) -> Me
 
 
 class Piped:
-    """`window_s` is for lines that give none. A bad line is skipped with a warning."""
+    """Reads a descriptor to its end. `window_s` is for lines that give none. A bad line is skipped."""
 
     def __init__(self, descriptor: int, window_s: float) -> None:
         self._descriptor = descriptor
@@ -56,9 +57,9 @@ class Piped:
     async def run(self, emit: Emit, clock: Clock) -> None:
         splitter, empty_at, ended = LineSplitter(), clock() - STARTING_S, False
         while not ended:
-            looked, data = clock(), self._read()
+            polled_at, data = clock(), self._read()
             if data is None:
-                empty_at = empty_at if splitter.unfinished else looked
+                empty_at = empty_at if splitter.unfinished else polled_at
                 await asyncio.sleep(POLL_S)
                 continue
             ended, latest = not data, clock()
@@ -66,17 +67,17 @@ class Piped:
             if lines:
                 self._monitor.accept()
             elif splitter.unfinished:
-                self._monitor.pass_over(splitter.unfinished.decode(errors="replace"), "a line has no end")
+                self._monitor.skip(splitter.unfinished.decode(errors="replace"), "a line has no end")
             parsed = (self._parse(line, empty_at, latest) for line in lines)
             if measurements := [measurement for measurement in parsed if measurement]:
                 await emit(measurements)
             if len(data) < select.PIPE_BUF and not splitter.unfinished:
-                empty_at = looked  # A pipe that was not full kept no writer waiting.
+                empty_at = polled_at  # A pipe that was not full kept no writer waiting.
             await asyncio.sleep(0)
 
     async def close(self) -> None:
         if skipped := self._monitor.rejected.total():
-            logger.warning("standard input: skipped %d of %d lines", skipped, self._lines)
+            _log.warning("standard input: skipped %d of %d lines", skipped, self._lines)
 
     def _read(self) -> bytes | None:
         try:
@@ -90,8 +91,5 @@ class Piped:
         try:
             return parse_line(line, earliest, latest, self._window_s) if line else None
         except ValidationError as error:
-            problem = error.errors()[0]
-            self._monitor.reject(
-                line, ": ".join([*map(str, problem["loc"][:1]), problem["msg"]]), self._lines
-            )
+            self._monitor.reject(line, first_problem(error), self._lines)
             return None

@@ -8,6 +8,8 @@ from hil.drivers.ue_readers.base import Clock, Emit, Level, Measurement
 
 
 class PlutoSource:
+    """Measures, then waits `period_s`. Its power is in the Pluto's own unit."""
+
     def __init__(self, settings: PlutoSettings, period_s: float) -> None:
         self._radio = Pluto(settings)
         self._period_s = period_s

@@ -17,23 +17,23 @@ from hil.drivers.serial.link import PortSettings, SerialLink
 from hil.drivers.ue_readers.base import Clock, Emit, Level, Measurement
 from hil.drivers.ue_readers.monitor import InputMonitor
 
-STALE_S = 2.0
-SILENCE_S = 5.0
+STALE_S = 2.0  # How long a fix is used: two periods of an ordinary receiver.
+SILENCE_S = 5.0  # A receiver that gives no position for this long has failed.
 _DAY_S = 86_400
-_KEPT_FIXES = 6000
-_LAGS_COMPARED = 50
+_KEPT_FIXES = 6000  # Ten minutes at 10 Hz, for measurements that are read late.
+_LAGS_COMPARED = 50  # The quickest of these fixes is taken to have had no delay.
 _ESTIMATED_STATUSES = (5, 8)  # gpsd's dead reckoning and simulation.
 
 
 class Fix(NamedTuple):
-    position: (
-        tuple[float, float] | None
-    )  # Latitude and longitude. None: the receiver says that it has no fix.
+    """Latitude and longitude in degrees, or None if the receiver says that it has no fix."""
+
+    position: tuple[float, float] | None
     utc_s: float | None = None  # The receiver's time of day.
 
 
 def parse_nmea(line: str) -> Fix | None:
-    """None for anything but a sound RMC or GGA sentence."""
+    """None for anything but a valid RMC or GGA sentence."""
     if line[3:7] not in ("RMC,", "GGA,") or line[1:2] == "P":
         return None
     try:
@@ -56,16 +56,11 @@ def parse_gpsd(line: bytes) -> Fix | None:
     try:
         report = orjson.loads(line)
         match report:
-            case {
-                "class": "TPV",
-                "mode": 2 | 3,
-                "lat": float() | int() as lat,
-                "lon": float() | int() as lon,
-            }:
+            case {"class": "TPV", "mode": 2 | 3, "lat": float() | int(), "lon": float() | int()}:
                 if report.get("status") in _ESTIMATED_STATUSES:
                     return Fix(None)
                 stamp = datetime.datetime.fromisoformat(report["time"]).time() if "time" in report else None
-                return _fix(lat, lon, stamp)
+                return _fix(report["lat"], report["lon"], stamp)
             case {"class": "TPV", "mode": 0 | 1}:
                 return Fix(None)
     except (ValueError, TypeError):
@@ -82,7 +77,7 @@ def _fix(lat: float, lon: float, stamp: object) -> Fix | None:
 
 
 class Track:
-    """The last minutes' fixes, on the UE's clock. As a source, it reports each one with no power."""
+    """The last minutes' fixes, on the UE's clock. As a reader, it reports each one with no power."""
 
     def __init__(self) -> None:
         self._fixes: collections.deque[tuple[float, Fix]] = collections.deque(maxlen=_KEPT_FIXES)
@@ -90,7 +85,7 @@ class Track:
         self._moved = asyncio.Event()
 
     def add(self, fix: Fix, received: float) -> None:
-        """A fix that repeats the last one's time is no news. One that was held up is dated back."""
+        """A fix that repeats the last one's time is ignored. One that was delayed is dated back."""
         if fix.utc_s is not None:
             if self._fixes and self._fixes[-1][1].utc_s == fix.utc_s:
                 return
@@ -102,12 +97,14 @@ class Track:
             self._moved.set()
 
     def at(self, moment: float) -> tuple[float, float] | None:
+        """Latitude and longitude at this Unix time. None without a fresh fix."""
         for fixed, fix in reversed(self._fixes):
             if fixed <= moment:
                 return fix.position if moment - fixed <= STALE_S else None
         return None
 
     def forget(self) -> None:
+        """Discard every fix, after the clock was set."""
         self._fixes.clear()
         self._lags_s.clear()
 
@@ -125,11 +122,14 @@ class Track:
 
 
 class Nmea:
+    """A GNSS receiver that sends NMEA sentences on a serial port."""
+
     def __init__(self, port: PortSettings) -> None:
         self._link = SerialLink(port)
         self._monitor = InputMonitor(self._link.name)
 
     async def run(self, found: Callable[[Fix], None]) -> None:
+        """Pass each fix to `found`, until a `DeviceFault`."""
         if not self._link.is_open:
             await self._link.open()
         deadline_s = time.monotonic() + SILENCE_S
@@ -140,40 +140,41 @@ class Nmea:
                 self._monitor.accept()
                 found(fix)
                 continue
-            self._pass_over(line)
+            self._skip(line)
             if time.monotonic() > deadline_s:
                 break
         if unfinished := self._link.unread.strip():
-            self._pass_over(unfinished)
+            self._skip(unfinished)
         raise DeviceFault("timeout", f"{self._link.name} sends no NMEA position; check the port and its baud")
 
     async def close(self) -> None:
         await self._link.close()
 
-    def _pass_over(self, line: bytes) -> None:
-        self._monitor.pass_over(line.decode("ascii", "replace"), "expected RMC or GGA with a valid checksum")
+    def _skip(self, line: bytes) -> None:
+        self._monitor.skip(line.decode("ascii", "replace"), "expected RMC or GGA with a valid checksum")
 
 
 class Gpsd:
+    """A client of the gpsd daemon."""
+
     def __init__(self, host: str, port: int) -> None:
         self._host, self._port = host, port
         self._monitor = InputMonitor(f"gpsd at {host}:{port}")
 
     async def run(self, found: Callable[[Fix], None]) -> None:
+        """Pass each fix to `found`, until a `DeviceFault`."""
         try:
-            async with asyncio.timeout(SILENCE_S) as patience:
+            async with asyncio.timeout(SILENCE_S) as timeout:
                 reader, writer = await asyncio.open_connection(self._host, self._port)
                 with contextlib.closing(writer):
                     writer.write(b'?WATCH={"enable":true,"json":true};\n')
                     async for line in reader:
                         if fix := parse_gpsd(line):
-                            patience.reschedule(asyncio.get_running_loop().time() + SILENCE_S)
+                            timeout.reschedule(asyncio.get_running_loop().time() + SILENCE_S)
                             self._monitor.accept()
                             found(fix)
                         else:
-                            self._monitor.pass_over(
-                                line.decode(errors="replace").strip(), "expected a TPV report"
-                            )
+                            self._monitor.skip(line.decode(errors="replace").strip(), "expected a TPV report")
             cause = "it closed the connection"
         except TimeoutError:
             cause = "it sends no position; has it a receiver?"

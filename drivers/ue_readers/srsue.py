@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import orjson
 
 from hil.drivers.ue_readers.base import Level, Measurement
-from hil.drivers.ue_readers.growing import News
+from hil.drivers.ue_readers.tail import NewLines
 
 WRITING_S = 0.02  # Allowed from the end of a period until its row is stamped or written.
 LOST_PER_ROW_S = 0.005  # The CSV's clock sums whole milliseconds and leaves out the time spent reporting.
-_MOST_OBJECT_LINES = 5000
+_MOST_OBJECT_LINES = 5000  # Bounds the memory that a file which is not JSON takes.
 _SEPARATORS = ";,\t"  # srsUE writes the first, and its forks the others.
 _FIRST_NR_ARFCN = 100_000  # LTE's bands are numbered below this, and NR's above.
 
@@ -23,7 +23,7 @@ class _Row(NamedTuple):
 
 
 class CsvMetrics:
-    """`time` counts milliseconds from srsUE's start, so each burst of rows is dated back from its last."""
+    """The CSV form. `time` counts ms from srsUE's start, so each burst of rows is dated back from its last."""
 
     def __init__(self, carrier: int) -> None:
         self._carrier = carrier
@@ -31,10 +31,10 @@ class CsvMetrics:
         self._separator = ";"
         self._last_s: float | None = None
 
-    def read(self, news: News) -> list[Measurement]:
+    def read(self, batch: NewLines) -> list[Measurement]:
         measurements: list[Measurement] = []
         rows: list[_Row] = []
-        for line in news.lines:
+        for line in batch.lines:
             is_header = self._read_header(line)
             fields = _fields(line, self._separator)
             row = dict(zip(self._columns, fields, strict=False))
@@ -45,13 +45,13 @@ class CsvMetrics:
             is_ours = is_whole and _number(row.get("cc", 0)) == self._carrier
             restarted = is_ours and end_ms is not None and end_ms / 1e3 < (self._last_s or 0)
             if is_header or line == "#eof" or restarted:
-                measurements += _dated(rows, news, flushed_later=True)
+                measurements += _dated(rows, batch, flushed_later=True)
                 rows, self._last_s = [], 0.0
             if is_ours and end_ms is not None:
                 if self._last_s is not None and end_ms / 1e3 > self._last_s:
                     rows.append(_Row(self._last_s, end_ms / 1e3, _level(row if _is_live(row) else {}, line)))
                 self._last_s = end_ms / 1e3
-        return measurements + _dated(rows, news, flushed_later=news.unfinished)
+        return measurements + _dated(rows, batch, flushed_later=batch.unfinished)
 
     def _read_header(self, line: str) -> bool:
         """Take the columns and their separator from the line, if it is a header."""
@@ -73,33 +73,33 @@ def _is_live(row: dict[str, str]) -> bool:
     return is_nr or _number(row.get("is_attached")) != 0
 
 
-def _dated(rows: list[_Row], news: News, flushed_later: bool) -> list[Measurement]:
+def _dated(rows: list[_Row], batch: NewLines, flushed_later: bool) -> list[Measurement]:
     """With `flushed_later`, it was not the last row that made srsUE write, but what came up to a period after."""
     if not rows:
         return []
     last = rows[-1]
-    earliest = news.earliest - WRITING_S - flushed_later * (last.end_s - last.start_s + LOST_PER_ROW_S)
+    earliest = batch.earliest - WRITING_S - flushed_later * (last.end_s - last.start_s + LOST_PER_ROW_S)
     return [
         Measurement.between(
             row.level,
             earliest - (last.end_s - row.start_s) - (len(rows) - index) * LOST_PER_ROW_S,
-            news.latest - (last.end_s - row.end_s),
+            batch.latest - (last.end_s - row.end_s),
         )
         for index, row in enumerate(rows)
     ]
 
 
 class JsonMetrics:
-    """A run of objects over many lines. Each has a Unix time stamp, and covers the time since the one before."""
+    """The JSON form: objects over many lines. Each has a Unix stamp, and covers the time since the last."""
 
     def __init__(self, carrier: int) -> None:
         self._carrier = carrier
         self._lines: list[str] = []
         self._last_time: float | None = None
 
-    def read(self, news: News) -> list[Measurement]:
+    def read(self, batch: NewLines) -> list[Measurement]:
         measurements = []
-        for line in news.lines:
+        for line in batch.lines:
             if line.startswith("{") or len(self._lines) > _MOST_OBJECT_LINES:
                 self._lines = []
             self._lines.append(line)
@@ -145,11 +145,11 @@ def _number(value: Any) -> float | None:
 
 
 class SrsueMetrics:
-    """Either form. Each finds nothing in the other's lines."""
+    """Reads both forms at once, since each finds nothing in the other's lines."""
 
     def __init__(self, carrier: int) -> None:
         self._forms = (CsvMetrics(carrier), JsonMetrics(carrier))
         self.expected = f"srsUE's metrics for carrier {carrier}, as JSON or under a header with time and rsrp"
 
-    def read(self, news: News) -> list[Measurement]:
-        return [measurement for form in self._forms for measurement in form.read(news)]
+    def read(self, batch: NewLines) -> list[Measurement]:
+        return [measurement for form in self._forms for measurement in form.read(batch)]

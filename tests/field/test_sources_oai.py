@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hil.drivers.ue_readers.growing import GrowingFile, News
 from hil.drivers.ue_readers.oai import MacStatistics
+from hil.drivers.ue_readers.tail import FileTail, NewLines
 from support import shared_file
 
 COUNTERS = "UE 4f21: dlsch_rounds 90/1/0/0, dlsch_errors 0, pucch0_DTX 0, BLER 0.01 MCS (0) 9"
@@ -16,7 +16,7 @@ def line(rsrp=-77, rnti="4f21", state="in-sync", count=16):
 
 
 def read(statistics, *lines, at=100.0):
-    return statistics.read(News(list(lines), at - 0.02, at, False))
+    return statistics.read(NewLines(list(lines), at - 0.02, at, False))
 
 
 def powers(found):
@@ -64,11 +64,11 @@ def test_two_ues_are_never_mixed_and_a_new_rnti_is_followed():
 def test_a_file_that_is_rewritten_in_place_is_read_again(tmp_path):
     path, statistics = tmp_path / "nrMAC_stats.log", MacStatistics()
     path.touch()
-    file = GrowingFile(path)
+    file = FileTail(path)
     for rsrp in (-70, -71):
         with path.open("r+") as written:
             written.write("\n".join([line(rsrp), *[COUNTERS] * 8, ""]))
-        assert powers(statistics.read(file.look(lambda: 0.0))) == [rsrp]
+        assert powers(statistics.read(file.poll(lambda: 0.0))) == [rsrp]
     file.close()
 
 

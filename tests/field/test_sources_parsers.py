@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from hil.drivers.ue_readers.at import Cesq, Cpsi, Qeng
-from hil.drivers.ue_readers.growing import News
 from hil.drivers.ue_readers.piped import parse_line
 from hil.drivers.ue_readers.position import Fix, Track, parse_gpsd, parse_nmea
 from hil.drivers.ue_readers.srsue import CsvMetrics, JsonMetrics
+from hil.drivers.ue_readers.tail import NewLines
 from support import shared_file
 
 LTE = '+QENG: "servingcell","NOCONN","LTE","FDD",262,01,1A2D003,311,1300,3,5,5,5E1F,-97,-11,-66,15,9,-,30'
@@ -231,6 +231,6 @@ def test_fuzzed_metrics_give_finite_numbers(rows, stamp, carriers):
     lines = ["time;cc;rsrp;is_attached", *(row.replace(",", ";") for row in rows)]
     lines += [json.dumps({"timestamp": time, "carrier_list": carriers}) for time in (stamp, 1e9, 2e9)]
     for form in (CsvMetrics(0), JsonMetrics(0)):
-        for found in form.read(News(lines, 10, 11, False)):
+        for found in form.read(NewLines(lines, 10, 11, False)):
             assert math.isfinite(found.time + (found.level.rsrp_dbm or 0))
             assert 0 < found.window_s < math.inf

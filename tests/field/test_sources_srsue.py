@@ -7,8 +7,8 @@ import time
 import pytest
 
 from hil.drivers import DeviceFault, DeviceUnusable
-from hil.drivers.ue_readers.growing import GrowingFile
 from hil.drivers.ue_readers.srsue import CsvMetrics, JsonMetrics
+from hil.drivers.ue_readers.tail import FileTail
 from support import shared_file
 
 HEADER = "time;cc;earfcn;pci;rsrp;pl;cfo;pci_neigh;dl_snr;is_attached;cpu_0;cpu_1\n"
@@ -25,20 +25,20 @@ def json_object(timestamp, *carriers):
 
 class Follower:
     def __init__(self, path):
-        self.path, self.file, self.form = path, GrowingFile(path), CsvMetrics(0)
+        self.path, self.file, self.form = path, FileTail(path), CsvMetrics(0)
 
-    def look(self, now):
-        news = self.file.look(lambda: now)
-        found = self.form.read(news)
-        return [] if news.old else found
+    def poll(self, now):
+        batch = self.file.poll(lambda: now)
+        found = self.form.read(batch)
+        return [] if batch.old else found
 
     def sees(self, text, now, mode="a"):
         """What comes of text that is written between two looks just before `now`."""
-        assert self.look(now - 0.02) == []
+        assert self.poll(now - 0.02) == []
         with self.path.open(mode) as file:
             file.write(text)
         os.utime(self.path, (time.time() + 60,) * 2)  # Or a pause of this test would widen the window.
-        return self.look(now)
+        return self.poll(now)
 
 
 @pytest.fixture
@@ -117,16 +117,16 @@ def test_truncation_appending_after_a_restart_and_rotation(follower):
         follower.path.rename(follower.path.with_suffix(".1"))
         old.write(row(3000, -66))
     follower.path.write_text(HEADER + row(1000, -67))
-    assert powers(follower.look(32) + follower.look(32.02)) == [-66, -67]
+    assert powers(follower.poll(32) + follower.poll(32.02)) == [-66, -67]
 
 
 def test_an_old_file_that_is_moved_into_place_is_not_taken_for_fresh(follower):
-    follower.look(5000)
+    follower.poll(5000)
     old = follower.path.with_suffix(".old")
     old.write_text(HEADER + row(1000, -67))
     os.utime(old, (time.time() - 3600,) * 2)
     old.replace(follower.path)
-    (found,) = follower.look(5000.02)
+    (found,) = follower.poll(5000.02)
     assert found.time - found.window_s < 1400
 
 
@@ -146,6 +146,6 @@ def test_json_objects_are_dated_by_their_own_stamps(follower):
 
 def test_a_missing_file_is_waited_for_and_a_folder_is_refused(tmp_path):
     with pytest.raises(DeviceFault, match="No such file"):
-        GrowingFile(tmp_path / "later.csv").look(time.time)
+        FileTail(tmp_path / "later.csv").poll(time.time)
     with pytest.raises(DeviceUnusable, match="not a plain file"):
-        GrowingFile(tmp_path).look(time.time)
+        FileTail(tmp_path).poll(time.time)

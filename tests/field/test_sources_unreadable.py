@@ -17,8 +17,8 @@ from support.serial_bench import until
 
 
 @pytest.fixture(autouse=True)
-def _short_patience(monkeypatch):
-    monkeypatch.setattr(monitor, "PATIENCE_S", 0.05)
+def _quick_warnings(monkeypatch):
+    monkeypatch.setattr(monitor, "WARN_AFTER_S", 0.05)
 
 
 class Talker(TerminalTwin):
@@ -135,12 +135,12 @@ def test_a_files_line_is_quoted(caplog, tmp_path, kind, text, said):
     assert said in caplog.text
 
 
-def test_other_lines_among_sound_ones_are_not_told_and_recovery_is(caplog):
+def test_other_lines_among_valid_ones_are_not_logged_and_recovery_is(caplog):
     async def main():
         watched = monitor.InputMonitor("port")
-        watched.pass_over("first", "expected more")
+        watched.skip("first", "expected more")
         watched.accept()
-        watched.pass_over("second", "expected more")
+        watched.skip("second", "expected more")
         await until(lambda: caplog.messages)
         watched.accept()
 

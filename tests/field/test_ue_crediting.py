@@ -132,7 +132,7 @@ def test_no_value_is_not_a_low_value():
     assert {(reading.reward_db, reading.status) for reading in rig.readings} == {(None, "no-value")}
 
 
-def test_a_publisher_that_counts_from_zero_again_is_heard():
+def test_a_publisher_that_counts_from_zero_again_still_counts():
     rig = Rig(handset=Handset(edit=lambda report, _: [report | {"seq": report["seq"] % 7}])).play(30)
     assert (rig.wrong_steps(), rig.rewarded_share()) == ([], 1)
 
@@ -171,7 +171,7 @@ def test_stale_stamps_with_stray_numbers_do_not_stall_a_shared_clock():
 
 
 @pytest.mark.parametrize("delay_s", [(0.001, 0.002), (0, 0.5)])
-def test_a_sound_shared_clock_pays_only_for_the_least_delay(delay_s):
+def test_a_correct_shared_clock_pays_only_for_the_least_delay(delay_s):
     rig = Rig(handset=Handset(delay_s=delay_s)).play(100)
     assert rig.rewarded_share() >= 0.98
     assert rig.step_s() == pytest.approx(0.2, rel=0.05)
@@ -217,13 +217,13 @@ def test_a_change_of_cell(cell, counted):
 
 
 def test_a_report_does_not_count_if_the_surface_lost_its_pattern():
-    async def vouch(step):
+    async def verify(step):
         await asyncio.sleep(0.01)
         if step % 2:
             raise KeyError
 
     for delay_s in (0.001, 0.7):
-        rig = Rig(handset=Handset(delay_s=(delay_s, delay_s)), clock="trusted").play(10, vouch=vouch)
+        rig = Rig(handset=Handset(delay_s=(delay_s, delay_s)), clock="trusted").play(10, verify=verify)
         assert {event["tti"] for event in rig.events if event.get("verdict") == "credited"} == {0, 2, 4, 6, 8}
         assert "interrupted" in rig.verdicts()
 

@@ -198,10 +198,10 @@ def test_the_doctor_measures_the_lag_through_a_named_broker_and_misses_a_silent_
     bench = {"name": "yard", "devices": devices, "control": {"surface": "codebook"}, "measure": "phone"}
     with Mosquitto(tmp_path) as broker, Reporter(broker.url, reporting.Surface.switches) as reporter:
         wait_until(lambda: reporter.sent)
-        heard = diagnose(bench, mqtt=broker.url)
+        diagnosis = diagnose(bench, mqtt=broker.url)
         phone |= {"id": "ue2", "wait_s": 0.02}
         (fault,) = diagnose(bench, mqtt=broker.url).faults
-    assert heard.healthy
-    assert (heard.find("lag").status, heard.find("lag").figures["contrast_db"]) == ("ok", 7)
-    assert heard.find("shortest TTI").figures["shortest_tti_ms"] >= 20
+    assert diagnosis.healthy
+    assert (diagnosis.find("lag").status, diagnosis.find("lag").figures["contrast_db"]) == ("ok", 7)
+    assert diagnosis.find("shortest TTI").figures["shortest_tti_ms"] >= 20
     assert (fault.check, "no report came from ue2" in fault.message) == ("connection", True)

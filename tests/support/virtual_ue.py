@@ -78,7 +78,7 @@ class Handset:
 
 
 class Rig:
-    """The driver's post and bench. After `play`, `readings` has a reading a step and `events` the record.
+    """The driver's broker and bench. After `play`, `readings` has a reading a step and `events` the record.
 
     With `arms`, which are numbered as steps are, the driver prepares first, and `prepared` is what it found.
     """
@@ -124,11 +124,11 @@ class Rig:
         return [n for n, r in enumerate(self.readings) if r.status == "ok" and r.reward_db != level_dbm(n)]
 
     def step_s(self):
-        """Once the rhythm is learned."""
+        """The mean step, once the report period is learned."""
         later_s = self.began_s[len(self.began_s) // 2 :]
         return (later_s[-1] - later_s[0]) / (len(later_s) - 1)
 
-    def play(self, steps, tti_s=None, vouch=None, linger_s=6.0):
+    def play(self, steps, tti_s=None, verify=None, linger_s=6.0):
         fake = SimpleNamespace(
             time=lambda: EPOCH_S + self._clock.now_s + self.jump_s, monotonic=lambda: self._clock.now_s
         )
@@ -140,10 +140,10 @@ class Rig:
             self.ue = driver.Ue(driver.Ue.Settings.model_validate(self._settings))
             self.ue.measures, self.ue.post = True, self
             runner = stack.enter_context(asyncio.Runner(loop_factory=lambda: loop))
-            runner.run(self._play(steps, tti_s, vouch, linger_s))
+            runner.run(self._play(steps, tti_s, verify, linger_s))
         return self
 
-    async def _play(self, steps, tti_s, vouch, linger_s):
+    async def _play(self, steps, tti_s, verify, linger_s):
         pending = []
         async with self.ue.listening():
             reporting = [asyncio.create_task(self._report(ue)) for ue in self.handsets]
@@ -155,7 +155,7 @@ class Rig:
                 self.contexts.append(self.ue.context())
                 await self.apply(step)
                 try:
-                    pending.append(await self.ue.measure(vouch and (lambda step=step: vouch(step))))
+                    pending.append(await self.ue.measure(verify and (lambda step=step: verify(step))))
                 except KeyError:
                     pending.append(None)
                 await asyncio.sleep(max(0, self.began_s[-1] + (tti_s or 0) - self._clock.now_s))

@@ -1,15 +1,15 @@
-"""Learns a UE's rhythm from its reports' own stamps, which delivery delay does not touch."""
+"""Predicts a UE's next report from the stamps of its last ones, which delivery delay does not affect."""
 
 import collections
 import itertools
 import math
 from collections.abc import Sequence
 
-_REPORTS = 40
-_MARGIN = 1.05
-_REGULAR = 1.25
-_MOST_PERIODS = 3
-_LEAST_JITTER_S = 0.002
+_REPORTS = 40  # Enough for the tenth and ninetieth percentiles of their gaps.
+_MARGIN = 1.05  # On a long gap, for one that is a little longer still.
+_REGULAR = 1.25  # Reports are periodic if their long gaps are within this factor of their short ones.
+_MOST_PERIODS = 3  # A long gap counts as at most this many usual ones.
+_LEAST_JITTER_S = 0.002  # Of a timer in the UE's operating system.
 
 
 def _quantile(ordered: Sequence[float], share: float) -> float:
@@ -18,18 +18,19 @@ def _quantile(ordered: Sequence[float], share: float) -> float:
 
 
 def _long_gap_s(gaps_s: Sequence[float]) -> float:
-    # A UE that reports once for each arm makes our own holds its gaps, which must not feed on themselves.
+    # If a UE reports once for each arm, its gaps are our holds. The cap stops them lengthening each other.
     return min(_quantile(gaps_s, 0.9), _MOST_PERIODS * _quantile(gaps_s, 0.7))
 
 
-class Cadence:
-    """All times are on the UE's clock."""
+class ReportTiming:
+    """The period and the window of a UE's reports. All times are on the UE's clock."""
 
     def __init__(self) -> None:
         self._ends_s: collections.deque[float] = collections.deque(maxlen=_REPORTS)
         self._windows_s: collections.deque[float] = collections.deque(maxlen=_REPORTS // 2)
 
-    def note(self, end_s: float, window_s: float) -> None:
+    def add(self, end_s: float, window_s: float) -> None:
+        """Take in a report's stamp and the length of its window."""
         self._ends_s.append(end_s)
         self._windows_s.append(window_s)
 

@@ -9,8 +9,8 @@ from typing import BinaryIO, NamedTuple
 from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.ue_readers.base import Clock
 
-MAX_LINE_BYTES = 2**16
-_MOST_NEWS_BYTES = 2**22
+MAX_LINE_BYTES = 2**16  # Far over any real line. It bounds the memory that binary input takes.
+_MOST_NEW_BYTES = 2**22  # More than this between two polls was not written just now.
 _OVERLAP_BYTES = 2**14  # Holds the whole of a file of statistics that is rewritten in place.
 
 
@@ -21,26 +21,29 @@ class LineSplitter:
         self.unfinished = b""
 
     def feed(self, data: bytes) -> list[str]:
+        """The lines that this piece completes, without their endings."""
         *lines, rest = (self.unfinished + data).split(b"\n")
         self.unfinished = rest[:MAX_LINE_BYTES]
         return [line[:MAX_LINE_BYTES].decode("utf-8-sig", "replace").rstrip() for line in lines]
 
 
-class News(NamedTuple):
+class NewLines(NamedTuple):
     """Lines whose last byte reached the file between `earliest` and `latest`."""
 
     lines: list[str]
     earliest: float
     latest: float
     unfinished: bool  # Part of a further line came with them.
-    old: bool = False  # They were there before the first look, or are too many to have been just written.
+    old: bool = False  # They were there before the first poll, or are too many to have been just written.
 
 
-class GrowingFile:
+class FileTail:
+    """Reads a file's new lines, as `tail -F` does, and bounds when they were written."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file: BinaryIO | None = None
-        self._looked: float | None = None
+        self._polled_at: float | None = None
         self._rewind()
 
     @property
@@ -48,9 +51,9 @@ class GrowingFile:
         """What has come of a line that has no ending yet."""
         return self._splitter.unfinished.decode(errors="replace")
 
-    def look(self, clock: Clock) -> News:
-        """What has come since the last look. Old news is the file's first line and its last few."""
-        last_look, self._looked = self._looked, clock()
+    def poll(self, clock: Clock) -> NewLines:
+        """What was written since the last poll. Of a large `old` file, only the first line and the last few."""
+        last_poll, self._polled_at = self._polled_at, clock()
         try:
             if self._file is None or self._is_replaced(self._file):
                 self._file = self._open()
@@ -58,15 +61,15 @@ class GrowingFile:
             self._file.seek(self._offset - len(self._overlap))
             if self._file.read(len(self._overlap)) != self._overlap:
                 self._rewind()
-            old = last_look is None or status.st_size - self._offset > _MOST_NEWS_BYTES
-            lines = self._skim(self._file, status.st_size) if old else []
+            old = last_poll is None or status.st_size - self._offset > _MOST_NEW_BYTES
+            lines = self._skip_to_tail(self._file, status.st_size) if old else []
             lines += self._read(self._file)
         except OSError as error:
             self.close()
             raise DeviceFault("link-lost", f"cannot read {self._path}: {error.strerror}") from None
         # A file that is moved into place may have been written long before.
-        earliest = min(last_look or self._looked, self._looked - (time.time() - status.st_mtime))
-        return News(lines, earliest, clock(), bool(self._splitter.unfinished), old)
+        earliest = min(last_poll or self._polled_at, self._polled_at - (time.time() - status.st_mtime))
+        return NewLines(lines, earliest, clock(), bool(self._splitter.unfinished), old)
 
     def close(self) -> None:
         if self._file:
@@ -81,18 +84,15 @@ class GrowingFile:
         return self._path.open("rb", buffering=0)
 
     def _is_replaced(self, file: BinaryIO) -> bool:
-        """And the old file is read to its end. Until there is a new one, a renamed file is still followed."""
+        """Whether the open file is read to its end and another has its name. Until then it is still followed."""
         held = os.fstat(file.fileno())
-        return (
-            held.st_size <= self._offset
-            and self._path.exists()
-            and not os.path.samestat(held, self._path.stat())
-        )
+        is_read = held.st_size <= self._offset
+        return is_read and self._path.exists() and not os.path.samestat(held, self._path.stat())
 
     def _rewind(self) -> None:
         self._offset, self._overlap, self._splitter = 0, b"", LineSplitter()
 
-    def _skim(self, file: BinaryIO, size: int) -> list[str]:
+    def _skip_to_tail(self, file: BinaryIO, size: int) -> list[str]:
         if size <= 2 * MAX_LINE_BYTES:
             return []
         self._rewind()
