@@ -1,4 +1,4 @@
-"""`hil ue`."""
+"""The options and help of `hil ue`. hil.ue_agent does the work."""
 
 from typing import Annotated
 

@@ -1,31 +1,36 @@
 """The `mqtt` block of an experiment."""
 
-import os
 import re
 import ssl
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import ConfigDict, Field, IPvAnyAddress, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from hil.drivers.errors import SettingError
 from hil.drivers.settings import Settings, UserPath
 
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
-SHORTEST_SECRET = 12
 _NO_PASSWORD = "a password must not be written here; put it in the environment variable HIL_MQTT_PASSWORD"
 _URL_FORM = "write the broker's address as mqtt://[user@]host[:port], or with mqtts:// for TLS"
 
+_NO_LISTEN = (
+    "the embedded broker serves only this machine, with no password, so remove 'listen'; "
+    "for other machines or a password, run mosquitto (see docs/field.md) and give its address in 'url'"
+)
 
-class Address(NamedTuple):
+
+class BrokerAddress(NamedTuple):
+    """The parts of a broker's URL."""
+
     host: str
     port: int
     tls: bool
     username: str | None
 
 
-def _parse(url: str) -> Address:
+def _parse(url: str) -> BrokerAddress:
     """No message quotes the text: a mistyped address may hold a password."""
     if ":" in url.split("://", 1)[-1].rpartition("@")[0]:
         raise ValueError(_NO_PASSWORD)
@@ -39,7 +44,7 @@ def _parse(url: str) -> Address:
     if parts.scheme not in _DEFAULT_PORTS or not host or port == 0 or extra:
         raise ValueError(_URL_FORM)
     username = unquote(parts.username) if parts.username else None
-    return Address(host, port or _DEFAULT_PORTS[parts.scheme], parts.scheme == "mqtts", username)
+    return BrokerAddress(host, port or _DEFAULT_PORTS[parts.scheme], parts.scheme == "mqtts", username)
 
 
 class MqttSettings(Settings):
@@ -54,7 +59,6 @@ class MqttSettings(Settings):
     cert_file: UserPath | None = None
     key_file: UserPath | None = None
     port: int | None = Field(default=None, ge=1, le=65535)
-    listen: IPvAnyAddress | None = None
     drain_s: float = Field(default=2.0, gt=0, le=3600)
     rejoin_s: float = Field(default=5.0, ge=0, le=60)
 
@@ -63,26 +67,27 @@ class MqttSettings(Settings):
     def _from_url_or_keys(cls, given: Any) -> Any:
         if isinstance(given, str):
             return {"url": given}
-        for key in given if isinstance(given, Mapping) else ():
+        if not isinstance(given, Mapping):
+            return given
+        for key, value in given.items():
             if str(key).lower() in ("password", "passwd", "pass", "pwd"):
                 raise SettingError(_NO_PASSWORD, key)
-        return given
+            if str(key).lower() == "listen" and value is not None:
+                raise SettingError(_NO_LISTEN, key)
+        return {key: value for key, value in given.items() if key != "listen"}  # Null in 0.2.0's manifests.
 
     @field_validator("url")
     @classmethod
     def _is_an_address(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        _parse(url.strip())
-        return url.strip()
+        if url is not None:
+            _parse(url := url.strip())
+        return url
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         address = _parse(self.url) if self.url else None
         if not self.password_env.isidentifier():
-            raise SettingError(
-                "give the name of an environment variable here, not a password", "password_env"
-            )
+            raise SettingError("give the name of an environment variable, not a password", "password_env")
         for key in ("ca_file", "cert_file", "key_file"):
             if getattr(self, key) and not (address and address.tls):
                 raise SettingError(f"'{key}' is for TLS, so 'url' must start with mqtts://", key)
@@ -90,8 +95,6 @@ class MqttSettings(Settings):
             raise SettingError("'key_file' needs its 'cert_file'", "key_file")
         if address and self.port:
             raise SettingError("'port' is the embedded broker's; write this broker's port in 'url'", "port")
-        if address and self.listen:
-            raise SettingError("'listen' is the embedded broker's, and 'url' names another", "listen")
         if self.username and not address:
             raise SettingError("'username' needs the broker's 'url'", "username")
         if self.username and address and address.username not in (None, self.username):
@@ -99,21 +102,12 @@ class MqttSettings(Settings):
         return self
 
     @property
-    def address(self) -> Address:
+    def address(self) -> BrokerAddress:
+        """The parts of `url`, with `username` if that is given."""
         if self.url is None:
             raise SettingError("the broker's 'url' is needed", "url")
         address = _parse(self.url)
         return address._replace(username=self.username or address.username)
-
-    def secret(self) -> str | None:
-        """What the embedded broker asks of its clients. It needs one to listen beyond loopback."""
-        secret = os.environ.get(self.password_env, "")
-        if self.listen is None or (self.listen.is_loopback and not secret):
-            return None
-        if len(secret) < SHORTEST_SECRET:
-            needs = f"a secret of {SHORTEST_SECRET} characters or more in {self.password_env}"
-            raise SettingError(f"to listen on {self.listen} the embedded broker needs {needs}", "listen")
-        return secret
 
     def tls_context(self) -> ssl.SSLContext | None:
         """Verifies the broker's certificate and name, against `ca_file` or else the system's authorities."""

@@ -1,1 +1,1 @@
-"""MQTT: the run's record, carried to a broker. Disk is the authority, and the loop never waits for this."""
+"""Publishes a run over MQTT, and receives commands and UE reports. The loop never waits for a broker."""

@@ -1,4 +1,4 @@
-"""The lines in a run's folder that the broker has not yet acknowledged."""
+"""Reads a run's growing files in batches of lines, and remembers how far the broker has acknowledged."""
 
 import contextlib
 import os
@@ -10,20 +10,22 @@ from typing import NamedTuple
 import orjson
 
 OFFSETS_FILE = "mqtt-offsets.json"
-REPEAT_S = 5.0
-SWEEP_S = 0.5
-IDLE_S = 30.0
+REPEAT_S = 5.0  # What a broker acknowledged this long before it crashed, it has probably passed on.
+IDLE_S = 30.0  # A study has thousands of files, so reads skip those that have not grown for this long.
+RESCAN_S = 0.5  # How often the skipped files are checked.
 _COUNTING_BYTES = 1 << 20
 
 
-class Position(NamedTuple):
+class _Offset(NamedTuple):
     offset: int = 0
     lines: int = 0
 
 
-class Batch(NamedTuple):
+class LineBatch(NamedTuple):
+    """Lines as a JSON array, where they end in each file, and whether they reached the size limit."""
+
     payload: bytes
-    ends: dict[str, Position]
+    ends: dict[str, _Offset]
     full: bool
 
 
@@ -33,16 +35,14 @@ class Tail:
     def __init__(self, directory: Path, suffix: str, saved: dict[str, list[int]]) -> None:
         self._directory = directory
         self._suffix = suffix
-        positions = {name: Position(*position) for name, position in saved.items()}
+        positions = {name: _Offset(*position) for name, position in saved.items()}
         self.acknowledged = {name: at for name, at in positions.items() if self._starts_line(name, at.offset)}
         self._known: set[str] = set()
         self._finished: set[str] = set()
-        self._growing: dict[
-            str, float
-        ] = {}  # the files that every read looks at, and when each last had news
+        self._growing: dict[str, float] = {}  # The files that every read looks at, and when each last grew.
         self._listed_mtime_ns = 0
-        self._next_sweep = 0.0
-        self._recent: deque[tuple[float, str, Position]] = deque()
+        self._next_rescan = 0.0
+        self._recent: deque[tuple[float, str, _Offset]] = deque()
 
     def finish(self, name: str) -> None:
         """The file is complete, so stop looking at it once it has been sent."""
@@ -50,35 +50,36 @@ class Tail:
         self._known.add(name)
         self._growing[name] = time.monotonic()
 
-    def look_everywhere(self) -> None:
+    def rescan(self) -> None:
         """Make the next reads find every line that is on disk now."""
         self._list()
         self._watch_if_grown(self._known)
 
-    def read(self, limit_bytes: int) -> Batch | None:
+    def read(self, limit_bytes: int) -> LineBatch | None:
         """The next lines as a JSON array, which passes `limit_bytes` by one line at most."""
         self._discover()
-        pieces, ends, resting = [], {}, []
+        pieces, ends, idle = [], {}, []
         for name, grew in self._growing.items():
-            start = self.acknowledged.get(name, Position())
+            start = self.acknowledged.get(name, _Offset())
             if piece := self._whole_lines(name, start.offset, limit_bytes):
                 self._growing[name] = time.monotonic()
                 pieces.append(piece)
-                ends[name] = Position(start.offset + len(piece), start.lines + piece.count(b"\n"))
+                ends[name] = _Offset(start.offset + len(piece), start.lines + piece.count(b"\n"))
                 limit_bytes -= len(piece)
                 if limit_bytes <= 0:
                     break
             elif name in self._finished or time.monotonic() - grew > IDLE_S:
-                resting.append(name)
-        for name in resting:
+                idle.append(name)
+        for name in idle:
             del self._growing[name]
         if not pieces:
             return None
-        return Batch(b"[%b]" % b"".join(pieces)[:-1].replace(b"\n", b","), ends, limit_bytes <= 0)
+        return LineBatch(b"[%b]" % b"".join(pieces)[:-1].replace(b"\n", b","), ends, limit_bytes <= 0)
 
-    def acknowledge(self, batch: Batch) -> None:
+    def acknowledge(self, batch: LineBatch) -> None:
+        """Move past a batch. Until then, `read` gives the same lines again."""
         now = time.monotonic()
-        self._recent.extend((now, name, self.acknowledged.get(name, Position())) for name in batch.ends)
+        self._recent.extend((now, name, self.acknowledged.get(name, _Offset())) for name in batch.ends)
         while self._recent[0][0] < now - REPEAT_S:
             self._recent.popleft()
         self.acknowledged.update(batch.ends)
@@ -91,19 +92,19 @@ class Tail:
 
     def count(self) -> tuple[int, int]:
         """How many lines are acknowledged, and how many whole lines are not."""
-        self.look_everywhere()
+        self.rescan()
         waiting = 0
         for name in self._growing:
-            offset = self.acknowledged.get(name, Position()).offset
+            offset = self.acknowledged.get(name, _Offset()).offset
             while piece := self._whole_lines(name, offset, _COUNTING_BYTES):
                 offset += len(piece)
                 waiting += piece.count(b"\n")
         return sum(position.lines for position in self.acknowledged.values()), waiting
 
     def _discover(self) -> None:
-        # The sweep finds what the directory's coarse time stamp hides, and resting files that grow again.
-        if time.monotonic() >= self._next_sweep:
-            self._next_sweep = time.monotonic() + SWEEP_S
+        # The rescan finds what the directory's coarse time stamp hides, and idle files that grow again.
+        if time.monotonic() >= self._next_rescan:
+            self._next_rescan = time.monotonic() + RESCAN_S
             self._list()
             self._watch_if_grown(self._known - self._finished)
         elif self._directory.is_dir() and self._directory.stat().st_mtime_ns != self._listed_mtime_ns:
@@ -119,7 +120,7 @@ class Tail:
     def _watch_if_grown(self, names: set[str]) -> None:
         for name in sorted(names - self._growing.keys()):
             with contextlib.suppress(FileNotFoundError):
-                if (self._directory / name).stat().st_size > self.acknowledged.get(name, Position()).offset:
+                if (self._directory / name).stat().st_size > self.acknowledged.get(name, _Offset()).offset:
                     self._growing[name] = time.monotonic()
 
     def _whole_lines(self, name: str, offset: int, limit_bytes: int) -> bytes:
@@ -150,6 +151,7 @@ class Backlog:
         self.events = Tail(folder, "events.jsonl", offsets.get("events", {}))
 
     def save(self) -> None:
+        """Write the acknowledged offsets to the run's folder, if they have changed."""
         offsets = {"steps": self.steps.acknowledged, "events": self.events.acknowledged}
         content = orjson.dumps(offsets, default=list)
         if content == self._saved:

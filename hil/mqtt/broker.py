@@ -1,209 +1,177 @@
-"""The embedded broker: amqtt with bounded memory, on loopback or behind a secret."""
+"""The embedded broker: amqtt on loopback, with bounded memory and no loss of the last messages."""
 
 import asyncio
 import contextlib
-import hmac
-import ipaddress
-import os
 import socket
-import struct
 from collections.abc import AsyncIterator
 from typing import Any
 
-from amqtt.adapters import BufferReader, StreamReaderAdapter, StreamWriterAdapter
+from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
-from amqtt.errors import AMQTTError, MQTTError, NoDataError
-from amqtt.mqtt.connack import NOT_AUTHORIZED, ConnackPacket
-from amqtt.mqtt.connect import ConnectPacket
 from amqtt.session import Session
+from paho.mqtt.client import topic_matches_sub
 
+from hil.config.mqtt import MqttSettings
+from hil.mqtt.client import MqttClient, MqttError
 from hil.mqtt.publisher_handle import listen_on_loopback, url_of
 
-PATIENCE_S = 5.0
-ADMISSION_S = 1.0
-PACING_BYTES = 1 << 20
-LARGEST_MESSAGE_BYTES = 16 << 20
+STALL_LIMIT_S = 5.0  # A subscriber that reads nothing for this long has stopped, and is not merely slow.
+SUBSCRIBE_WAIT_S = 1.0  # Ample on loopback, and all that a client that never subscribes can cost.
+PACING_BYTES = 1 << 20  # The publisher waits for a subscriber that is this far behind: four full batches.
+LARGEST_MESSAGE_BYTES = 16 << 20  # This limit and the next two are far above what a run needs.
 LARGEST_QUEUE_BYTES = 32 << 20
 MOST_RETAINED_TOPICS = 1000
-LARGEST_GREETING_BYTES = 8 << 10
-MOST_STRANGERS = 64
+_DISCONNECT = b"\xe0"
+_SUBSCRIPTION_REFUSED = 0x80
+_FLUSH_TOPIC = "$flush"  # No wildcard matches a leading $.
 
 
 class _Reader(StreamReaderAdapter):
-    _greeting = b""
+    """Limits a message's size, and holds back a client's end, at which amqtt drops its queued messages."""
+
+    def __init__(self, stream: asyncio.StreamReader, broker: Broker) -> None:
+        super().__init__(stream)
+        self._broker = broker
 
     async def read(self, n: int = -1) -> bytes:
         if n > LARGEST_MESSAGE_BYTES:
             raise ConnectionAbortedError("message too large")
-        if self._greeting:
-            data, self._greeting = self._greeting[:n], self._greeting[n:]
-            return data
-        await asyncio.sleep(0)  # At the end of the stream, amqtt cancels the packets that have had no turn.
-        return await super().read(n)
-
-    async def peek_password(self) -> str:
-        """From the first packet, which is then read again."""
+        await asyncio.sleep(0)  # Lets amqtt queue the packet before this one.
         try:
-            async with asyncio.timeout(PATIENCE_S):
-                header = await ConnectPacket.FIXED_HEADER.from_stream(self)
-                if header is None or header.remaining_length > LARGEST_GREETING_BYTES:
-                    return ""
-                self._greeting = header.to_bytes() + await self.read(header.remaining_length)
-            return (await ConnectPacket.from_stream(BufferReader(self._greeting))).password or ""
-        except (AMQTTError, MQTTError, NoDataError, EOFError, ValueError, struct.error):
-            return ""
+            data = await super().read(n)
+        except (EOFError, OSError):
+            await self._until_forwarded()
+            raise
+        if data == _DISCONNECT:
+            await self._until_forwarded()
+        return data
+
+    async def _until_forwarded(self) -> None:
+        for session, handler in list(self._broker.sessions.values()):
+            while handler.reader is self and session.delivered_message_queue.qsize():  # noqa: ASYNC110
+                await asyncio.sleep(0.001)
 
 
 class _Writer(StreamWriterAdapter):
     """Queues in the transport, where it can be measured. amqtt would queue one task a message, without limit."""
 
+    def __init__(self, stream: asyncio.StreamWriter) -> None:
+        super().__init__(stream)
+        self._stream = stream
+        stream.transport.set_write_buffer_limits(PACING_BYTES)
+        stream.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
     def write(self, data: bytes) -> None:
-        if self._writer.transport.get_write_buffer_size() > LARGEST_QUEUE_BYTES:
-            self._writer.transport.abort()
-        if not self._writer.is_closing():
-            super().write(data)
+        if self._stream.transport.get_write_buffer_size() > LARGEST_QUEUE_BYTES:
+            self._stream.transport.abort()
+        with contextlib.suppress(RuntimeError):  # Raised after `write_eof`.
+            if not self._stream.is_closing():
+                self._stream.write(data)
 
     async def drain(self) -> None:
         pass
 
     async def close(self) -> None:
-        self._writer.close()
-
-    async def make_room(self) -> None:
-        try:
-            async with asyncio.timeout(PATIENCE_S):
-                await self._writer.drain()
-        except OSError:
-            self._writer.transport.abort()
-
-    def finish(self) -> None:
-        """Closing outright could reset the connection, and discard what the client has yet to read."""
-        self.is_closed = True
-        with contextlib.suppress(OSError):
-            self._writer.write_eof()
+        self._stream.close()
 
 
 class EmbeddedBroker(Broker):
-    """To amqtt all are anonymous, so nothing is kept for absent clients. There are no $SYS topics.
+    """Serves anonymous clients at `url`. It keeps nothing for absent ones, and has no $SYS topics."""
 
-    The secret is checked before amqtt sees a client, since amqtt first lets it displace one of the same name.
-    """
-
-    def __init__(self, url: str, secret: str | None) -> None:
+    def __init__(self, url: str) -> None:
         plugins = {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}}
         super().__init__({"listeners": {"default": {"type": "external"}}, "plugins": plugins})
         self.url = url
-        self._secret = secret
-        self._strangers: dict[asyncio.StreamWriter, None] = {}
-        self._clients: dict[_Writer, asyncio.Task[None]] = {}
+        self._clients: dict[asyncio.StreamWriter, asyncio.Task[None]] = {}
+        self._retained: dict[str, tuple[bytes, int]] = {}  # Payload and QoS by topic.
 
-    async def make_room(self) -> None:
-        """Wait for subscribers that lag. One that has stopped reading is disconnected."""
-        for client in list(self._clients):
-            await client.make_room()
+    async def retain_message(self, source_session: Any, topic_name: Any, data: Any, qos: Any = None) -> None:
+        """Keep a topic's message here, since amqtt would send its own to clients that never asked for them."""
+        if not data:
+            self._retained.pop(topic_name, None)
+        elif topic_name in self._retained or len(self._retained) < MOST_RETAINED_TOPICS:
+            self._retained[topic_name] = data, qos or 0
 
-    async def admit_waiting_clients(self) -> None:
+    async def add_subscription(self, subscription: tuple[str, int], session: Session) -> int:
+        """Subscribe, and send the retained messages that match. Returns the granted QoS."""
+        granted = await super().add_subscription(subscription, session)
+        if granted != _SUBSCRIPTION_REFUSED and session.client_id in self.sessions:
+            _, handler = self.sessions[session.client_id]
+            sends = [
+                handler.mqtt_publish(topic, data, min(qos, granted), retain=True)
+                for topic, (data, qos) in self._retained.items()
+                if topic_matches_sub(subscription[0], topic)
+            ]
+            await asyncio.gather(*sends, return_exceptions=True)
+        return granted
+
+    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Serve a new connection in a task of its own."""
+
+        async def serve() -> None:
+            try:
+                with contextlib.suppress(OSError):
+                    await self.external_connected(_Reader(reader, self), _Writer(writer), "default")
+            finally:
+                del self._clients[writer]
+                writer.transport.abort()
+
+        self._clients[writer] = asyncio.create_task(serve())
+
+    async def wait_for_subscriptions(self) -> None:
         """Give clients that connected before the broker ran a moment to subscribe."""
-        await self._until_quiet()
-        for _ in range(round(ADMISSION_S / 0.01)):
+        await self._flush()
+        for _ in range(round(SUBSCRIBE_WAIT_S / 0.01)):
             subscribed = {session.client_id for group in self.subscriptions.values() for session, _ in group}
             if len(subscribed) >= len(self._clients):
                 return
             await asyncio.sleep(0.01)
 
-    async def retain_message(self, *message: Any, **named: Any) -> None:
-        await super().retain_message(*message, **named)
-        if len(self.retained_messages) > MOST_RETAINED_TOPICS:
-            self.retained_messages.popitem()
-
-    async def _publish_retained_messages_for_subscription(
-        self, subscription: tuple[str, int], session: Session
-    ) -> None:
-        # amqtt greets each new client with the retained messages of everybody else's subscriptions.
-        if any(member is session for member, _ in self.subscriptions.get(subscription[0], [])):
-            await super()._publish_retained_messages_for_subscription(subscription, session)
-
-    async def _client_message_loop(self, client_session: Session, handler: Any) -> None:
-        # amqtt drops the messages that are still queued when their sender leaves, acknowledged or not.
-        wait_disconnect = handler.wait_disconnect
-
-        async def wait_for_its_messages_too() -> object:
-            goodbye = await wait_disconnect()
-            while True:
-                await asyncio.sleep(0)
-                if client_session.delivered_message_queue.empty():
-                    return goodbye
-
-        handler.wait_disconnect = wait_for_its_messages_too
-        await super()._client_message_loop(client_session, handler)
-
-    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        writer.transport.set_write_buffer_limits(PACING_BYTES)
-        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        client = _Writer(writer)
-
-        async def serve() -> None:
+    async def wait_for_slow_subscribers(self) -> None:
+        """Wait until none is over `PACING_BYTES` behind. One that has stopped reading is disconnected."""
+        for client in list(self._clients):
             try:
-                with contextlib.suppress(OSError):
-                    if await self._admits(incoming := _Reader(reader), writer):
-                        await self.external_connected(incoming, client, "default")
-            finally:
-                del self._clients[client]
-                writer.transport.abort()
+                async with asyncio.timeout(STALL_LIMIT_S):
+                    await client.drain()
+            except OSError:
+                client.transport.abort()
 
-        self._clients[client] = asyncio.create_task(serve())
-
-    async def _admits(self, reader: _Reader, writer: asyncio.StreamWriter) -> bool:
-        if self._secret is None:
-            return True
-        self._strangers[writer] = None
-        for oldest in list(self._strangers)[:-MOST_STRANGERS]:
-            oldest.transport.abort()
-        try:
-            password = await reader.peek_password()
-        finally:
-            del self._strangers[writer]
-        admitted = hmac.compare_digest(password.encode(), os.fsencode(self._secret))
-        if not admitted:
-            writer.write(ConnackPacket.build(0, NOT_AUTHORIZED).to_bytes())
-        return admitted
-
-    async def see_clients_off(self) -> None:
-        """amqtt's own shutdown drops the messages that it has acknowledged but not yet passed on."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE_S):
-                await self._until_quiet()
-                for client in self._clients:
-                    client.finish()
-                if self._clients:
-                    await asyncio.wait(self._clients.values())
+    async def disconnect_clients(self, server: asyncio.Server) -> None:
+        """Pass on every acknowledged message, which amqtt's shutdown would not, and end each connection."""
+        with contextlib.closing(server):
+            await self._flush()
+        for client in self._clients:
+            with contextlib.suppress(OSError):
+                client.write_eof()  # Closing could reset the connection, and discard what is yet to be read.
+        if self._clients:
+            await asyncio.wait(self._clients.values(), timeout=STALL_LIMIT_S)
         for task in self._clients.values():
             task.cancel()
         await asyncio.gather(*self._clients.values(), return_exceptions=True)
 
-    async def _until_quiet(self) -> None:
-        """A message takes several turns of the event loop to pass between amqtt's queues, unseen."""
-        quiet_turns = 0
-        while quiet_turns < 10:
-            await asyncio.sleep(0.001)
-            arriving = any(session.delivered_message_queue.qsize() for session, _ in self.sessions.values())
-            quiet_turns = 0 if arriving or self._broadcast_queue.qsize() else quiet_turns + 1
+    async def _flush(self) -> None:
+        """Send a message to a client of our own. It queues behind every earlier connection and message."""
+        arrived = asyncio.Event()
+        with contextlib.suppress(MqttError, TimeoutError):
+            async with asyncio.timeout(STALL_LIMIT_S), MqttClient(MqttSettings(url=self.url)) as client:
+                client.call_on_message(lambda *_: arrived.set())
+                await client.subscribe({_FLUSH_TOPIC: 0})
+                await self.internal_message_broadcast(_FLUSH_TOPIC, b"")
+                await arrived.wait()
+                await client.unsubscribe(_FLUSH_TOPIC)
 
 
 @contextlib.asynccontextmanager
-async def embedded_broker(
-    listener: socket.socket | None = None, secret: str | None = None
-) -> AsyncIterator[EmbeddedBroker]:
-    """Serve on a listening socket, or on a free port of loopback. The broker's `url` says where."""
+async def embedded_broker(listener: socket.socket | None = None) -> AsyncIterator[EmbeddedBroker]:
+    """Serve on a socket from `listen_on_loopback`, or on a free port. The broker's `url` says where."""
     with listener or listen_on_loopback() as listening:
-        if not (secret or ipaddress.ip_address(listening.getsockname()[0]).is_loopback):
-            raise ValueError("with no secret, the embedded broker listens on loopback only")
-        broker = EmbeddedBroker(url_of(listening, with_user=bool(secret)), secret or None)
+        if listening.getsockname()[0] != "127.0.0.1":
+            raise ValueError("the embedded broker listens on loopback only")
+        broker = EmbeddedBroker(url_of(listening))
         await broker.start()
         server = await asyncio.start_server(broker.accept, sock=listening)
         try:
             yield broker
         finally:
-            server.close()
-            await broker.see_clients_off()
+            await broker.disconnect_clients(server)
             await broker.shutdown()

@@ -1,4 +1,4 @@
-"""The controller's own connection to the broker, over which UEs are heard and pinged."""
+"""The controller's own connection to the broker, which receives UEs' reports and sends them pings."""
 
 import asyncio
 import contextlib
@@ -7,11 +7,9 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import aiomqtt
-
 from hil.config.mqtt import MqttSettings
 from hil.drivers.remote import Remote
-from hil.mqtt.client import ANSWER_TIMEOUT_S, Client, explain, keep_connected, make_client
+from hil.mqtt.client import ANSWER_TIMEOUT_S, MqttClient, MqttError, explain, keep_connected
 from hil.mqtt.topics import Topics
 from hil.record.run import read_lines
 from hil.record.writer import write_event
@@ -21,7 +19,7 @@ _LONGEST_RETRY_S = 0.2  # Short, to be back before the agents are, should the br
 
 
 class UeSubscriber:
-    """With `persistent`, the broker keeps the reports that come while we are away, until `leave`."""
+    """Connects a `Remote` to the broker. With `persistent`, that keeps reports while we are away."""
 
     def __init__(
         self, settings: MqttSettings, topics: Topics, run_id: str, events_file: Path, persistent: bool
@@ -30,21 +28,24 @@ class UeSubscriber:
         self._settings, self._topics, self._events_file = settings, topics, events_file
         self._identifier = f"hil-{topics.bench_name}-{run_id}-ue"
         self._persistent = persistent
-        self._client: Client | None = None
+        self._client: MqttClient | None = None
 
     def ping(self, sender: str, payload: bytes) -> None:
+        """Send a clock ping to the UE with this id, if connected."""
         if self._client:
             self._client.send(self._topics.ue(sender, "ping"), payload)
 
     def record(self, kind: str, fields: Mapping[str, Any]) -> None:
+        """Append an event to the run's record."""
         write_event(self._events_file, kind, **fields)
 
     def recorded(self) -> Iterable[Mapping[str, Any]]:
+        """The events in the run's record so far."""
         return read_lines(self._events_file)
 
     @contextlib.asynccontextmanager
     async def serving(self, remote: Remote) -> AsyncIterator[None]:
-        """Begins once the broker has answered or failed to. Either way it keeps trying."""
+        """Pass messages to `remote` during the block, which begins after the first try to connect."""
         topics = {
             self._topics.ue(ue, leaf): (ue, leaf) for ue in remote.senders for leaf in ("report", "pong")
         }
@@ -54,19 +55,18 @@ class UeSubscriber:
             if topic in topics:
                 remote.receive(*topics[topic], payload, retained)
 
-        def new_client() -> Client:
-            client = make_client(self._settings, self._identifier, persistent=self._persistent)
+        def new_client() -> MqttClient:
+            client = MqttClient(self._settings, self._identifier, persistent=self._persistent)
             client.call_on_message(receive)
             return client
 
-        async def listen(client: Client) -> None:
-            await client.listen({topic: int(leaf == "report") for topic, (_, leaf) in topics.items()})
+        async def listen(client: MqttClient) -> None:
+            await client.subscribe({topic: int(leaf == "report") for topic, (_, leaf) in topics.items()})
             self._note(client, None)
             tried.set()
-            while True:
-                await client.idle(60)
+            await client.idle()
 
-        def fail(error: aiomqtt.MqttError) -> None:
+        def fail(error: MqttError) -> None:
             self._note(None, explain(error, self._settings))
             tried.set()
 
@@ -87,11 +87,11 @@ class UeSubscriber:
     async def leave(self) -> None:
         """The run is over, so the broker need keep nothing more for it."""
         if self._persistent and not self.problem:
-            with contextlib.suppress(aiomqtt.MqttError):
-                async with make_client(self._settings, self._identifier):
+            with contextlib.suppress(MqttError):
+                async with MqttClient(self._settings, self._identifier):
                     pass
 
-    def _note(self, client: Client | None, problem: str | None) -> None:
+    def _note(self, client: MqttClient | None, problem: str | None) -> None:
         changed = bool(problem) != bool(self.problem)
         self._client, self.problem = client, problem
         if changed and problem:

@@ -1,4 +1,4 @@
-"""Joins a source, a position receiver, the spool and the broker."""
+"""The UE agent's main loop: measure, add the position, store on disk and publish."""
 
 import asyncio
 import logging
@@ -11,20 +11,19 @@ from hil.drivers.ue_readers.position import Fix, Track
 from hil.errors import DeviceFailed
 from hil.mqtt.topics import Topics
 from hil.stop import Stop
+from hil.ue_agent.failures import WarnOnce, task_group
 from hil.ue_agent.options import Options
+from hil.ue_agent.reports import ReportBuilder
+from hil.ue_agent.sender import ReportSender
 from hil.ue_agent.spool import Spool
-from hil.ue_agent.stamps import Stamps
-from hil.ue_agent.tasks import task_group
-from hil.ue_agent.uplink import Uplink
-from hil.ue_agent.warn_once import WarnOnce
 
-RETRY_S = 0.2
+RETRY_S = 0.2  # Between tries of a device that has failed: one default reading period.
 
 logger = logging.getLogger(__name__)
 
 
 class Agent:
-    """`clock` is the UE's, in Unix seconds. Building an agent touches nothing."""
+    """Reports for one UE. `clock` gives Unix seconds, and `stored` counts reports. Only `run` does I/O."""
 
     def __init__(self, options: Options, clock: Clock = time.time) -> None:
         self.stored = 0
@@ -33,45 +32,38 @@ class Agent:
         self._track = Track()
         self._source = options.source() or self._track
         self._receiver = options.receiver()
-        self._stamps = Stamps(clock, self._track)
+        self._builder = ReportBuilder(clock, self._track)
 
     async def run(self, stop: Stop) -> int:
         """Report until the input ends or a stop is requested. Returns how many reports are left on disk."""
         options = self._options
         with Spool(options.spool_file, round(options.spool_mb * 1e6)) as spool:
-            uplink = Uplink(options.mqtt, Topics(options.bench), options.id, spool, self._stamps)
+            sender = ReportSender(options.mqtt, Topics(options.bench), options.id, spool, self._builder)
             async with task_group() as group:
-                sending = group.create_task(uplink.run())
-                await stop.guard(self._measure(spool, uplink))
-                uplink.end()
-                await stop.guard(self._drain(sending, uplink))
+                sending = group.create_task(sender.run())
+                await stop.guard(self._measure(sender))
+                sender.end()
+                await stop.guard(sender.wait_while_delivering(sending))
                 if stop.requested:
                     await asyncio.wait([sending], timeout=options.mqtt.drain_s)
                 sending.cancel()
-            await uplink.settle(0.0)
+            await sender.remove_acknowledged(0.0)
             if spool.dropped:
                 logger.warning("%d reports were dropped from the full spool", spool.dropped)
             return await spool.count()
 
-    async def _drain(self, sending: asyncio.Task[None], uplink: Uplink) -> None:
-        """Wait for as long as the broker keeps taking reports."""
-        patience_s = self._options.mqtt.rejoin_s + self._options.mqtt.drain_s
-        while not sending.done() and (left_s := uplink.progress_s + patience_s - time.monotonic()) > 0:
-            await asyncio.wait([sending], timeout=left_s)
-
-    async def _measure(self, spool: Spool, uplink: Uplink) -> None:
-        trouble = WarnOnce("measuring again")
+    async def _measure(self, sender: ReportSender) -> None:
+        warning = WarnOnce("measuring again")
 
         async def emit(measurements: Sequence[Measurement]) -> None:
-            trouble.clear()
-            await spool.store(self._stamps.reports(measurements))
+            warning.clear()
+            await sender.submit(self._builder.reports(measurements))
             self.stored += len(measurements)
-            uplink.stored.set()
 
         try:
             async with task_group() as group:
                 locating = group.create_task(self._locate())
-                await _ride_through(lambda: self._source.run(emit, self._clock), trouble)
+                await _retry_on_fault(lambda: self._source.run(emit, self._clock), warning)
                 locating.cancel()
         finally:
             await self._source.close()
@@ -79,27 +71,27 @@ class Agent:
     async def _locate(self) -> None:
         if (receiver := self._receiver) is None:
             return
-        trouble = WarnOnce("the position is known")
+        warning = WarnOnce("the position is known")
 
         def found(fix: Fix) -> None:
             self._track.add(fix, self._clock())
             if fix.position:
-                trouble.clear()
+                warning.clear()
             else:
-                trouble.tell("the position receiver has no fix")
+                warning.warn("the position receiver has no fix")
 
         try:
-            await _ride_through(lambda: receiver.run(found), trouble)
+            await _retry_on_fault(lambda: receiver.run(found), warning)
         finally:
             await receiver.close()
 
 
-async def _ride_through(work: Callable[[], Awaitable[None]], trouble: WarnOnce) -> None:
+async def _retry_on_fault(work: Callable[[], Awaitable[None]], warning: WarnOnce) -> None:
     while True:
         try:
             return await work()
         except DeviceFault as fault:
-            trouble.tell(f"still trying: {fault}")
+            warning.warn(f"still trying: {fault}")
         except DeviceUnusable as error:
             raise DeviceFailed(str(error)) from None
         await asyncio.sleep(RETRY_S)

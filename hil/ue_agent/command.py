@@ -1,4 +1,4 @@
-"""`hil ue`, from its options to its last words."""
+"""Runs `hil ue`: checks its options, runs the agent, and prints how many reports were delivered."""
 
 import contextlib
 import re
@@ -15,13 +15,13 @@ from hil.stop import Stop, run_to_end
 from hil.ue_agent.agent import Agent
 from hil.ue_agent.options import Options
 
-_OF_THE_BROKER = ("ca_file", "cert_file", "key_file", "password_env")
+_BROKER_OPTIONS = ("ca_file", "cert_file", "key_file", "password_env")
 
 
 def run_agent(given: Mapping[str, Any], clock: Clock = time.time) -> None:
     """`given` holds the command's options, named as in `window_s`. Those that are None are left out."""
     given = {name: value for name, value in given.items() if value is not None}
-    broker = {name: given.pop(name) for name in _OF_THE_BROKER if name in given} | {"url": given.get("mqtt")}
+    broker = {name: given.pop(name) for name in _BROKER_OPTIONS if name in given} | {"url": given.get("mqtt")}
     try:
         node = ConfigNode(given | {"mqtt": ConfigNode(broker, "").read(MqttSettings)}, "")
         options = node.read(Options)
@@ -31,10 +31,10 @@ def run_agent(given: Mapping[str, Any], clock: Clock = time.time) -> None:
         raise BadInput(re.sub(r"(?m)^\w+(?=: )|(?<=')(?:url|\w+_file)(?=')", _flag, str(error))) from None
     stop = Stop()
     with stop.on_signals():
-        _say(f"Reporting as {options.id} of {options.bench} to {options.mqtt.url}.")
+        _print(f"Reporting as {options.id} of {options.bench} to {options.mqtt.url}.")
         left = run_to_end(agent.run(stop))
     kept = f"{left:,} are not delivered, and wait in {options.spool_file} for the next start"
-    _say(f"Made {agent.stored:,} reports; {kept if left else 'all are delivered'}.")
+    _print(f"Made {agent.stored:,} reports; {kept if left else 'all are delivered'}.")
     stop.raise_if_signalled()
 
 
@@ -42,6 +42,6 @@ def _flag(key: re.Match[str]) -> str:
     return "--mqtt" if key[0] == "url" else f"--{key[0].replace('_', '-')}"
 
 
-def _say(text: str) -> None:
+def _print(text: str) -> None:
     with contextlib.suppress(OSError):  # The terminal may have gone.
         print(text, file=sys.stderr)

@@ -1,4 +1,4 @@
-"""What `hil ue` is told. Each field is the option of the same name."""
+"""Checks the options of `hil ue`, and builds the readers that they name."""
 
 import os
 import re
@@ -42,6 +42,8 @@ _ONLY_WITH = {
 
 
 class Options(Settings):
+    """Each field is the option of `hil ue` with the same name."""
+
     mqtt: MqttSettings
     bench: TopicName
     id: TopicName
@@ -107,10 +109,12 @@ class Options(Settings):
 
     @property
     def spool_file(self) -> Path:
+        """Where this UE's reports wait for the broker."""
         state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
         return (self.spool or state / "hil") / self.bench / f"{self.id}.sqlite"
 
     def source(self) -> Source | None:
+        """A new reader of signal levels, or None to report position alone."""
         queries: list[tuple[Path | None, Cesq | Cpsi | Qeng]] = [
             (self.cesq, Cesq(self.rat)),
             (self.qeng, Qeng(self.rat, self.lte_sinr)),
@@ -131,6 +135,7 @@ class Options(Settings):
         return Piped(0, self.window_s) if self.stdin else None
 
     def receiver(self) -> Gpsd | Nmea | None:
+        """A new reader of positions, if one is named."""
         if self.gpsd:
             return Gpsd(*self.gpsd)
         return Nmea(self._port(self.nmea, self.nmea_baud)) if self.nmea else None

@@ -12,9 +12,8 @@ from hil.errors import BadInput, DeviceFailed
 from hil.record.writer import make_folder
 
 Result = TypeVar("Result")
-_DISK_TIMEOUT_S = 60.0
-_READ_ROWS = 256
-_DROPPED_ROWS = 64
+_DISK_TIMEOUT_S = 60.0  # An SD card can stall for seconds.
+_READ_ROWS, _DROPPED_ROWS = 256, 64  # At a time, so that no call holds the thread for long.
 _SET_UP = """
     PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA journal_mode = WAL;
@@ -43,21 +42,17 @@ class Spool:
 
     def __enter__(self) -> Self:
         make_folder(self.file.parent)
-        try:
-            with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as on_failure:
+            try:
                 self._database = sqlite3.connect(self.file, timeout=0, check_same_thread=False)
-                stack.callback(self._database.close)
+                on_failure.callback(self._database.close)
                 self._database.executescript(_SET_UP)
                 self.newest = self._value("SELECT coalesce(max(number), 0) FROM reports")
-                stack.pop_all()
-        except sqlite3.Error as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-                raise BadInput(
-                    f"another 'hil ue' holds {self.file}; stop it, or give this UE its own --id"
-                ) from None
-            raise BadInput(
-                f"cannot use {self.file}: {error}; move it away, or choose another --spool"
-            ) from None
+            except sqlite3.Error as error:
+                held = f"another 'hil ue' holds {self.file}; stop it, or give this UE its own --id"
+                unusable = f"cannot use {self.file}: {error}; move it away, or choose another --spool"
+                raise BadInput(held if error.sqlite_errorcode == sqlite3.SQLITE_BUSY else unusable) from None
+            on_failure.pop_all()
         self._worker = Worker(str(self.file))
         return self
 
@@ -78,15 +73,17 @@ class Spool:
         self.newest = await self._call(job)
 
     async def read(self, after: int, last: int) -> list[tuple[int, bytes]]:
-        """The first few reports in a range of numbers."""
+        """The number and payload of the first few reports with `after` < number <= `last`."""
         query = "SELECT number, payload FROM reports WHERE number > ? AND number <= ? ORDER BY number LIMIT ?"
         return await self._call(lambda: self._database.execute(query, (after, last, _READ_ROWS)).fetchall())
 
     async def remove(self, numbers: Sequence[int]) -> None:
+        """Delete the reports with these numbers."""
         query = "DELETE FROM reports WHERE number = ?"
         await self._call(lambda: self._database.executemany(query, zip(numbers)).rowcount)
 
     async def count(self) -> int:
+        """How many reports are stored."""
         return await self._call(lambda: self._value("SELECT count(*) FROM reports"))
 
     def _drop_oldest(self) -> int:

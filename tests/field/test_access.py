@@ -2,19 +2,17 @@ import asyncio
 import json
 import socket
 
-import aiomqtt
 import pytest
 
 import hil
 from hil.campaign.runner import ProgressReporter
 from hil.config.mqtt import MqttSettings
 from hil.errors import BadInput
-from hil.mqtt.broker import embedded_broker
-from hil.mqtt.client import explain, make_client
+from hil.mqtt.client import MqttClient, MqttError
 from support import reporting
-from support.fakes import run, scripted_bench
+from support.fakes import run
 from support.manual import SECRET, USERS, login
-from support.mosquitto import Subscriber, free_port, wait_until
+from support.mosquitto import Subscriber, wait_until
 from support.reporting import Reporter, surface_class
 
 
@@ -23,73 +21,21 @@ def assert_no_secret(folder, *texts):
         assert SECRET.encode() not in content
 
 
-@pytest.mark.parametrize("secret", ["", "short"])
-def test_the_embedded_broker_refuses_to_leave_loopback_without_a_secret(tmp_path, monkeypatch, secret):
-    monkeypatch.setenv("HIL_MQTT_PASSWORD", secret)
+@pytest.mark.parametrize("address", ["0.0.0.0", "127.0.0.1"])
+def test_listen_is_refused_with_mosquitto_as_the_way_on(tmp_path, monkeypatch, address):
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it began to listen"))
-    with pytest.raises(BadInput, match="needs a secret of 12 characters or more in HIL_MQTT_PASSWORD"):
-        run(tmp_path / "run", mqtt={"listen": "0.0.0.0"})
+    with pytest.raises(BadInput, match=r"remove 'listen'.*run mosquitto"):
+        run(tmp_path / "run", mqtt={"listen": address})
 
 
-def test_a_client_without_the_secret_is_refused_and_displaces_nobody(monkeypatch):
-    monkeypatch.setenv("HIL_MQTT_PASSWORD", SECRET)
-    monkeypatch.setenv("WRONG", SECRET + "!")
-
-    async def main():
-        async with embedded_broker(secret=SECRET) as broker:
-            right = MqttSettings(url=broker.url)
-            async with make_client(right, "same") as client:
-                await client.subscribe("a")
-                for wrong in (
-                    {"url": broker.url, "password_env": "WRONG"},
-                    {"url": broker.url.replace("hil@", "")},
-                ):
-                    with pytest.raises(aiomqtt.MqttError) as refusal:
-                        async with make_client(MqttSettings(**wrong), "same"):
-                            pass
-                    assert "it refused" in explain(refusal.value, MqttSettings(**wrong))
-                for junk in (
-                    b"GET / HTTP/1.1\r\n\r\n",
-                    b"\x10\xff\xff\xff\x7f",
-                    b"\x10\x02\x00\x09",
-                    b"\x10\x00",
-                ):
-                    reader, writer = await asyncio.open_connection(*right.address[:2])
-                    writer.write(junk)
-                    writer.write_eof()
-                    assert await reader.read() == b"\x20\x02\x00\x05"
-                    writer.close()
-                await client.deliver("a", b"still here")
-                assert (await anext(client.messages)).payload == b"still here"
-
-    asyncio.run(main())
-
-
-def test_a_run_behind_a_secret_publishes_and_leaks_it_nowhere(tmp_path, monkeypatch, capfd):
-    monkeypatch.setenv("HIL_MQTT_PASSWORD", SECRET)
-    port, heard = free_port(), []
-
-    class Watching:
-        def __init__(self, space, seed=0):
-            pass
-
-        def select(self, t, context=None):
-            if t == 5:
-                with socket.create_connection(("127.0.0.1", port)) as anonymous:
-                    anonymous.sendall(b"\x10\x0d\x00\x04MQTT\x04\x02\x00\x00\x00\x01s")
-                    assert anonymous.recv(4) == b"\x20\x02\x00\x05"
-                with Subscriber(f"mqtt://anyone@127.0.0.1:{port}", password=SECRET) as subscriber:
-                    wait_until(lambda: subscriber.payloads("manifest") and subscriber.payloads("status"))
-                heard.extend(payload for _, payload in subscriber.messages)
-            return 0
-
-        def update(self, t, arm, reward_db, context=None):
-            pass
-
-    mqtt = {"listen": "127.0.0.1", "port": port}
-    done = run(tmp_path / "run", bench=scripted_bench(), policies=[Watching], mqtt=mqtt)
-    assert heard
-    assert_no_secret(done.folder, *heard, "".join(capfd.readouterr()).encode())
+@pytest.mark.parametrize("address", [None, "127.0.0.1", "::1"])
+def test_an_older_run_that_listened_on_loopback_resumes(tmp_path, address):
+    done = run(tmp_path / "run", mqtt={})
+    done.manifest["experiment"]["mqtt"]["listen"] = address
+    done.manifest_file.write_text(json.dumps(done.manifest | {"state": "stopped"}))
+    resumed = hil.resume(done.folder, report=False)
+    assert resumed.manifest["state"] == "done"
+    assert resumed.manifest["broker"].startswith("mqtt://127.0.0.1:")
 
 
 def test_the_field_broker_needs_tls_and_a_password(field, monkeypatch):
@@ -97,13 +43,13 @@ def test_the_field_broker_needs_tls_and_a_password(field, monkeypatch):
     monkeypatch.setenv("HIL_MQTT_PASSWORD", SECRET + "viewer")
 
     async def connect(**settings):
-        async with make_client(MqttSettings(**settings)):
+        async with MqttClient(MqttSettings(**settings)):
             pass
 
     trusting = {"ca_file": folder / "broker.pem"}
     asyncio.run(connect(url=f"mqtts://viewer@127.0.0.1:{port}", **trusting))
     for start, more in (("mqtt://viewer@", {}), ("mqtts://", trusting), ("mqtts://operator@", trusting)):
-        with pytest.raises(aiomqtt.MqttError):
+        with pytest.raises(MqttError):
             asyncio.run(connect(url=f"{start}127.0.0.1:{port}", **more))
 
 

@@ -14,8 +14,8 @@ from hil.drivers.ue_readers.base import Level, Measurement
 from hil.drivers.ue_readers.position import Track
 from hil.errors import BadInput
 from hil.ue_agent.command import run_agent
+from hil.ue_agent.reports import ReportBuilder
 from hil.ue_agent.spool import Spool
-from hil.ue_agent.stamps import Stamps
 from support.agent import NAMES, TOPIC, running_agent
 from support.fakes import HIL
 from support.mosquitto import Mosquitto, Subscriber, wait_until
@@ -179,7 +179,7 @@ def test_pongs_and_reports_are_on_the_ues_clock_and_bad_pings_are_ignored(broker
 @pytest.mark.parametrize("step_s", [3, -3])
 def test_a_clock_that_is_set_starts_a_new_agent_and_voids_the_reading_across_it(step_s):
     offset_s = 0
-    stamps = Stamps(lambda: time.time() + offset_s, Track())
+    stamps = ReportBuilder(lambda: time.time() + offset_s, Track())
 
     def report(start):
         return json.loads(stamps.reports([Measurement.between(Level(-80), start, stamps.clock())])[0])

@@ -12,8 +12,8 @@ from hil.config.mqtt import MqttSettings
 from hil.errors import BadInput
 from hil.mqtt import commands as commands_module
 from hil.mqtt.broker import embedded_broker
-from hil.mqtt.client import make_client
-from hil.mqtt.commands import Commands
+from hil.mqtt.client import MqttClient
+from hil.mqtt.commands import CommandReceiver
 from support.fakes import run, scripted_bench, started, step_bytes
 from support.mosquitto import Mosquitto, Subscriber, wait_until
 
@@ -162,8 +162,8 @@ def test_a_flood_is_limited_yet_stop_gets_through_and_old_ids_stay_void(monkeypa
 
     async def main():
         obeyed = asyncio.Queue()
-        commands = Commands("c", "r", obeyed.put_nowait)
-        async with embedded_broker() as broker, make_client(MqttSettings(url=broker.url)) as client:
+        commands = CommandReceiver("c", "r", obeyed.put_nowait)
+        async with embedded_broker() as broker, MqttClient(MqttSettings(url=broker.url)) as client:
 
             async def send(command, id_, token, retain=False):
                 message = {"command": command, "run_id": "r", "token": token, "id": id_}

@@ -50,13 +50,13 @@ def test_finished_files_are_left_alone_until_the_end(run):
     assert len(drain(tail)) == 2
     run.write(1)
     assert drain(tail) == []
-    tail.look_everywhere()
+    tail.rescan()
     assert drain(tail) == run.steps[2:]
 
 
 def test_a_resting_file_that_grows_is_found(run, monkeypatch):
     monkeypatch.setattr(backlog_module, "IDLE_S", -1)
-    monkeypatch.setattr(backlog_module, "SWEEP_S", 0)
+    monkeypatch.setattr(backlog_module, "RESCAN_S", 0)
     tail = Backlog(run.folder).steps
     for _ in range(3):
         run.write(1)

@@ -8,12 +8,11 @@ import struct
 import subprocess
 import threading
 
-import aiomqtt
 import pytest
 
 from hil.config.mqtt import MqttSettings
 from hil.mqtt import client as client_module
-from hil.mqtt.client import explain, keep_connected, make_client
+from hil.mqtt.client import MqttClient, MqttError, explain, keep_connected
 from hil.mqtt.publisher_handle import PublishReport
 from support import require_program
 from support.mosquitto import Mosquitto, Subscriber, wait_until
@@ -24,9 +23,9 @@ def problem(**keys):
 
     async def attempt():
         try:
-            async with make_client(settings) as client:
+            async with MqttClient(settings) as client:
                 return await client.deliver("hello", b"{}")
-        except aiomqtt.MqttError as error:
+        except MqttError as error:
             return explain(error, settings)
 
     return asyncio.run(attempt())
@@ -109,7 +108,7 @@ def test_work_resumes_after_a_stall(tmp_path, monkeypatch):
             if len(problems) == 2:
                 broker.thaw()
 
-        asyncio.run(keep_connected(lambda: make_client(settings), work, on_failure))
+        asyncio.run(keep_connected(lambda: MqttClient(settings), work, on_failure))
         wait_until(lambda: {"state": "2"} in subscriber.payloads("status"))
     assert problems[0] == f"MQTT broker {broker.url}: it does not answer"
 
@@ -118,14 +117,14 @@ def test_a_cancellation_that_comes_with_the_answer_still_cancels(tmp_path):
     """Or a task would outlive its connection, and whoever waits for it would never make another."""
 
     async def attempt(url):
-        async with make_client(MqttSettings(url=url)) as client:
-            subscribing = asyncio.create_task(client.subscribe("ping"))
+        async with MqttClient(MqttSettings(url=url)) as client:
+            subscribing = asyncio.create_task(client.subscribe({"ping": 0}))
 
             def answer_and_cancel(*details):
-                client._on_subscribe(*details)
+                client._on_answer(*details)
                 subscribing.cancel()
 
-            client._client.on_subscribe = answer_and_cancel
+            client._paho.on_subscribe = answer_and_cancel
             await asyncio.wait([subscribing])
             return subscribing.cancelled()
 
@@ -154,8 +153,8 @@ async def scripted_broker(script):
 def failure_of(work, script):
     async def main():
         async with scripted_broker(script) as settings:
-            with pytest.raises(aiomqtt.MqttError) as raised:
-                async with make_client(settings) as client:
+            with pytest.raises(MqttError) as raised:
+                async with MqttClient(settings) as client:
                     await work(client)
             return explain(raised.value, settings).rpartition(": ")[2]
 
@@ -170,7 +169,7 @@ def test_a_broken_link_is_explained_and_nothing_else_is_printed(caplog):
 
     async def fail_with_a_message_unsent(client):
         client.send("a", b"x")
-        raise aiomqtt.MqttError("late")
+        raise MqttError("late")
 
     assert failure_of(chatter, lambda reader, _: reader.read(1)) == "it closed the connection"
     assert failure_of(fail_with_a_message_unsent, lambda reader, _: reader.read()) == "late"
@@ -179,28 +178,23 @@ def test_a_broken_link_is_explained_and_nothing_else_is_printed(caplog):
 
 
 def test_a_subscription_does_not_wait_for_a_broker_that_has_gone():
-    cause = failure_of(lambda client: client.subscribe("a"), lambda reader, _: reader.read(1))
+    cause = failure_of(lambda client: client.subscribe({"a": 0}), lambda reader, _: reader.read(1))
     assert cause == "it closed the connection"
 
 
-def test_one_overdue_answer_ends_the_connection_for_all_its_tasks():
+def test_one_overdue_answer_ends_the_connection_for_all_its_tasks(monkeypatch):
     async def work(client):
-        client.timeout = 0.01
-        with pytest.raises(aiomqtt.MqttError):
-            await client.subscribe("a")
+        monkeypatch.setattr(client_module, "ANSWER_TIMEOUT_S", 0.01)
+        with pytest.raises(MqttError):
+            await client.subscribe({"a": 0})
         await client.idle(0)
 
     assert failure_of(work, lambda reader, _: reader.read()) == "it does not answer"
 
 
-def test_an_unanswered_keepalive_is_called_silence():
-    async def work(client):
-        client._client._keepalive = 1e-9
-        for _ in range(2):
-            client._client.loop_misc()
-        await client.idle(0)
-
-    assert failure_of(work, lambda reader, _: reader.read()) == "it does not answer"
+def test_an_unanswered_keepalive_is_called_silence(monkeypatch):
+    monkeypatch.setattr(client_module, "KEEPALIVE_S", 1)
+    assert failure_of(lambda client: client.idle(), lambda reader, _: reader.read()) == "it does not answer"
 
 
 def test_a_refused_subscription_is_named(caplog):
@@ -209,7 +203,7 @@ def test_a_refused_subscription_is_named(caplog):
         await reader.read(1)
 
     async def work(client):
-        await client.listen({"open": 1, "shut": 0})
+        await client.subscribe({"open": 1, "shut": 0})
         await client.deliver("a", b"x")
 
     failure_of(work, refuse_the_second)
@@ -225,7 +219,7 @@ def test_a_connection_that_comes_after_its_cancellation_does_not_log_in(monkeypa
         return connect(*address, **options)
 
     async def main(port):
-        client = make_client(MqttSettings(url=f"mqtt://127.0.0.1:{port}"))
+        client = MqttClient(MqttSettings(url=f"mqtt://127.0.0.1:{port}"))
         entering = asyncio.create_task(client.__aenter__())
         await asyncio.to_thread(connecting.wait, 60)
         entering.cancel()
@@ -239,12 +233,20 @@ def test_a_connection_that_comes_after_its_cancellation_does_not_log_in(monkeypa
             assert connection.recv(100) == b""
 
 
-def test_a_loss_before_the_connecting_thread_returns_is_not_forgotten(monkeypatch):
-    def connect_and_linger(client):
-        aiomqtt.Client._client_connect(client)
-        wait_until(client._disconnected.done)
+def test_a_loss_right_after_the_login_is_noticed():
+    assert failure_of(lambda client: client.idle(), lambda *_: asyncio.sleep(0)) == "it closed the connection"
 
-    monkeypatch.setattr(client_module.Client, "_client_connect", connect_and_linger)
-    assert (
-        failure_of(lambda client: client.idle(0), lambda *_: asyncio.sleep(0)) == "it closed the connection"
-    )
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_will_is_published_only_after_a_failure(tmp_path, fails):
+    async def main(settings):
+        with contextlib.suppress(KeyError):
+            async with MqttClient(settings, will=("hil/lab/status", b'"will"')) as client:
+                await client.deliver("hil/lab/status", b'"alive"', retain=True)
+                if fails:
+                    raise KeyError
+        async with MqttClient(settings) as client:
+            return await client.retained("hil/lab/status")
+
+    with Mosquitto(tmp_path) as broker:
+        assert asyncio.run(main(MqttSettings(url=broker.url))) == (b'"will"' if fails else b'"alive"')

@@ -155,7 +155,7 @@ from hil.config.mqtt import MqttSettings
 
 link = PublisherHandle(MqttSettings(url=sys.argv[1], drain_s=20), "lab", "r1", sys.argv[2])
 link.start()
-assert not {"aiomqtt", "amqtt", "paho"} & sys.modules.keys()
+assert not {"amqtt", "paho"} & sys.modules.keys()
 sys.stdin.read()
 with open(sys.argv[2] + "/steps/0000.jsonl", "a") as file:
     file.write('{"tti": "last"}\\n{"tti": "to')

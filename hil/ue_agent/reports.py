@@ -1,4 +1,4 @@
-"""Gives reports and pongs the agent's name, and reports their numbers."""
+"""Turns a UE's measurements into JSON reports, with a sequence number and a position."""
 
 import logging
 import math
@@ -12,40 +12,42 @@ from hil.drivers.ue.clocks import OwnClock
 from hil.drivers.ue_readers.base import Clock, Measurement
 from hil.drivers.ue_readers.position import Track
 
-RAW_CHARACTERS = 400
-STEP_S = 0.02
+RAW_CHARACTERS = 400  # Enough for a modem's answer.
+CLOCK_JUMP_S = 0.02  # A larger change against the monotonic clock means that the clock was set.
 
 logger = logging.getLogger(__name__)
 
 
-class Stamps:
-    """A name stands for one unbroken clock. When the clock is set, the agent goes on as if it had restarted."""
+class ReportBuilder:
+    """Builds reports under a random agent name, which stands for one unbroken run of the UE's clock."""
 
     def __init__(self, clock: Clock, track: Track) -> None:
         self.clock = clock
         self._track = track
         self._agent, self._seq = secrets.token_hex(8), 0
-        self._own_clock = OwnClock(clock, STEP_S)
-        self._stepped_at = -math.inf
-        self._straddles_step = False
+        self._own_clock = OwnClock(clock, CLOCK_JUMP_S)
+        self._jumped_at = -math.inf
+        self._spans_jump = False
 
-    def agent(self) -> str:
+    def agent_name(self) -> str:
+        """The present name. When the clock is set, the name and the count start afresh, as at a restart."""
         if jump_s := self._own_clock.jump_s():
             logger.warning("the clock jumped by %+.2f s", jump_s)
             self._agent, self._seq = secrets.token_hex(8), 0
-            self._stepped_at, self._straddles_step = self.clock(), True
+            self._jumped_at, self._spans_jump = self.clock(), True
             self._track.forget()
         return self._agent
 
     def reports(self, measurements: Sequence[Measurement]) -> list[bytes]:
-        agent = self.agent()
+        """One payload for each measurement. One whose window spans a clock jump carries no level."""
+        agent = self.agent_name()
         reports = [orjson.dumps(self._report(agent, measurement)) for measurement in measurements]
-        self._straddles_step = False
+        self._spans_jump = False
         return reports
 
     def _report(self, agent: str, measurement: Measurement) -> dict[str, Any]:
         level = measurement.level
-        undated = self._straddles_step or measurement.time - measurement.window_s < self._stepped_at
+        undated = self._spans_jump or measurement.time - measurement.window_s < self._jumped_at
         position = measurement.position or self._track.at(measurement.time)
         report = {
             "agent": agent,
