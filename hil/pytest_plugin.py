@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from hil.record.run import Run
+    from hil.analysis.run import Run
     from hil.twins import Twins
 
 

@@ -1,4 +1,4 @@
-"""`hil twin`."""
+"""The command `hil twin`, which serves a bench's twins and prints how to reach them."""
 
 import asyncio
 import shlex
@@ -16,6 +16,7 @@ from hil.config.node import ConfigNode
 from hil.config.yaml_file import parse_yaml, plain
 from hil.errors import BadInput
 from hil.record.writer import replace_file
+from hil.sims.twins.faults import Faults
 from hil.stop import Stop, run_to_end
 from hil.twins import Twins
 
@@ -37,6 +38,7 @@ def serve_twins(
     latency_ms: float,
     faults: list[str],
 ) -> None:
+    """Serve a bench's twins until a signal, and print the bench with their addresses."""
     if out and out.exists() and not (out.is_file() and out.read_bytes().startswith(_HEADER.encode())):
         raise BadInput(f"{out} exists, and 'hil twin' did not write it; choose another --out")
     broker = find_experiment(experiment).read(ExperimentFile).mqtt if experiment else None
@@ -47,9 +49,13 @@ def serve_twins(
     twins = Twins(bench, world=by_owner.pop("world", None), quirks=by_owner, seed=seed, rough=not clean)
     rates = _pairs("--fault", faults)
     for twin in twins.served:
-        twin.faults.latency_s = latency_ms / 1e3
+        settable = twin.faults or Faults()  # The rates are checked even if no twin takes them.
+        settable.latency_s = latency_ms / 1e3
         with ConfigNode(rates, "--fault").locate_errors():
-            twin.faults.inject_at_random(_Rates.validate_python(rates))
+            settable.inject_at_random(_Rates.validate_python(rates))
+    for name, twin in twins.devices.items():
+        if not twin.faults and (rates or latency_ms):
+            print(f"The twin of '{name}' takes no latency or faults.", file=sys.stderr)
 
     stop = Stop()
     with stop.on_signals(), twins:

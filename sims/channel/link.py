@@ -18,6 +18,8 @@ _RAY_SPREAD_AT_UE_DEG = 17.0
 
 @dataclass(frozen=True)
 class UeModel:
+    """What all links of one UE share. `slant_rad` is its antenna's roll from vertical."""
+
     route: Route
     blockage: Blockage
     slant_rad: float
@@ -100,7 +102,7 @@ class RadioLink:
         return np.asarray(np.tensordot(turns, taps, axes=1))
 
 
-class View:
+class PanelLink:
     """A link as one panel receives it, with `amplitude` for its unit power."""
 
     def __init__(self, link: RadioLink, panel: Panel, amplitude: float) -> None:

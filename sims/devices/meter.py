@@ -41,7 +41,7 @@ class SimReceiver:
     def join(self, world: World) -> None:
         if self._meter.metric == "rate" and not world.settings.bandwidth_hz:
             raise SettingError("a rate needs a band: set the world's bandwidth_hz", "metric")
-        self._world, self._still = world, world.is_still
+        self._world, self._still = world, world.channel.is_still
 
     def validate(self) -> None:
         block_ttis(self._world)
@@ -103,7 +103,7 @@ class SimReceiver:
     def _draw_noise(self) -> None:
         """Averaged power is noncentral chi-square: the noise along the signal, and the energy of the rest."""
         part, count, samples = self._tti // _NOISE_BLOCK_TTIS, _NOISE_BLOCK_TTIS, self._meter.samples
-        rng = self._world.draws.stream("noise", part)
+        rng = self._world.streams.stream("noise", part)
         along, reading = rng.standard_normal((2, count))
         across = rng.standard_gamma(samples - 0.5, count) / samples
         columns = along / math.sqrt(2 * samples), across, reading * self._meter.reading_noise_db

@@ -63,21 +63,19 @@ def subcarrier_offsets_hz(world: World) -> Floats:
 
 def block_ttis(world: World) -> int:
     """How many TTIs fit a block. Refuses a bench for which even one is too large."""
-    rig, settings, subcarriers = world.rig, world.settings, len(subcarrier_offsets_hz(world))
+    rig, subcarriers = world.rig, len(subcarrier_offsets_hz(world))
     elements, cells = len(rig.poses) * len(world.element_positions), len(world.cell_positions)
-    refuse_too_large(settings.clusters * settings.rays * elements, "clusters x rays x poses x elements")
     sizes = {
         "subcarriers x poses x beams": subcarriers * len(rig.poses) * len(rig.weights) * len(rig.patterns),
         "subcarriers x poses x elements": subcarriers * elements,
         "subcarriers x cells": subcarriers * cells,
-        "clusters x poses x elements": (settings.clusters + 1) * max(elements, cells, settings.rays),
+        "clusters x poses x elements": world.channel.entries_per_time(elements),
         "cells x levels": cells * len(world.cell_states),
     }
     for product, entries in sizes.items():
         refuse_too_large(entries, product)
-    return (
-        1 if world.is_still else int(np.clip(_BLOCK_ENTRIES // max(sizes.values()), 1, _LONGEST_BLOCK_TTIS))
-    )
+    fitting = int(np.clip(_BLOCK_ENTRIES // max(sizes.values()), 1, _LONGEST_BLOCK_TTIS))
+    return 1 if world.channel.is_still else fitting
 
 
 class Truth:
@@ -99,9 +97,11 @@ class Truth:
         """The block that holds a TTI, and the TTIs that its rows stand for. A still world has one row."""
         world = self._world
         errors = world.element_errors.tobytes(), world.cell_errors.tobytes(), dict(world.stuck_cells)
-        if self._kept_for != (world.draws, tti_s, errors):
-            self._kept, self._kept_for = {}, (world.draws, tti_s, errors)
-            self._modes = np.linalg.qr(np.exp(-2j * np.pi * np.outer(self._offsets_hz, world.delays_s))).Q
+        if self._kept_for != (world.streams, tti_s, errors):
+            self._kept, self._kept_for = {}, (world.streams, tti_s, errors)
+            self._modes = np.linalg.qr(
+                np.exp(-2j * np.pi * np.outer(self._offsets_hz, world.channel.delays_s))
+            ).Q
         first = tti - tti % self._ttis
         block = self._kept.get(first)
         if block is None:

@@ -4,12 +4,12 @@ import collections
 import threading
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from numpy.typing import ArrayLike
 
 from hil.drivers.arms import Complexes, Floats
-
-if TYPE_CHECKING:
-    from hil.sims.world import World
+from hil.sims.world import World
 
 LOG_ENTRIES = 200_000
 
@@ -29,7 +29,9 @@ class LoggedCapture:
 
 
 class Air:
-    def __init__(self, world: "World") -> None:
+    """The world on the wall clock, as the twins of one bench share it. Any thread may use it."""
+
+    def __init__(self, world: World) -> None:
         self.world = world
         self.reflections: Complexes | None = None  # By cell, kept by a surface's twin.
         self.orientation: Floats | None = None  # A quaternion, kept by a stage's twin.
@@ -38,13 +40,22 @@ class Air:
         self.lock = threading.RLock()  # Held while any of the above changes.
         self._start_s = time.monotonic()
 
-    def element_channels(self, offsets_hz: Floats) -> Complexes:
-        """(N, F) at each receiving element now, at these offsets from the carrier."""
-        with self.lock:
-            now_s = time.monotonic() - self._start_s
-            return self.world.element_channels(now_s, offsets_hz, self.reflections, self.orientation)
+    @property
+    def now_s(self) -> float:
+        """The world's time, which starts when the air is made."""
+        return time.monotonic() - self._start_s
 
-    def log_capture(self, **truth: Any) -> LoggedCapture:
+    def element_channels(self, offsets_hz: ArrayLike, world: World | None = None) -> Complexes:
+        """(N, F) at each receiving element now, at these offsets from the carrier. `world` is another UE's."""
+        with self.lock:
+            world = world or self.world
+            return world.element_channels(self.now_s, offsets_hz, self.reflections, self.orientation)
+
+    def snr(self, world: World | None = None) -> float:
+        """The source's power over the noise now, not in dB, at the first element, under the surface and stage."""
+        return float(abs(self.element_channels(0.0, world)[0, 0]) ** 2)
+
+    def log_capture(self, **truth: Any) -> None:
+        """Add the states now in force to `captures`, with any further fields of `LoggedCapture`."""
         with self.lock:
             self.captures.append(LoggedCapture(time.time(), dict(self.states), **truth))
-            return self.captures[-1]

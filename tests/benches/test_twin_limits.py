@@ -60,7 +60,7 @@ TWO_PLUTOS = bench("s", "rx", s=SURFACE, rx=PLUTO, tx=PLUTO | SENDS)
     [
         (bench("s", "rx", s=SURFACE, t=SURFACE, rx=PLUTO), {}, "devices.t: .*one surface, and 's'"),
         (bench("s", "rx", s=STAGE, t=STAGE, rx=PLUTO), {}, "devices.t: .*one stage"),
-        (bench("a", "a", a=PHASER, b=PHASER), {}, "devices.b: .*one receiving Phaser"),
+        (bench("a", "a", a=PHASER, b=PHASER), {}, "devices.b: .*one receiving array"),
         (bench("a", "a", a=PHASER | SENDS, b=PLUTO | SENDS), {}, "devices.b: .*one transmitter"),
         (bench("a", "rx", a=PHASER | SENDS, rx=PLUTO), {}, "control.a: .*only receives"),
         (bench("a", "ue", a=PHASER, ue=UE), {}, "control.a: .*nothing that 'ue' measures"),

@@ -138,19 +138,21 @@ def test_elements_decorrelate_as_the_angular_spread_says():
 
 def test_a_route_runs_there_and_back_or_round():
     line = world_of(speed_kmh=3.6, route_m=[[5, 0, 1], [5, 4, 1]])
-    assert [line.ue_position_m(time_s)[1] for time_s in (0, 3, 5, 8, 9)] == pytest.approx([0, 3, 3, 0, 1])
+    assert [line.channel.ue_position_m(time_s)[1] for time_s in (0, 3, 5, 8, 9)] == pytest.approx(
+        [0, 3, 3, 0, 1]
+    )
     loop = world_of(speed_kmh=3.6, route_m=[[5, 0, 0], [8, 0, 0], [8, 4, 0], [5, 0, 0]])
-    assert loop.ue_position_m(13) == pytest.approx([6, 0, 0])
-    assert world_of(speed_kmh=3.6, route_m=[[5, 1, 0]]).ue_position_m(7) == pytest.approx([5, 1, 0])
+    assert loop.channel.ue_position_m(13) == pytest.approx([6, 0, 0])
+    assert world_of(speed_kmh=3.6, route_m=[[5, 1, 0]]).channel.ue_position_m(7) == pytest.approx([5, 1, 0])
 
 
 @given(st.integers(0, 999), st.floats(0, 1e7))
 def test_a_random_walker_keeps_to_its_sector(trial, time_s):
     world = world_of(speed_kmh=3.6, azimuth_deg=[-10, 30], sector_deg=[-10, 30])
     world.begin_trial(0, trial)
-    x, y, _ = here = world.ue_position_m(time_s)
+    x, y, _ = here = world.channel.ue_position_m(time_s)
     assert -10 <= np.degrees(np.arctan2(y, x)) <= 30
-    assert np.linalg.norm(world.ue_position_m(time_s + 1e-4) - here) == pytest.approx(1e-4, rel=1e-3)
+    assert np.linalg.norm(world.channel.ue_position_m(time_s + 1e-4) - here) == pytest.approx(1e-4, rel=1e-3)
 
 
 def test_random_blockage_has_its_depth_and_rate():

@@ -2,6 +2,5 @@
 
 from hil.sims.twins.radio.phaser import PhaserTwin
 from hil.sims.twins.radio.pluto import PlutoTwin
-from hil.sims.twins.radio.quirks import Quirks
 
-__all__ = ["PhaserTwin", "PlutoTwin", "Quirks"]
+__all__ = ["PhaserTwin", "PlutoTwin"]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hil.drivers.arms import Complexes
-from hil.sims.twins.radio.quirks import Quirks
+from hil.sims.twins.radio.quirks import RadioQuirks
 from hil.sims.twins.radio.sysfs import Buffer, Device, Scan, attributes, number, refusal
 
 MUTED_DB = -89.75
@@ -30,7 +30,7 @@ class Emission(NamedTuple):
 
 
 class Phy(Device):
-    def __init__(self, chains: int, quirks: Quirks) -> None:
+    def __init__(self, chains: int, quirks: RadioQuirks) -> None:
         self._chains, self._quirks = chains, quirks
         inputs = [f"INPUT voltage{chain}" for chain in range(chains)]
         outputs = [f"OUTPUT voltage{chain}" for chain in range(chains)]
@@ -93,7 +93,7 @@ class Phy(Device):
 class Adc(Device):
     """`sample(count)` gives (chains, count) with 1.0 at full scale."""
 
-    def __init__(self, chains: int, quirks: Quirks, sample: Callable[[int], Complexes]) -> None:
+    def __init__(self, chains: int, quirks: RadioQuirks, sample: Callable[[int], Complexes]) -> None:
         self.scan = Scan("INPUT", 2 * chains, "le:S12/16>>0")
         self._chains, self._quirks, self._sample = chains, quirks, sample
         super().__init__("cf-ad9361-lpc", {})
@@ -148,7 +148,7 @@ class _Blocks:
 class Dac(Device):
     """Plays its buffer while one is open, and falls back to its tone generators when it closes."""
 
-    def __init__(self, chains: int, phy: Phy, quirks: Quirks) -> None:
+    def __init__(self, chains: int, phy: Phy, quirks: RadioQuirks) -> None:
         self.scan = Scan("OUTPUT", 2 * chains, "le:S16/16>>0")
         self._chains, self._phy = chains, phy
         generators = [f"altvoltage{index}" for index in range(4 * chains)]

@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from hil.sims.twins.radio.quirks import Quirks
+from hil.sims.twins.radio.quirks import RadioQuirks
 from hil.sims.twins.radio.sysfs import Device, attributes, number, refusal
 
 STEP_DEG = 2.8125
@@ -45,7 +45,7 @@ def _programmed(whole_deg: int, fraction_deg: float) -> tuple[float, float]:
 class Adar1000(Device):
     """Writes are staged. Only a latch changes what the antenna does."""
 
-    def __init__(self, label: str, quirks: Quirks) -> None:
+    def __init__(self, label: str, quirks: RadioQuirks) -> None:
         self._quirks = quirks
         defaults = {
             **attributes(

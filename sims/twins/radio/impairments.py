@@ -1,12 +1,12 @@
 """What real sources, clocks and amplifiers do to a signal."""
 
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hil.drivers.arms import Complexes, Floats
+from hil.drivers.settings import Settings
 
 Samples: TypeAlias = NDArray[np.complex64]  # Twice as fast as double precision, and good to -130 dB.
 
@@ -15,8 +15,7 @@ PHASE_NOISE_OFFSET_HZ = 100e3
 SIDEBAND_OFFSETS_HZ = (30e3, 2e6)
 
 
-@dataclass
-class Impairments:
+class Impairments(Settings, frozen=False):
     """The defaults are an ordinary lab. A `_share` is the fraction of captures that have the impairment."""
 
     phase_noise_dbc_hz: float | None = -100.0  # At 100 kHz from the carrier, of any source.

@@ -1,14 +1,17 @@
 """The twin of an ADALM-Phaser: one server for its Pi and one for its Pluto."""
 
+import dataclasses
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from hil.drivers.arms import Complexes
+from hil.drivers.errors import SettingError
 from hil.sims.channel.geometry import wavelength_m
 from hil.sims.twins.air import Air
+from hil.sims.twins.base import Role, TwinSpec
 from hil.sims.twins.radio.ad936x import Emission
 from hil.sims.twins.radio.beamformer import PINS, Adar1000, monitor, pins, pll
 from hil.sims.twins.radio.iiod import IiodServer
@@ -23,7 +26,7 @@ ATTENUATOR_AMPLITUDE = 10 ** (-15 / 20)
 
 
 class PhaserTwin(RadioTwin):
-    """Mounts its eight elements in the world, so call the world's `begin_trial` afterwards."""
+    """Mounts its eight elements in the world. `board` serves its Pi, and `sdr` its Pluto."""
 
     receivers = 2
     noise_dbfs = -58.0
@@ -42,6 +45,18 @@ class PhaserTwin(RadioTwin):
             devices, {"hw_carrier": "Raspberry Pi twin"}, self.faults, air.lock, self._publish
         )
         self.servers.append(self.board)
+
+    @classmethod
+    def role(cls, entry: Mapping[str, Any], quirks: Any) -> Role:
+        """The source is at boresight, where `hil calibrate` takes it to be."""
+        if abs(entry["spacing_mm"] / 1e3 - SPACING_M) > 1e-9:
+            raise SettingError(f"the twin's elements are {SPACING_M * 1e3:g} mm apart", "spacing_mm")
+        radio = super().role(entry, quirks)
+        return dataclasses.replace(radio, kind="array", world={**radio.world, "azimuth_deg": 0})
+
+    @classmethod
+    def from_spec(cls, spec: TwinSpec, **hardware: Any) -> Self:
+        return super().from_spec(spec, mirrored=spec.entry["mirror"], **hardware)
 
     @property
     def muted(self) -> bool:

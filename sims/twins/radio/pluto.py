@@ -1,12 +1,13 @@
 """The twin of a Pluto with one antenna."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from hil.drivers.arms import Complexes
 from hil.sims.twins.air import Air
+from hil.sims.twins.base import TwinSpec
 from hil.sims.twins.radio.ad936x import Emission
 from hil.sims.twins.radio.radio import RadioTwin
 
@@ -22,6 +23,10 @@ class PlutoTwin(RadioTwin):
     ) -> None:
         self._converter_hz = converter_hz
         super().__init__(air, name, frequency_hz, **options)
+
+    @classmethod
+    def from_spec(cls, spec: TwinSpec, **hardware: Any) -> Self:
+        return super().from_spec(spec, converter_hz=spec.entry["converter_hz"], **hardware)
 
     def emissions(self) -> list[Emission]:
         return [part._replace(centre_hz=part.centre_hz + self._converter_hz) for part in self._transmitted(0)]

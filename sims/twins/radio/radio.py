@@ -1,20 +1,23 @@
 """What the twins of both radios share: an AD936x behind its server, and the way from the air to its samples."""
 
 import abc
+import contextlib
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from hil.drivers.arms import Complexes, Floats
+from hil.drivers.errors import SettingError
 from hil.sims.twins.air import Air
+from hil.sims.twins.base import Role, Twin, TwinSpec
 from hil.sims.twins.faults import Faults
 from hil.sims.twins.radio.ad936x import MUTED_DB, RX_LO, TX_LO, Adc, Dac, Emission, Phy
 from hil.sims.twins.radio.iiod import IiodServer
-from hil.sims.twins.radio.impairments import ImpairmentModel, Samples, resampled
-from hil.sims.twins.radio.quirks import Quirks
+from hil.sims.twins.radio.impairments import CLEAN, ImpairmentModel, Samples, resampled
+from hil.sims.twins.radio.quirks import RadioQuirks
 
 RATED_TX_GAIN_DB = -20.0  # At which a full-scale tone is as strong as the world's own source.
 AGC_LEVEL = 0.25
@@ -24,13 +27,15 @@ QUANTISATION_NOISE = 2 / 12 / 2048**2  # Power, over full scale.
 CHANNEL_POINTS = 129  # Across a wide signal; the channel is interpolated between them.
 
 
-class RadioTwin(abc.ABC):
-    """Serves while it is entered. Keywords beyond those named are `Quirks`.
+class RadioTwin(Twin):
+    """The twin of a radio. Keywords beyond those named are `RadioQuirks`.
 
     With `transmit`, the bench entry asks the radio to be its own source. With `source`, that twin is. In both
     cases there is no external tone.
     """
 
+    Quirks = RadioQuirks
+    faults: Faults
     receivers: int
     noise_dbfs: float  # Of one element, at a receive gain of 0 dB.
 
@@ -45,7 +50,7 @@ class RadioTwin(abc.ABC):
         seed: int = 0,
         **planted: Any,
     ) -> None:
-        quirks = Quirks(**planted)
+        quirks = RadioQuirks(**planted)
         chains = 1 if quirks.single_receiver else self.receivers
         self.air, self.name, self.frequency_hz, self.quirks = air, name, frequency_hz, quirks
         self.faults = Faults(seed)
@@ -62,19 +67,34 @@ class RadioTwin(abc.ABC):
         self.sdr = IiodServer(devices, facts, self.faults, air.lock, self._publish)
         self.servers = [self.sdr]
 
-    def __enter__(self) -> Self:
+    @classmethod
+    def role(cls, entry: Mapping[str, Any], quirks: RadioQuirks) -> Role:
+        world = {"frequency_hz": quirks.source_hz} if quirks.source_hz else {}
+        return Role(transmits=bool(entry["transmit"]), receives_transmitter=True, world=world)
+
+    @classmethod
+    def from_spec(cls, spec: TwinSpec, **hardware: Any) -> Self:
+        if not isinstance(spec.source, RadioTwin | None):
+            raise SettingError("a radio's twin can receive no transmitter but another radio's twin")
+        keywords = {"transmit": bool(spec.entry["transmit"]), **hardware, **spec.keywords(**CLEAN)}
+        return cls(spec.air, spec.name, spec.entry["frequency_hz"], source=spec.source, **keywords)
+
+    def check_quirks(self, spec: TwinSpec) -> None:
+        spec.quirks.refuse_idle(self.name, self.receivers > 1, self._source and self._source.name, spec.meter)
+
+    @contextlib.contextmanager
+    def serve(self) -> Iterator[Mapping[str, Any]]:
         with self.air.lock:
             self._publish()
-        for server in self.servers:
-            server.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for server in self.servers:
-            server.stop()
+        with contextlib.ExitStack() as serving:
+            for server in self.servers:
+                server.start()
+                serving.callback(server.stop)
+            yield {key: value for key, value in self._entry().items() if key.endswith("uri")}
 
     @property
     def round_trips(self) -> int:
+        """How many commands its servers have taken."""
         return sum(server.round_trips for server in self.servers)
 
     @property
@@ -96,6 +116,7 @@ class RadioTwin(abc.ABC):
         return self._impairments.clock(self._age_s)
 
     def bench_entry(self) -> dict[str, Any]:
+        """A bench file's entry for it, while it serves."""
         asks = {"transmit": {"gain_db": RATED_TX_GAIN_DB}} if self._asks_to_transmit else {}
         return {**self._entry(), "frequency_hz": self.frequency_hz, **asks}
 
@@ -104,7 +125,8 @@ class RadioTwin(abc.ABC):
         """What it puts on the air. Amplitude 1 is the world's own source."""
 
     @abc.abstractmethod
-    def _entry(self) -> Mapping[str, Any]: ...
+    def _entry(self) -> Mapping[str, Any]:
+        """Its driver, addresses and hardware, as in a bench file."""
 
     @abc.abstractmethod
     def _weights(self) -> Complexes:
@@ -179,20 +201,22 @@ class RadioTwin(abc.ABC):
     def _received(
         self, emission: Emission, weights: Complexes, times_s: Floats, leakage_db: float | None
     ) -> Samples:
-        heard = self._at_receiver(emission)
-        offset_hz = heard.centre_hz - self.clock * self._phy.value(f"{RX_LO} frequency") if heard else np.inf
-        if not heard or not self._phy.receiving or abs(offset_hz) > self._phy.rate_hz / 2:
+        arriving = self._at_receiver(emission)
+        offset_hz = (
+            arriving.centre_hz - self.clock * self._phy.value(f"{RX_LO} frequency") if arriving else np.inf
+        )
+        if not arriving or not self._phy.receiving or abs(offset_hz) > self._phy.rate_hz / 2:
             return np.zeros((1, 1), np.complex64)
-        period = len(heard.cycle)
-        lines_hz = np.fft.fftfreq(period, 1 / heard.rate_hz)
+        period = len(arriving.cycle)
+        lines_hz = np.fft.fftfreq(period, 1 / arriving.rate_hz)
         grid_hz = np.linspace(lines_hz.min(), lines_hz.max(), min(period, CHANNEL_POINTS))
         on_air = 10 ** (self.quirks.source_db / 20) * weights @ self.air.element_channels(grid_hz)
         on_air += 0 if leakage_db is None else 10 ** (leakage_db / 20)
         channels = np.array([np.interp(lines_hz, grid_hz, row) for row in on_air])
         edge = 2 * (offset_hz + lines_hz) / self._phy.value("INPUT voltage0 rf_bandwidth")
-        spectra = self._front_end_phase(channels) * np.fft.fft(heard.cycle) / np.sqrt(1 + edge**24)
+        spectra = self._front_end_phase(channels) * np.fft.fft(arriving.cycle) / np.sqrt(1 + edge**24)
         # Captures are separate snapshots: each starts anywhere in the cycle.
-        positions = (times_s - times_s[len(times_s) // 2]) * heard.rate_hz + self._random.integers(period)
+        positions = (times_s - times_s[len(times_s) // 2]) * arriving.rate_hz + self._random.integers(period)
         carrier = self._impairments.carrier(offset_hz, times_s, free_running=not self._source)
         return resampled(spectra, positions).astype(np.complex64) * carrier
 

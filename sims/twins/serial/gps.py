@@ -5,7 +5,6 @@ import datetime
 import functools
 import operator
 import time
-from typing import Any
 
 from hil.sims.twins.air import LOG_ENTRIES
 from hil.sims.twins.serial.handset import Handset
@@ -23,14 +22,8 @@ class GpsTwin(TerminalTwin):
         self._handset = handset
         self.after(0, self.booted)
 
-    def bench_entry(self) -> dict[str, Any]:
-        return {"port": str(self.port)}
-
     def receive(self, data: bytes) -> None:
         """It ignores what it is sent, such as gpsd's probes for other protocols."""
-
-    def forget(self) -> None:
-        """It has no settings."""
 
     def booted(self) -> None:
         self.now_s = time.monotonic()

@@ -1,16 +1,19 @@
 """An orientation stage on GRBL 1.1h, grblHAL or FluidNC: X turns yaw, Y pitch and Z roll."""
 
 import collections
+import contextlib
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from hil.drivers.arms import Floats
 from hil.drivers.orientation import StageArms
+from hil.drivers.settings import Settings
 from hil.sims.channel.geometry import pose
 from hil.sims.twins.air import Air
+from hil.sims.twins.base import Role, TwinSpec
 from hil.sims.twins.serial.terminal import TerminalTwin
 
 DEFAULT_AXES = {
@@ -18,6 +21,7 @@ DEFAULT_AXES = {
     "pitch": {"travel_deg": [-30, 30], "steps": 5},
     "roll": {"travel_deg": [0, 90], "steps": 3},
 }
+_AXES = ("yaw", "pitch", "roll")
 _MARGIN_DEG = 5.0  # From each end of the travel to the switch, or to the soft limit.
 _PULL_OFF_DEG = 1.0
 _STEP_S = 0.003
@@ -55,9 +59,15 @@ _FIRMWARES = {
 class GrblTwin(TerminalTwin):
     """`axes` holds `yaw`, `pitch` and `roll` as a bench file does. A restart zeroes the count, not the pose.
 
-    `settings` (the `$` numbers), `work_offset`, `startup_line` and `serial_number`, the name that `$I` gives,
-    may be changed before the host connects.
+    Further keywords are its `Quirks`. `settings` (the `$` numbers), `work_offset`, `startup_line` and
+    `serial_number` may be changed before the host connects.
     """
+
+    class Quirks(Settings):
+        """`serial_number` is the name that `$I` gives."""
+
+        firmware: Literal["grbl", "grblhal", "fluidnc"] = "grbl"
+        serial_number: str = "TWIN1"
 
     def __init__(
         self,
@@ -65,25 +75,24 @@ class GrblTwin(TerminalTwin):
         name: str,
         axes: Mapping[str, Any] = DEFAULT_AXES,
         *,
-        firmware: Literal["grbl", "grblhal", "fluidnc"] = "grbl",
-        serial_number: int | str = "TWIN1",
         homing: bool = True,
         speed_deg_s: float = 7200.0,
         boot_s: float = 0.05,
         seed: int = 0,
+        **planted: Any,
     ) -> None:
-        super().__init__(baud=115_200, boot_s=boot_s, seed=seed)
-        self._firmware, self._is_grblhal = _FIRMWARES[firmware], firmware == "grblhal"
-        self._reports_while_homing = firmware != "grbl"
-        self.serial_number = serial_number
+        super().__init__(boot_s=boot_s, seed=seed)
+        quirks = self.Quirks(**planted)
+        self._firmware, self._is_grblhal = _FIRMWARES[quirks.firmware], quirks.firmware == "grblhal"
+        self._reports_while_homing = quirks.firmware != "grbl"
+        self.serial_number = quirks.serial_number
         self.speed_deg_s = speed_deg_s
         self.work_offset: Floats = np.zeros(3)
         self.startup_line = ""
         self._air, self._name, self._homing = air, name, homing
         self._axes = StageArms.model_validate(axes).model_dump(mode="json", exclude_none=True)
-        names = ("yaw", "pitch", "roll")
-        travel_deg = np.array([self._axes.get(axis, {}).get("travel_deg", (0, 0)) for axis in names])
-        self._fitted = np.array([axis in self._axes for axis in names])
+        travel_deg = np.array([self._axes.get(axis, {}).get("travel_deg", (0, 0)) for axis in _AXES])
+        self._fitted = np.array([axis in self._axes for axis in _AXES])
         self._switch_deg = travel_deg[:, 1] + _MARGIN_DEG
         self.settings: dict[int, float] = {10: 1, 13: 0, 20: homing, 22: homing, 27: _PULL_OFF_DEG}
         if self._is_grblhal:  # These are bit fields. 32 reports the work offset, and 1024 an alarm's number.
@@ -92,25 +101,42 @@ class GrblTwin(TerminalTwin):
             self.settings |= {100 + motor: 1000.0, 130 + motor: span_deg + 2 * _MARGIN_DEG}
         if homing:
             for axis, entry in self._axes.items():
-                entry["home_deg"] = float(self._switch_deg[names.index(axis)] - _PULL_OFF_DEG)
+                entry["home_deg"] = float(self._switch_deg[_AXES.index(axis)] - _PULL_OFF_DEG)
         self._angles_deg: Floats = np.zeros(3)
         self._lines: collections.deque[bytes] = collections.deque()
         self._partial_line = bytearray()
         self._moves: collections.deque[Floats] = collections.deque()  # Machine coordinates.
         self._motion = 0  # Counts interruptions, each of which voids the steps that were scheduled.
-        self.forget()
+        self.reset_state()
         self._turn(np.zeros(3))
 
+    @classmethod
+    def role(cls, entry: Mapping[str, Any], quirks: Any) -> Role:
+        return Role("stage")
+
+    @classmethod
+    def from_spec(cls, spec: TwinSpec) -> Self:
+        entry = spec.entry
+        axes = {
+            axis: {key: entry[axis][key] for key in ("travel_deg", "steps")} for axis in _AXES if entry[axis]
+        }
+        return cls(spec.air, spec.name, axes, homing=entry["homing"], **spec.keywords())
+
+    @contextlib.contextmanager
+    def serve(self) -> Iterator[Mapping[str, Any]]:
+        """Its mounting and pace replace the real stage's too: it does not sway, and no report slows its steps."""
+        with super().serve() as port:
+            yield {**port, **self._axes, "homing": self._homing, "settle_s": 0.0, "status_interval_s": 0.0}
+
     def bench_entry(self) -> dict[str, Any]:
-        # A twin does not sway, and no status report slows its steps.
-        pace = {"settle_s": 0.0, "status_interval_s": 0.0}
-        return {"driver": "grbl", "port": str(self.port), **self._axes, "homing": self._homing, **pace}
+        """A bench file's entry for it, while it serves."""
+        return {"driver": "grbl", **self.addresses}
 
     def port_opened(self) -> None:
         if not self._is_grblhal:  # Its boards have native USB, with no reset line.
             self.restart()
 
-    def forget(self) -> None:
+    def reset_state(self) -> None:
         self._position: Floats = np.zeros(3)
         self.state = "Alarm" if self.settings[22] % 2 else "Idle"
         self._clear()

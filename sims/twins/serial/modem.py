@@ -36,9 +36,6 @@ class ModemQuirks(Settings):
     mode: Literal["lte", "nr-sa", "en-dc"] = "lte"
 
 
-CLEAN: dict[str, Any] = {"smoothing_s": 0.0}  # The settings of an ideal modem.
-
-
 class _Sample(NamedTuple):
     time: float
     power: float
@@ -70,7 +67,7 @@ class ModemTwin(TerminalTwin):
     """
 
     def __init__(self, handset: Handset, *, seed: int = 0, **planted: Any) -> None:
-        super().__init__(baud=115_200, boot_s=0.3, seed=seed)
+        super().__init__(boot_s=0.3, seed=seed)
         quirks = ModemQuirks(**planted)
         self.window_s, self.smoothing_s, self.mode = quirks.window_s, quirks.smoothing_s, quirks.mode
         self._quirks, self._errors = quirks, random.Random(seed)
@@ -78,13 +75,10 @@ class ModemTwin(TerminalTwin):
         self.unsolicited: str | None = None
         self.answers: collections.deque[Answer] = collections.deque(maxlen=LOG_ENTRIES)
         self._handset = handset
-        self.forget()
+        self.reset_state()
         self.after(0, self._keep_sampling)
 
-    def bench_entry(self) -> dict[str, Any]:
-        return {"port": str(self.port)}
-
-    def forget(self) -> None:
+    def reset_state(self) -> None:
         self.echo = True
         self._typed = b""
         self._samples: collections.deque[_Sample] = collections.deque()

@@ -1,11 +1,13 @@
 """The Open Source RIS, as its firmware 1.1 behaves."""
 
 import re
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from hil.drivers.settings import Settings
 from hil.sims.twins.air import Air
+from hil.sims.twins.base import TwinSpec
 from hil.sims.twins.serial.surface import SurfaceTwin
 
 _BUFFER_BYTES = 128
@@ -24,7 +26,12 @@ _TOKEN = re.compile(rb"[!?\n]|[0-9A-Za-z=-]+|.", re.DOTALL)
 
 
 class OpenSourceRisTwin(SurfaceTwin):
-    """Give another `serial_number` to pose as another board."""
+    """A board of 16 x 16 one-bit cells. Further keywords are its `Quirks`."""
+
+    class Quirks(Settings):
+        """Give another `serial_number` to pose as another board."""
+
+        serial_number: int = 12
 
     def __init__(
         self,
@@ -32,9 +39,9 @@ class OpenSourceRisTwin(SurfaceTwin):
         name: str,
         frequency_hz: float = 5.5e9,
         *,
-        serial_number: int = 12,
         boot_s: float = 0.53,
         seed: int = 0,
+        **planted: Any,
     ) -> None:
         super().__init__(
             air,
@@ -44,14 +51,19 @@ class OpenSourceRisTwin(SurfaceTwin):
             frequency_hz=frequency_hz,
             gains_db=[np.interp(frequency_hz, _FREQUENCIES_HZ, curve) for curve in _GAINS_DB],
             phases_deg=[np.interp(frequency_hz, _FREQUENCIES_HZ, curve) for curve in _PHASES_DEG],
-            baud=115_200,
             boot_s=boot_s,
             seed=seed,
         )
-        self.serial_number = serial_number
+        self.serial_number = self.Quirks(**planted).serial_number
+
+    @classmethod
+    def from_spec(cls, spec: TwinSpec) -> Self:
+        """It reflects the frequency on the air, whatever its driver was set for."""
+        return cls(spec.air, spec.name, spec.air.world.settings.frequency_hz, **spec.keywords())
 
     def bench_entry(self) -> dict[str, Any]:
-        return {"driver": "open-source-ris", "port": str(self.port), "frequency_hz": self._frequency_hz}
+        """A bench file's entry for it, while it serves."""
+        return {"driver": "open-source-ris", **self.addresses, "frequency_hz": self._frequency_hz}
 
     def booted(self) -> None:
         self.send(

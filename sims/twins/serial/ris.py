@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
+
+from pydantic import Field
 
 from hil.drivers.serial.ris import SerialRis, SerialRisSettings
+from hil.drivers.settings import Settings
 from hil.sims.twins.air import Air
+from hil.sims.twins.base import TwinSpec
 from hil.sims.twins.serial.surface import SurfaceTwin
 
 _FRAME_GAP_S = 0.02  # A pause this long ends a frame that has no line ending.
@@ -17,8 +21,14 @@ class SerialRisTwin(SurfaceTwin):
     """`settings` is the device's bench entry. If its `port` is a `socket://` URL, the twin serves loopback TCP.
 
     On a serial port a `rough` board behaves as an Arduino does: opening the port restarts it, which leaves it
-    deaf for `open_s`; it starts with noise; and its lines end in CRLF. With `echo` it repeats each line.
+    deaf for `open_s`; it starts with noise; and its lines end in CRLF. Further keywords are its `Quirks`.
     """
+
+    class Quirks(Settings):
+        """With `echo` it repeats each line."""
+
+        echo: bool = False
+        open_s: float = Field(0.0, ge=0, le=60)
 
     def __init__(
         self,
@@ -27,14 +37,13 @@ class SerialRisTwin(SurfaceTwin):
         settings: Mapping[str, Any],
         *,
         boot_s: float = 0.1,
-        open_s: float = 0.0,
         rough: bool = True,
-        echo: bool = False,
         seed: int = 0,
+        **planted: Any,
     ) -> None:
         self._is_tcp = str(settings.get("port")).lower().startswith("socket://")
         self._is_arduino = rough and not self._is_tcp
-        self._open_s, self._echo = open_s, echo
+        self._quirks = self.Quirks(**planted)
         self._entry = {key: value for key, value in settings.items() if key not in ("driver", "port")}
         self._board = board = SerialRisSettings.model_validate({**self._entry, "port": "twin"})
         SerialRis(board)  # Refuses an entry that no driver could use.
@@ -63,19 +72,27 @@ class SerialRisTwin(SurfaceTwin):
         head = re.split(r"\{cells\}", board.command.strip(), flags=re.IGNORECASE)[0]
         self._head_bytes = len(self._compose(head + "{cells}", b""))
         self._tail_bytes = len(self._compose(board.command, b"")) - self._head_bytes
-        self._heard_s = 0.0
+        self._last_byte_s = 0.0
+
+    @classmethod
+    def from_spec(cls, spec: TwinSpec) -> Self:
+        """It reflects the frequency on the air, whatever its driver was set for."""
+        known = {key: value for key, value in spec.entry.items() if key in SerialRisSettings.model_fields}
+        known["frequency_hz"] = spec.air.world.settings.frequency_hz
+        return cls(spec.air, spec.name, known, **spec.keywords(rough=False))
 
     def bench_entry(self) -> dict[str, Any]:
-        return {"driver": "serial-ris", "port": str(self.port), **self._entry}
+        """A bench file's entry for it, while it serves."""
+        return {"driver": "serial-ris", **self.addresses, **self._entry}
 
     def port_opened(self) -> None:
         if self._is_arduino:
-            self.restart(self._open_s)
+            self.restart(self._quirks.open_s)
         elif self._is_tcp:
             self._buffer.clear()
 
-    def forget(self) -> None:
-        super().forget()
+    def reset_state(self) -> None:
+        super().reset_state()
         if self._is_tcp:
             self._port.unplug()  # A restart ends the connection.
 
@@ -85,16 +102,16 @@ class SerialRisTwin(SurfaceTwin):
         self._answer(self._board.banner)
 
     def receive(self, data: bytes) -> None:
-        if not self._ending and self.now_s - len(data) * self._byte_s - self._heard_s > _FRAME_GAP_S:
+        if not self._ending and self.now_s - len(data) * self._byte_s - self._last_byte_s > _FRAME_GAP_S:
             self._buffer.clear()
-        self._heard_s = heard_s = self.now_s
+        self._last_byte_s = last_byte_s = self.now_s
         self._buffer += data
         if self._length_varies and not self._ending:
-            self.after(_FRAME_GAP_S, lambda: self._take_all() if heard_s == self._heard_s else None)
+            self.after(_FRAME_GAP_S, lambda: self._take_all() if last_byte_s == self._last_byte_s else None)
             return
         while (command := self._take_command()) is not None:
             if command and not self.is_sending:
-                if self._echo:
+                if self._quirks.echo:
                     self.send(command + self._answer_ending)
                 self.exchange(command, self._execute)
 

@@ -1,29 +1,33 @@
 """The part that every serial twin shares: a port that can be unplugged, wire time and injected faults."""
 
 import abc
+import contextlib
 import heapq
 import itertools
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from hil.sims.twins.base import Twin
 from hil.sims.twins.faults import Faults
 from hil.sims.twins.serial.ports import PseudoTerminal, TcpServer
 
 _TICK_S = 0.01  # How soon the twin notices `faults.away` and its own end.
 
 
-class TerminalTwin(abc.ABC):
+class TerminalTwin(Twin):
     """A board at `port`, a stable symlink or with `tcp` a URL, served by one thread while the `with` block lasts.
 
     A subclass gets bytes in `receive` once they have crossed the wire, runs each whole command through
     `exchange`, answers with `send` and keeps time with `after`. Only the twin's thread may call these.
     """
 
-    def __init__(self, *, baud: int, boot_s: float, seed: int, tcp: bool = False) -> None:
+    faults: Faults
+
+    def __init__(self, *, seed: int, baud: int = 115_200, boot_s: float = 0.0, tcp: bool = False) -> None:
         self.faults = Faults(seed)
         self._port = TcpServer() if tcp else PseudoTerminal()
         self.boot_s = boot_s
@@ -36,18 +40,19 @@ class TerminalTwin(abc.ABC):
         self._received_until_s = self._sending_until_s = self._booting_until_s = self._cut_until_s = 0.0
         self._reply_fault: str | None = None
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._serve, name=type(self).__name__, daemon=True)
 
-    def __enter__(self) -> Self:
+    @contextlib.contextmanager
+    def serve(self) -> Iterator[Mapping[str, Any]]:
+        thread = threading.Thread(target=self._run, name=type(self).__name__, daemon=True)
         self._port.open()
-        self._follow_the_cable()
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stopping.set()
-        self._thread.join()
-        self._port.close()
+        with contextlib.closing(self._port):
+            self._plug_or_unplug()
+            thread.start()
+            try:
+                yield {"port": str(self.port)}
+            finally:
+                self._stopping.set()
+                thread.join()
 
     @property
     def port(self) -> Path | str:
@@ -55,30 +60,26 @@ class TerminalTwin(abc.ABC):
         return self._port.address
 
     @abc.abstractmethod
-    def bench_entry(self) -> dict[str, Any]:
-        """This device's mapping in a bench file."""
+    def receive(self, data: bytes) -> None:
+        """Take bytes from the host. They may be part of a command, or several."""
 
-    @abc.abstractmethod
-    def receive(self, data: bytes) -> None: ...
-
-    @abc.abstractmethod
-    def forget(self) -> None:
+    def reset_state(self) -> None:
         """Lose what a restart loses."""
 
-    @abc.abstractmethod
     def booted(self) -> None:
         """Send the banner, if there is one."""
 
     def port_opened(self) -> None:
         """The host opened the port. Some boards restart on that."""
-        return
 
     @property
     def is_sending(self) -> bool:
+        """Whether an answer is still on the wire."""
         return self.now_s < self._sending_until_s
 
     @property
     def is_booting(self) -> bool:
+        """Whether it still ignores input after a restart."""
         return self.now_s < self._booting_until_s
 
     def after(self, delay_s: float, action: Callable[[], object]) -> None:
@@ -86,16 +87,16 @@ class TerminalTwin(abc.ABC):
         heapq.heappush(self._events, (self.now_s + delay_s, next(self._order), action))
 
     def restart(self, boot_s: float | None = None) -> None:
-        """Start again, and hear nothing for the board's own boot time or the one given."""
+        """Start again, and ignore all input for the board's own boot time or the one given."""
         boot_s = self.boot_s if boot_s is None else boot_s
         self._events.clear()
         self._sending_until_s = self._received_until_s = 0.0
         self._booting_until_s, self._reply_fault = self.now_s + boot_s, None
-        self.forget()
+        self.reset_state()
         self.after(boot_s, self.booted)
 
     def exchange(self, command: bytes, execute: Callable[[bytes], object]) -> None:
-        """Execute a command, or let a fault befall it or the next answer."""
+        """Execute a command, or inject a fault into it or into the next answer."""
         fault = self.faults.draw()
         if fault == "reset":
             self.restart()
@@ -113,6 +114,7 @@ class TerminalTwin(abc.ABC):
             execute(command)
 
     def send(self, data: bytes, delay_s: float = 0.0) -> None:
+        """Answer at the baud rate, after the delay, the latency and any injected fault."""
         fault, self._reply_fault = self._reply_fault, None
         if fault == "hang":
             self.send(data[: len(data) // 2], delay_s)
@@ -136,9 +138,9 @@ class TerminalTwin(abc.ABC):
         changed = self._random.choice(digits) if byte in b"0123456789ABCDEF" else byte ^ 0x04
         return data[:place] + bytes([changed]) + data[place + 1 :]
 
-    def _serve(self) -> None:
+    def _run(self) -> None:
         while not self._stopping.is_set():
-            self._follow_the_cable()
+            self._plug_or_unplug()
             wait_s = min(self._events[0][0] - time.monotonic(), _TICK_S) if self._events else _TICK_S
             self._read(max(wait_s, 0))
             while self._events and self._events[0][0] <= time.monotonic():
@@ -159,7 +161,7 @@ class TerminalTwin(abc.ABC):
         if not self.is_booting:
             self.receive(data)
 
-    def _follow_the_cable(self) -> None:
+    def _plug_or_unplug(self) -> None:
         if self.faults.away or time.monotonic() < self._cut_until_s:
             self._port.unplug()
         else:
