@@ -9,6 +9,7 @@ import numpy as np
 
 from hil.drivers import Arm, ArmSet, Cells, Directions, Indexed, Orientations, Phases
 from hil.policies import Codebook, DiscreteTorus, Product, Rotations, Space, Sphere, Torus
+from hil.record.schema import RecordedArms
 
 
 class Arms:
@@ -44,7 +45,7 @@ class Arms:
         chosen = np.random.default_rng(0).choice(pairs, min(pairs, count), replace=False)
         return [(first[pair // len(second)], second[pair % len(second)]) for pair in chosen]
 
-    def describe(self) -> list[dict[str, Any]]:
+    def describe(self) -> list[RecordedArms]:
         """For the manifest: what each device's arms mean."""
         return [_describe(arms) for arms in self.sets]
 
@@ -93,7 +94,7 @@ def _checked(arm: Any, limit: int | Cells) -> Arm:
     raise ValueError(f"arm {reprlib.repr(arm)} is not {limit.elements} levels from 0 to {limit.levels - 1}")
 
 
-def _describe(arms: ArmSet) -> dict[str, Any]:
+def _describe(arms: ArmSet) -> RecordedArms:
     kind = type(arms).__name__.lower()
     if isinstance(arms, Indexed):
         return {"kind": kind, "size": arms.size}

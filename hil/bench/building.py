@@ -25,14 +25,16 @@ from hil.errors import describe
 from hil.plugins.loading import UserClass, find_driver
 from hil.record.run import reading
 
-FREQUENCY_TOLERANCE = 0.02
+FREQUENCY_TOLERANCE = 0.02  # Relative: as far as two devices' frequencies may differ and still be one band.
 
 
 def load_bench(source: BenchSource) -> Bench:
+    """Build a bench from a file, a mapping or a shipped scene. Raises `BadInput`."""
     return build_bench(read_bench_file(source))
 
 
 def build_bench(node: ConfigNode) -> Bench:
+    """Build the bench at this place in a file. Raises `BadInput`, which names the line at fault."""
     file = node.read(BenchFile)
     resolved = file.model_dump(mode="json", exclude={"devices", "world"})
     resolved["devices"] = {}
@@ -52,9 +54,8 @@ def build_bench(node: ConfigNode) -> Bench:
             found = file.calibration.is_file()
         if not found:
             raise (node / "calibration").error(f"there is no file {file.calibration}; run 'hil calibrate'")
-        calibration = AppliedCalibration(
-            read_calibration(file.calibration), devices, resolved["devices"], meter
-        )
+        content = read_calibration(file.calibration)
+        calibration = AppliedCalibration(content, devices, resolved["devices"], meter)
 
     controls: dict[str, ArmSet] = {}
     for given, mode in file.control.items():
@@ -140,18 +141,14 @@ def _check_alike(
 ) -> None:
     """A simulated meter cannot see a real device, nor a real meter a simulated one."""
 
-    def realm(device: Any) -> object:
-        return (
-            "world"
-            if isinstance(device, WorldMember)
-            else device
-            if isinstance(device, Simulated)
-            else "real"
-        )
+    def medium(device: Any) -> object:
+        if isinstance(device, WorldMember):
+            return "world"
+        return device if isinstance(device, Simulated) else "real"
 
     for name, device in devices.items():
-        on_air = name in controls or realm(device) != "real" or isinstance(device, Tuned)
-        if on_air and realm(device) != realm(devices[meter]):
+        on_air = name in controls or medium(device) != "real" or isinstance(device, Tuned)
+        if on_air and medium(device) != medium(devices[meter]):
             raise (node / ("control" if name in controls else "devices") / name).error(
                 f"nothing that '{name}' does can reach '{meter}': they are not both real, or in one simulation"
             )

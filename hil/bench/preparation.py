@@ -36,5 +36,5 @@ async def check_pace(bench: Bench, tti_ms: float, events_file: Path, condition: 
     write_event(events_file, "pace", condition=condition, **event)
     if event["kept"] is False and not quiet:
         advice = "%s. Set tti_ms to %g or more. The run goes on, and records each overrun."
-        _log.warning(advice, timing.complaint(tti_ms), timing.shortest_tti_ms)
+        _log.warning(advice, timing.warning(tti_ms), timing.shortest_tti_ms)
     return event["kept"] is False

@@ -36,7 +36,7 @@ class Timing:
         """One slow exchange among a handful is an overrun, and no reason to change the TTI."""
         return bool(np.quantile(self.durations_ms, 0.75) <= tti_ms)
 
-    def complaint(self, tti_ms: float) -> str:
+    def warning(self, tti_ms: float) -> str:
         """The warning for a TTI that is not kept."""
         return f"this bench cannot keep a TTI of {tti_ms:g} ms: a step takes about {self.median_ms:.3g} ms"
 

@@ -19,7 +19,7 @@ def unit_changes(manifest: Record, condition: Record) -> list[str]:
     for recorded in manifest["conditions"]:
         for name, identity in (condition.get("devices") or {}).items():
             before = (recorded.get("devices") or {}).get(name, {})
-            alike = varied_addresses(recorded, name) == varied_addresses(condition, name)
+            alike = _varied_addresses(recorded, name) == _varied_addresses(condition, name)
             if alike and (change := other_unit(before, identity)):
                 changes[name] = f"'{name}' is {change}"
     return list(changes.values())
@@ -33,7 +33,7 @@ def moved_without_serial(manifests: Sequence[Record]) -> list[str]:
             for first, *others in zip(*(manifest["conditions"] for manifest in manifests), strict=True)
             for other in others
             for name, identity in (other.get("devices") or {}).items()
-            if not serial_of(identity) and addresses_of(first, name) != addresses_of(other, name)
+            if not serial_of(identity) and _addresses_of(first, name) != _addresses_of(other, name)
         }
     )
 
@@ -47,13 +47,13 @@ def without_addresses(bench: Record) -> dict[str, Any]:
     return {**bench, "devices": devices}
 
 
-def addresses_of(condition: Record, device: str) -> dict[str, Any]:
+def _addresses_of(condition: Record, device: str) -> dict[str, Any]:
     return addresses(condition["bench"]["devices"].get(device, {}))
 
 
-def varied_addresses(condition: Record, device: str) -> dict[str, Any]:
+def _varied_addresses(condition: Record, device: str) -> dict[str, Any]:
     varied: dict[str, Any] = {}
     for key, value in condition["values"].items():
         varied = varied if key == "prompt" else varied_bench(varied, key, value)
     entry = (ConfigNode(varied, "") / "devices" / device).value or {}
-    return {key: value for key, value in addresses_of(condition, device).items() if key_of(entry, key)}
+    return {key: value for key, value in _addresses_of(condition, device).items() if key_of(entry, key)}

@@ -9,6 +9,7 @@ from hil.campaign.plan import Condition, Plan
 from hil.config.bench_file import merge, varied_bench
 from hil.config.node import ConfigNode, key_of
 from hil.drivers.identity import addresses
+from hil.record.schema import Manifest
 from hil.record.writer import to_json
 
 
@@ -36,7 +37,7 @@ def at_new_addresses(condition: Condition, given: ConfigNode, recorded_bench: Re
     return Condition(condition.values, bench)
 
 
-def adopt_addresses(manifest: dict[str, Any], plan: Plan) -> list[dict[str, Any]]:
+def adopt_addresses(manifest: Manifest, plan: Plan) -> list[dict[str, Any]]:
     """Puts the plan's addresses in the manifest, and returns each change."""
     moves = []
     for stored, condition in zip(manifest["conditions"], plan.conditions, strict=True):

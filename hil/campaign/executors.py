@@ -16,8 +16,8 @@ import orjson
 
 from hil.campaign import worker
 from hil.campaign.plan import Plan, Trial
-from hil.campaign.trial import cannot_go_on, earlier_events
-from hil.engine.step_recorder import Progress
+from hil.campaign.trial import earlier_events, not_reproducible
+from hil.engine.run_control import Progress
 from hil.errors import BadInput, DeviceFailed, HilError
 from hil.plugins.code_hashes import module_names
 from hil.plugins.loading import user_modules
@@ -26,8 +26,8 @@ from hil.record.run import LineCounter, reading
 from hil.record.writer import JsonLinesWriter, drop_torn_line, replace_file
 from hil.stop import STOP_SIGNALS
 
-_SCHEDULER_TIMEOUT_S = 10
-_PROGRESS_POLL_S = 0.5
+_SCHEDULER_TIMEOUT_S = 10  # A wrong address is then reported soon.
+_PROGRESS_POLL_S = 0.5  # As often as progress is shown.
 _WORKER_ENVIRONMENT = {
     "PYTHONSAFEPATH": "1",  # loky runs `python -m`, so a `random.py` in the working folder would be imported.
     "OPENBLAS_NUM_THREADS": "1",  # Or each worker would start a thread for every core, and never use them.
@@ -35,11 +35,14 @@ _WORKER_ENVIRONMENT = {
 
 
 class Executor(Protocol):
+    """Workers that play whole trials."""
+
     @property
     def width(self) -> int:
         """How many trials can run at once."""
 
-    def submit(self, trial: Trial) -> concurrent.futures.Future[Any]: ...
+    def submit(self, trial: Trial) -> concurrent.futures.Future[Any]:
+        """Start a trial, or queue it."""
 
     def collect(self, trial: Trial, result: Any) -> None:
         """Put what a finished trial sent back into the run's folder."""
@@ -48,7 +51,7 @@ class Executor(Protocol):
         """Stop at once. What is on disk stays sound."""
 
 
-async def spread(
+async def run_on_workers(
     start: Callable[[], Executor],
     trials: Iterable[Trial],
     plan: Plan,
@@ -56,18 +59,16 @@ async def spread(
     progress: Progress,
     finished: Callable[[Trial], None],
 ) -> None:
+    """Play the trials on the executor that `start` returns, and count their steps in `progress`."""
     waiting = iter(trials)
     running: dict[asyncio.Future[Any], Trial] = {}
     counters: dict[Trial, LineCounter] = {}
     counted: dict[Trial, int] = {}
 
-    def count(trial: Trial, steps: int) -> None:
-        progress.steps += steps - counted[trial]
-        counted[trial] = steps
-
     def count_running() -> None:
         for trial, counter in counters.items():
-            count(trial, counter.count())
+            before, counted[trial] = counted[trial], counter.count()
+            progress.steps += counted[trial] - before
 
     try:
         with _as_device_failure(), contextlib.closing(start()) as executor:
@@ -85,8 +86,8 @@ async def spread(
                     if future.cancelled():
                         raise DeviceFailed("the Dask scheduler was lost or restarted, or cancelled a trial")
                     executor.collect(trial, future.result())
-                    count(trial, plan.steps_per_trial)
-                    del counters[trial], counted[trial]
+                    progress.steps += plan.steps_per_trial - counted.pop(trial)
+                    del counters[trial]
                     finished(trial)
                 if not done:
                     count_running()
@@ -118,36 +119,34 @@ def _signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-class LocalPool:
+class LocalPool(Executor):
     """Worker processes that write their own steps, and die with the controller."""
+
+    width = 1
 
     def __init__(self, plan: Plan, layout: RunLayout, workers: int) -> None:
         import loky  # Unlike multiprocessing it needs no main guard in users' scripts, and works in notebooks.
 
-        self.width = workers
-        self._folder = layout.folder.absolute()
+        self.width, self._folder = workers, layout.folder.absolute()
         arguments = os.getpid(), _pack(plan)
         with _signals_held():
-            self._pool = loky.ProcessPoolExecutor(
+            self._pool: concurrent.futures.Executor = loky.ProcessPoolExecutor(
                 workers, initializer=worker.start_local, initargs=arguments, env=_WORKER_ENVIRONMENT
             )
             multiprocessing.resource_tracker.ensure_running()  # Its start lifts the mask, so not in `submit`.
 
     def submit(self, trial: Trial) -> concurrent.futures.Future[Any]:
         with _signals_held():
-            future: concurrent.futures.Future[Any] = self._pool.submit(
-                worker.play_local, trial.index, self._folder
-            )
-        return future
+            return self._pool.submit(worker.play_local, trial.index, self._folder)
 
     def collect(self, trial: Trial, result: Any) -> None:
         """The worker has written it all."""
 
     def close(self) -> None:
-        self._pool.shutdown(kill_workers=True)
+        self._pool.shutdown(kill_workers=True)  # type: ignore[call-arg]
 
 
-class Cluster:
+class Cluster(Executor):
     """Dask workers that share no disk with us. The scheduler runs a lost worker's trial again."""
 
     def __init__(self, plan: Plan, layout: RunLayout, client: Any) -> None:
@@ -155,17 +154,14 @@ class Cluster:
         # A task rather than scattered data, so that it too outlives the worker that holds it.
         self._packed = client.submit(bytes, _pack(plan))
         self._release = worker.release()
-        self._executor = client.get_executor(pure=False)
+        self._executor: concurrent.futures.Executor = client.get_executor(pure=False)
 
     @property
     def width(self) -> int:
         return max(1, sum(self._client.nthreads().values()))
 
     def submit(self, trial: Trial) -> concurrent.futures.Future[Any]:
-        future: concurrent.futures.Future[Any] = self._executor.submit(
-            worker.play_remote, self._packed, self._release, trial.index
-        )
-        return future
+        return self._executor.submit(worker.play_remote, self._packed, self._release, trial.index)
 
     def collect(self, trial: Trial, result: tuple[bytes, bytes]) -> None:
         """A worker plays each trial from its start, so after a resume some of this is on record already."""
@@ -177,7 +173,7 @@ class Cluster:
             with reading(steps_file):
                 recorded = steps_file.read_bytes()
         if not content.startswith(recorded):
-            raise cannot_go_on(steps_file, "on the cluster a policy does not repeat the recorded steps")
+            raise not_reproducible(steps_file, "on the cluster a policy does not repeat the recorded steps")
         known = [event | {"time": None} for event in earlier_events(self._plan, trial, layout)]
         with JsonLinesWriter(layout.events_file) as lines:
             for event in map(orjson.loads, events.splitlines()):
@@ -196,6 +192,7 @@ class Cluster:
 
 @contextlib.contextmanager
 def dask_client(address: str) -> Iterator[Any]:
+    """A client of the Dask scheduler at `address`, closed when the block ends."""
     try:
         import distributed
     except ImportError:

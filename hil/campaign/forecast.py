@@ -1,4 +1,4 @@
-"""What a plan will take, told before anything runs."""
+"""What a plan will take, estimated before anything runs."""
 
 import dataclasses
 import datetime
@@ -10,16 +10,17 @@ from rich.filesize import decimal
 
 from hil.bench.bench import Bench
 from hil.campaign.plan import Plan
-from hil.campaign.trial import run_alone
+from hil.campaign.trial import run_unattended
 from hil.drivers import Cells
 from hil.engine.schedule import clock_ttis
 from hil.record.layout import RunLayout
 
-_SAMPLE_TTIS = 300
+_SAMPLE_TTIS = 300  # Enough to time a step, and over in a moment.
 _TIMED_STEP_BYTES = 290  # A real device's step, with its timings and details, less its label and arm.
 
 
 def forecast(plan: Plan) -> list[str]:
+    """The lines of a dry run: the bench, the policies, and the run's steps, duration and disk space."""
     design, first = plan.design, plan.conditions[0].bench
     if design.mode == "turns":
         order = (
@@ -36,14 +37,14 @@ def forecast(plan: Plan) -> list[str]:
         "Order": order,
         "Conditions": "; ".join(str(condition.values) for condition in plan.conditions if condition.values),
         "Steps": f"{plan.steps:,}: {design.ttis:,} TTIs x {len(plan.policies)} policies x "
-        f"{design.trials * len(plan.conditions):,} trials",
+        f"{plan.trial_count:,} trials",
     }
     if design.clock == "virtual":
         step_s, step_bytes = _sample(plan)
         lines["Duration"] = f"about {_duration(step_s * plan.steps)} on one core, from a short sample"
     else:
         step_bytes = _TIMED_STEP_BYTES + max(len(spec.label) for spec in plan.policies) + _arm_bytes(first)
-        lines["Duration"] = _airtime(plan)
+        lines["Duration"] = _real_duration(plan)
     if design.keep == "steps":
         lines["Disk"] = f"about {decimal(round(step_bytes * plan.steps))}"
     else:
@@ -53,7 +54,7 @@ def forecast(plan: Plan) -> list[str]:
     return [f"{name + ':':<12}{text}" for name, text in lines.items() if text]
 
 
-def _airtime(plan: Plan) -> str:
+def _real_duration(plan: Plan) -> str:
     design, policies = plan.design, len(plan.policies)
     clocks = design.trials * (1 if design.mode == "turns" else policies)
     benches = [condition.bench for condition in plan.conditions]
@@ -74,7 +75,7 @@ def _sample(plan: Plan) -> tuple[float, float]:
         layout = RunLayout(Path(folder))
         layout.steps_file(0).parent.mkdir()
         began_s = time.perf_counter()
-        run_alone(short, short.trial(0), layout)
+        run_unattended(short, short.trial(0), layout)
         elapsed_s = time.perf_counter() - began_s
         return elapsed_s / short.steps_per_trial, layout.steps_file(0).stat().st_size / short.steps_per_trial
 

@@ -17,25 +17,30 @@ from hil.config.experiment import Design
 from hil.config.node import ConfigNode
 from hil.errors import BadInput
 from hil.plugins.code_hashes import sha256_of
-from hil.record.run import FORMAT_VERSION, Run
+from hil.record.run import RunReader
+from hil.record.schema import FORMAT_VERSION, Manifest
 
 _PACKAGES = ("hil-testbed", "numpy", "scipy", "numba", "pyadi-iio", "pylibiio", "pyserial", "paho-mqtt")
 
 
 def utc_now() -> str:
+    """The time in ISO 8601, to the second."""
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
 def new_run_id() -> str:
+    """The UTC date and time, and six random hex digits."""
     return f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 def versions() -> dict[str, str]:
+    """Of Python, the platform, and the packages that could change a result."""
     packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return packages | {"python": platform.python_version(), "platform": platform.platform()}
 
 
-def new_manifest(run_id: str, plan: Plan) -> dict[str, Any]:
+def new_manifest(run_id: str, plan: Plan) -> Manifest:
+    """The manifest of a run that is about to start."""
     first = plan.conditions[0].bench
     policies = [{"name": spec.name, "label": spec.label, **_finite(spec.settings)} for spec in plan.policies]
     design = plan.design.model_dump(mode="json")
@@ -70,7 +75,7 @@ def new_manifest(run_id: str, plan: Plan) -> dict[str, Any]:
     }
 
 
-def plan_of(run: Run, bench: BenchSource | None = None) -> Plan:
+def plan_of(run: RunReader, bench: BenchSource | None = None) -> Plan:
     """The plan that the run was started with, but at the addresses of `bench`, if one is given.
 
     Refuses if a file that it depends on has changed since.
@@ -79,7 +84,12 @@ def plan_of(run: Run, bench: BenchSource | None = None) -> Plan:
     for file, sha256 in code_sha256.items():  # Before any of them is run.
         in_script, of_policy = not Path(file).is_absolute(), sha256 in run.manifest["policy_sha256"].values()
         if not (in_script or of_policy) and sha256_of(Path(file)) != sha256:
-            raise changed(run, file)
+            raise changed_since_start(run, file)
+    mqtt = run.manifest["experiment"].get("mqtt") or {}
+    if str(mqtt.get("listen")).startswith(
+        ("127.", "::1")
+    ):  # A key of 0.2.0; loopback is now the only choice.
+        del mqtt["listen"]
     node = ConfigNode(run.manifest, str(run.manifest_file))
     experiment = node / "experiment"
     design = experiment.read(Design, without="policies")
@@ -96,17 +106,18 @@ def plan_of(run: Run, bench: BenchSource | None = None) -> Plan:
     plan = checked_plan(experiment, design, read_policies(experiment / "policies", {}), conditions)
     for label, sha256 in _policy_hashes(plan).items():
         if run.manifest["policy_sha256"].get(label) != sha256:
-            raise changed(run, f"the file of policy '{label}'")
+            raise changed_since_start(run, f"the file of policy '{label}'")
     for name, sha256 in plan.code_sha256.items():
         if code_sha256.get(name, sha256) != sha256:
-            raise changed(run, name)
+            raise changed_since_start(run, name)
     for condition, stored in zip(conditions, run.manifest["conditions"], strict=True):
         if condition.bench.calibration["sha256"] != stored["calibration"]["sha256"]:
-            raise changed(run, "the calibration file")
+            raise changed_since_start(run, "the calibration file")
     return plan
 
 
-def changed(run: Run, what: str) -> BadInput:
+def changed_since_start(run: RunReader, what: str) -> BadInput:
+    """The error that refuses a resume because `what` is no longer as recorded."""
     return BadInput(f"{run.folder}: {what} has changed since the run began; put it back, or start a new run")
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ from hil.config.yaml_file import plain
 from hil.drivers.settings import nearest
 from hil.engine.policy_runner import PolicySpec
 from hil.engine.schedule import clock_ttis
+from hil.record.schema import TrialKeys
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,14 @@ class Condition:
 
     @property
     def prompt(self) -> str | None:
+        """What the operator is asked to do before this condition, if anything."""
         return self.values.get("prompt")
 
 
 @dataclass(frozen=True)
 class Trial:
+    """Repetition `number` of one condition. Both count from 0."""
+
     index: int  # Over all conditions; it names the trial's files.
     condition: int
     number: int
@@ -46,17 +50,21 @@ class Trial:
 
 @dataclass(frozen=True)
 class Plan:
+    """All that a run does: each policy, in each trial of each condition."""
+
     design: Design  # With `clock` and `mode` decided.
     policies: list[PolicySpec]
     conditions: list[Condition]
 
     @property
     def steps_per_trial(self) -> int:
+        """Over all policies."""
         return self.design.ttis * len(self.policies)
 
     @property
     def steps(self) -> int:
-        return self.steps_per_trial * self.design.trials * len(self.conditions)
+        """In the whole run."""
+        return self.steps_per_trial * self.trial_count
 
     @property
     def code_sha256(self) -> dict[str, str]:
@@ -64,15 +72,19 @@ class Plan:
         owners = [spec.code_sha256 for spec in self.policies] + [c.bench.code_sha256 for c in self.conditions]
         return {file: sha256 for hashes in owners for file, sha256 in hashes.items()}
 
+    @property
+    def trial_count(self) -> int:
+        """Over all conditions."""
+        return self.design.trials * len(self.conditions)
+
     def trial(self, index: int) -> Trial:
+        """The trial with this index, from 0 to below `trial_count`."""
         return Trial(index, *divmod(index, self.design.trials))
 
-    def trials(self) -> Iterator[Trial]:
-        return map(self.trial, range(len(self.conditions) * self.design.trials))
-
-    def keys(self, trial: Trial) -> dict[str, int]:
+    def keys(self, trial: Trial) -> TrialKeys:
         """The fields that tie a step or an event to its trial."""
-        return {"trial": trial.number} | ({"condition": trial.condition} if len(self.conditions) > 1 else {})
+        keys: TrialKeys = {"trial": trial.number}
+        return keys | {"condition": trial.condition} if len(self.conditions) > 1 else keys
 
     def tti_ms(self, bench: Bench) -> float | None:
         """None where real devices run as fast as they can."""
@@ -80,6 +92,7 @@ class Plan:
 
 
 def make_plan(source: ExperimentSource) -> Plan:
+    """Read an experiment, and build its benches and policies. Raises `BadInput`."""
     node = find_experiment(source)
     if (node / "devices").value and not (node / "bench").value:
         raise node.error("this is a bench; name it under 'bench' in an experiment ('hil init' writes one)")
@@ -98,18 +111,16 @@ def checked_plan(
     policies: list[tuple[PolicySpec, ConfigNode]],
     conditions: list[Condition],
 ) -> Plan:
+    """Decide the clock and the mode, and refuse parts that do not fit together. `node` is the experiment."""
     benches = [condition.bench for condition in conditions]
     if len({(bool(bench.simulated), bench.meter.metric) for bench in benches}) > 1:
         raise (node / "vary").error("every condition must measure the same metric, all real or all simulated")
     simulated = bool(benches[0].simulated)
     if design.clock == "virtual" and not simulated:
         raise (node / "clock").error("real devices run on the wall clock")
-    design = design.model_copy(
-        update={
-            "clock": design.clock or ("virtual" if simulated else "wall"),
-            "mode": design.mode or ("solo" if simulated or len(policies) == 1 else "turns"),
-        }
-    )
+    clock = design.clock or ("virtual" if simulated else "wall")
+    mode = design.mode or ("solo" if simulated or len(policies) == 1 else "turns")
+    design = design.model_copy(update={"clock": clock, "mode": mode})
     if design.trials * len(conditions) > MAX_TRIALS:
         raise (node / "trials").error(f"over all conditions the limit is {MAX_TRIALS:,} trials")
     if design.keep == "curves" and not simulated:

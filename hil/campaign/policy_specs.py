@@ -10,7 +10,7 @@ from typing import Any
 
 from hil.bench.arms import Arms
 from hil.config.bench_file import merge
-from hil.config.experiment import MAX_POLICIES, SWITCH_WORDS
+from hil.config.experiment import SWITCH_WORDS
 from hil.config.node import ConfigNode, key_of
 from hil.config.yaml_file import plain
 from hil.drivers.settings import nearest, refuse_thousands_point
@@ -20,6 +20,7 @@ from hil.plugins.code_hashes import hash_class, hash_local_code
 from hil.plugins.loading import is_user_code, load_class
 from hil.policies import PolicyError
 from hil.policies.registry import checked_settings, find_policy
+from hil.record.schema import MAX_POLICIES
 
 _LONGEST_LABEL = 200
 _TEXT = (str, str | None, "str", "str | None")

@@ -15,12 +15,13 @@ from hil.clock import Pace
 from hil.config.bench_file import BenchSource
 from hil.drivers import Directions
 from hil.engine.loop import Loop
-from hil.engine.step_recorder import Progress
+from hil.engine.run_control import RunControl
 from hil.errors import BadInput, DeviceFailed
 from hil.record.folder import refuse_to_overwrite
 from hil.record.layout import RunLayout
+from hil.record.schema import bench_origin
 from hil.record.writer import JsonLinesWriter, TrialLog, make_folder, replace_file
-from hil.stop import Stop, run_to_end
+from hil.stop import run_to_end
 
 TRACE_FILE = "trace.csv"
 
@@ -28,7 +29,7 @@ TRACE_FILE = "trace.csv"
 def record_sweeps(source: BenchSource, folder: Path, sweeps: int, seed: int) -> Path:
     """Returns the bench file that replays the trace. Each sweep is on disk as soon as it ends."""
     refuse_to_overwrite(folder)
-    bench, stop = load_bench(source), Stop()
+    bench, control = load_bench(source), RunControl()
     arms = bench.arms.count
     if arms is None:
         raise BadInput(f"{source}: a sweep visits every arm, so it needs one device and a list of arms")
@@ -42,22 +43,23 @@ def record_sweeps(source: BenchSource, folder: Path, sweeps: int, seed: int) -> 
                 bench.simulated.begin_trial(seed, 0, tti_s)
             make_folder(folder)
             with JsonLinesWriter(folder / TRACE_FILE) as trace:
-                await _sweep(bench, arms, trace, folder, sweeps, tti_s, stop)
+                await _sweep(bench, trace, folder, sweeps, control)
 
-    with stop.on_signals():
-        run_to_end(stop.guard(record()))
-    stop.raise_if_signalled()
+    with control.stop.on_signals():
+        run_to_end(control.stop.guard(record()))
+    control.stop.raise_if_signalled()
     return folder / "bench.yaml"
 
 
 async def _sweep(
-    bench: Bench, arms: int, trace: JsonLinesWriter, folder: Path, sweeps: int, tti_s: float, stop: Stop
+    bench: Bench, trace: JsonLinesWriter, folder: Path, sweeps: int, control: RunControl
 ) -> None:
+    arms, tti_s = bench.arms.count or 0, (bench.tti_ms or 0.0) / 1e3
     log = TrialLog(trace, RunLayout(folder).events_file, {})
     provenance = {"devices": bench.identities, "calibration": bench.calibration, "versions": versions()}
     log.event("recording", bench=bench.resolved, metric=bench.meter.metric, **provenance)
     await prepare(bench, RunLayout(folder).events_file, 0)
-    loop = Loop(bench, log, tti_s, None if bench.simulated else Pace(tti_s), stop, Progress())
+    loop = Loop(bench, log, tti_s, None if bench.simulated else Pace(tti_s), control)
     trace.write_raw(f"{','.join(f'arm {arm}' for arm in range(arms))}\n".encode())
     for sweep in range(sweeps):
         began_s = time.perf_counter()
@@ -92,6 +94,7 @@ def _replay_bench(bench: Bench, arms: int, sweep_s: float) -> str:
         "control": {"trace": "steering" if "azimuth_deg" in trace else "codebook"},
         "measure": "trace",
     }
-    origin = "simulated" if bench.simulated or bench.file.twin else "measured"
+    is_real = bench_origin(bool(bench.simulated), [bench.resolved], bench.identities) == "measured"
+    origin = "measured" if is_real else "simulated"
     header = f"# Sweeps of {bench.meter.metric.name} in {bench.meter.metric.unit}, {origin} at {utc_now()}\n"
     return header + yaml.safe_dump(replay, sort_keys=False, default_flow_style=None, allow_unicode=True)

@@ -13,29 +13,31 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hil.analysis.run import Run
 from hil.bench.preparation import check_pace, prepare
-from hil.campaign.executors import Cluster, Executor, LocalPool, dask_client, spread
+from hil.campaign.executors import Cluster, Executor, LocalPool, dask_client, run_on_workers
 from hil.campaign.plan import Plan, Trial
 from hil.campaign.session import RunSession
 from hil.campaign.trial import one_blas_thread, run_trial
 from hil.errors import BadInput, HilError, describe
 from hil.plugins.imports import pinned
-from hil.record.run import Run
+from hil.record.schema import State
 from hil.stop import run_to_end
 
 _log = logging.getLogger("hil")
-_REPORT_EVERY_S = 0.5
+_REPORT_EVERY_S = 0.5  # Lively enough for a progress bar, and too seldom to slow the loop.
 # Below this many steps, starting workers takes longer than the trials do.
 _STEPS_WORTH_WORKERS = 20_000
 
 
 class ProgressReporter:
-    """Whoever watches the run. The command line draws a progress bar; Python callers get this quiet one."""
+    """Shows a run's progress. The command line draws a bar; Python callers get this quiet one."""
 
     def show(self, session: RunSession) -> None:
         """Called twice a second from another thread, and once at the end."""
 
     def ask(self, prompt: str) -> None:
+        """Show a condition's prompt, and wait until the operator has acted on it."""
         input(f"{prompt} (then press Enter) ")
 
     def conclude(self, run: Run, summary: Mapping[str, Any], files: Sequence[Path]) -> None:
@@ -49,18 +51,19 @@ def run_campaign(
     scheduler: str | None,
     meanwhile: Callable[[], object],
 ) -> None:
-    """`meanwhile` is called in a thread if workers play the trials, which leaves this process idle."""
-    stop, state, reason = session.stop, "failed", None
+    """Play the unfinished trials. If workers play them, `meanwhile` is called in a thread of this process."""
+    state: State = "failed"
+    stop, reason = session.stop, None
     with stop.on_signals(), pinned(session.plan.code_sha256):
         try:
             trials = session.unfinished_trials()
             with _executor(session, trials, workers, scheduler) as start, _reporting(session, reporter):
                 run_to_end(stop.guard(_identify_simulated(session, trials)))
                 if start:
-                    run_to_end(stop.guard(_run_spread(session, trials, start, meanwhile)))
+                    run_to_end(stop.guard(_run_parallel(session, trials, start, meanwhile)))
                 else:
                     with one_blas_thread():
-                        _run_here(session, trials, reporter)
+                        _run_in_process(session, trials, reporter)
             state = "done" if session.is_open and session.all_finished else "stopped"
         except (KeyboardInterrupt, SystemExit) as error:
             if not stop.signal and isinstance(error, SystemExit):  # Or status 0 would pass an unfinished run.
@@ -91,7 +94,7 @@ def run_campaign(
                 )
 
 
-def _run_here(session: RunSession, trials: list[Trial], reporter: ProgressReporter) -> None:
+def _run_in_process(session: RunSession, trials: list[Trial], reporter: ProgressReporter) -> None:
     stop, events_file = session.stop, session.layout.events_file
     asked, warned = None, False
 
@@ -101,15 +104,13 @@ def _run_here(session: RunSession, trials: list[Trial], reporter: ProgressReport
         async with bench.connected():
             session.connected(condition)
             reported = bench.remote and bench.remote.measures  # Its pace is learned as the run goes.
-            async with session.hearing(bench):
+            async with session.receiving_reports(bench):
                 await prepare(bench, events_file, condition)
                 if not (bench.simulated or reported) and (tti_ms := session.plan.tti_ms(bench)):
                     warned |= await check_pace(bench, tti_ms, events_file, condition, quiet=warned)
                 with _start_up_objects_frozen():
                     for trial in trials:
-                        await run_trial(
-                            session.plan, trial, session.layout, stop, session.progress, session.run_control
-                        )
+                        await run_trial(session.plan, trial, session.layout, session.control)
                         session.finished(trial)
 
     if not trials:  # Killed after its last step: only the closing is left.
@@ -134,12 +135,12 @@ async def _identify_simulated(session: RunSession, trials: list[Trial]) -> None:
                 session.identify(condition)
 
 
-async def _run_spread(
+async def _run_parallel(
     session: RunSession, trials: list[Trial], start: Callable[[], Executor], meanwhile: Callable[[], object]
 ) -> None:
     session.connected(trials[0].condition)
     asyncio.get_running_loop().run_in_executor(None, meanwhile)
-    await spread(start, trials, session.plan, session.layout, session.progress, session.finished)
+    await run_on_workers(start, trials, session.plan, session.layout, session.progress, session.finished)
 
 
 @contextlib.contextmanager
@@ -161,7 +162,7 @@ def _executor(
 ) -> Iterator[Callable[[], Executor] | None]:
     """How to start workers, or None if the trials run in this process."""
     plan = session.plan
-    if not _can_spread(plan) and (scheduler or (workers or 1) > 1):
+    if not _can_use_workers(plan) and (scheduler or (workers or 1) > 1):
         raise BadInput(
             "--workers and --scheduler are for simulated trials on the virtual clock, "
             "with no prompts and no 'commands'"
@@ -170,7 +171,11 @@ def _executor(
         with dask_client(scheduler) as client:
             yield functools.partial(Cluster, plan, session.layout, client)
         return
-    if workers is None and _can_spread(plan) and len(trials) * plan.steps_per_trial >= _STEPS_WORTH_WORKERS:
+    if (
+        workers is None
+        and _can_use_workers(plan)
+        and len(trials) * plan.steps_per_trial >= _STEPS_WORTH_WORKERS
+    ):
         import loky
 
         workers = loky.cpu_count()
@@ -178,7 +183,7 @@ def _executor(
     yield functools.partial(LocalPool, plan, session.layout, workers) if workers > 1 else None
 
 
-def _can_spread(plan: Plan) -> bool:
+def _can_use_workers(plan: Plan) -> bool:
     attended = plan.design.commands or any(condition.prompt for condition in plan.conditions)
     return plan.design.clock == "virtual" and not attended
 

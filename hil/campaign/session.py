@@ -1,10 +1,8 @@
-"""A run's folder while this process owns it: the lock, the manifest's state, and the MQTT link."""
+"""A run's folder while this process owns it: the lock, the manifest's state, and the MQTT publisher."""
 
 import contextlib
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,18 +11,18 @@ import orjson
 from hil.bench.bench import Bench
 from hil.bench.units import unit_changes
 from hil.campaign.addresses import adopt_addresses
-from hil.campaign.manifest import changed, new_manifest, utc_now, versions
+from hil.campaign.manifest import changed_since_start, new_manifest, utc_now, versions
 from hil.campaign.plan import Plan, Trial
 from hil.config.node import ConfigNode
 from hil.drivers.identity import serial_of
 from hil.engine.run_control import RunControl
-from hil.engine.step_recorder import Progress
 from hil.errors import BadInput, DeviceFailed
 from hil.mqtt.publisher_handle import PublisherHandle, PublishReport
 from hil.mqtt.topics import Topics
 from hil.record.folder import owning, refuse_to_overwrite
 from hil.record.layout import RunLayout
-from hil.record.run import LineCounter, Run
+from hil.record.run import LineCounter, RunReader
+from hil.record.schema import RunStatus, State
 from hil.record.writer import (
     drop_torn_line,
     make_folder,
@@ -35,7 +33,7 @@ from hil.record.writer import (
     write_json,
     writing,
 )
-from hil.stop import Stop, run_to_end
+from hil.stop import run_to_end
 
 if TYPE_CHECKING:
     from hil.mqtt.ue_subscriber import UeSubscriber
@@ -43,77 +41,43 @@ if TYPE_CHECKING:
 _CLOSING_BYTES = 4096  # Room for the reason that a run ends with.
 
 
-def _link(plan: Plan, run_id: str, folder: Path, obey: Callable[[str, str], None]) -> PublisherHandle | None:
-    if not plan.design.mqtt:
-        return None
-    with ConfigNode({}, "mqtt").locate_errors():
-        name = plan.conditions[0].bench.file.name
-        return PublisherHandle(plan.design.mqtt, name, run_id, folder, obey if plan.design.commands else None)
-
-
-def _health(bench: Bench) -> dict[str, Any]:
-    devices = dict(bench.health)
-    if not bench.remote:
-        return {"devices": devices}
-    ues = bench.remote.health()
-    name = next(name for name, device in bench.devices.items() if device is bench.remote)
-    devices[name] = next((ue["state"] for ue in ues.values() if ue["state"] != "ok"), "ok")
-    return {"devices": devices, "ues": ues}
-
-
-def _uplink(
-    plan: Plan, link: PublisherHandle | None, run_id: str, layout: RunLayout
-) -> "UeSubscriber | None":
-    """Joins the benches' UEs, if there are any, to the run's broker."""
-    remotes = [condition.bench.remote for condition in plan.conditions if condition.bench.remote]
-    if not (remotes and link and plan.design.mqtt):
-        return None
-    from hil.mqtt.ue_subscriber import UeSubscriber
-
-    topics = Topics(plan.conditions[0].bench.file.name)
-    uplink = UeSubscriber(
-        link.settings, topics, run_id, layout.events_file, persistent=bool(plan.design.mqtt.url)
-    )
-    for remote in remotes:
-        remote.post = uplink
-    return uplink
-
-
 class RunSession:
-    """Nothing is written until the first bench has connected, so a wrong cable costs no folder."""
+    """One process's hold on a run. Nothing is written until a bench connects, so a wrong cable costs no folder."""
 
-    def __init__(self, plan: Plan, layout: RunLayout, run_id: str, resumed: Run | None = None) -> None:
-        self.plan, self.layout = plan, layout
+    def __init__(self, plan: Plan, layout: RunLayout, run_id: str, resumed: RunReader | None = None) -> None:
+        self.plan, self.layout, self._bench = plan, layout, plan.conditions[0].bench
         self.manifest = resumed.manifest if resumed else new_manifest(run_id, plan)
-        self.progress = Progress()
-        self.link = _link(plan, run_id, layout.folder, self._obey)
-        self.run_control = RunControl(self.publish_status, self.link.set_belief if self.link else None)
-        self.stop = Stop()
-        self.manifest["broker"] = self.link and self.link.url
+        self.link: PublisherHandle | None = None
+        if mqtt := plan.design.mqtt:
+            on_command = self._on_command if plan.design.commands else None
+            with ConfigNode({}, "mqtt").locate_errors():
+                self.link = PublisherHandle(mqtt, self._bench.file.name, run_id, layout.folder, on_command)
+        self.control = RunControl(self.publish_status, self.link.set_belief if self.link else None)
+        self.stop, self.progress = self.control.stop, self.control.progress
+        self.manifest["broker"] = self.link.url if self.link else None
         self.is_open = False
-        self._uplink = _uplink(plan, self.link, run_id, layout)
+        self._subscriber = self._subscribe_to_ues(run_id)
         self._resumed = resumed
-        self._bench = plan.conditions[0].bench
         self._held = contextlib.ExitStack()
         self._finished_before: list[Trial] = []
         self._finished_count = 0
         self._publishing = threading.Lock()  # Or one thread's older status could replace another's.
 
     def unfinished_trials(self) -> list[Trial]:
-        """Also counts the steps that are on record."""
+        """The trials that are left to play. Also counts the steps that are on record."""
         unfinished: list[Trial] = []
-        for trial in self.plan.trials():
+        for trial in map(self.plan.trial, range(self.plan.trial_count)):
             steps = self._recorded_steps(trial) if self._resumed else 0
             self.progress.steps += steps
             reduced = self.plan.design.keep == "steps" or self.layout.curves_file(trial.index).exists()
-            (self._finished_before if steps >= self.plan.steps_per_trial and reduced else unfinished).append(
-                trial
-            )
+            is_finished = steps >= self.plan.steps_per_trial and reduced
+            (self._finished_before if is_finished else unfinished).append(trial)
         return unfinished
 
     @property
     def all_finished(self) -> bool:
-        return self._finished_count == self.plan.design.trials * len(self.plan.conditions)
+        """Whether every trial of the plan is on record."""
+        return self._finished_count == self.plan.trial_count
 
     def identify(self, condition: int) -> None:
         """Note which devices answered for a condition, and refuse any that the run did not begin with."""
@@ -131,7 +95,7 @@ class RunSession:
         elif stored.get("devices") is None:
             stored["devices"] = identities
         elif self._resumed and stored["devices"] != identities:
-            raise changed(self._resumed, "the trace or the simulated bench")
+            raise changed_since_start(self._resumed, "the trace or the simulated bench")
 
     def connected(self, condition: int) -> None:
         """Turn to a condition whose bench has connected. The first opens the run's folder."""
@@ -146,28 +110,41 @@ class RunSession:
             self._write_manifest()
             write_event(self.layout.events_file, "connected", condition=condition, devices=bench.identities)
 
-    def hearing(self, bench: Bench) -> contextlib.AbstractAsyncContextManager[None]:
+    def receiving_reports(self, bench: Bench) -> contextlib.AbstractAsyncContextManager[None]:
         """Inside, the reports of the bench's UEs arrive and are recorded."""
-        return (
-            self._uplink.serving(bench.remote) if self._uplink and bench.remote else contextlib.nullcontext()
-        )
+        if self._subscriber and bench.remote:
+            return self._subscriber.serving(bench.remote)
+        return contextlib.nullcontext()
 
     def finished(self, trial: Trial) -> None:
+        """Count a trial as done, and tell the publisher that its file is whole."""
         self._finished_count += 1
         if self.link:
             self.link.finished(self.layout.steps_file(trial.index).name)
 
     def publish_status(self) -> None:
-        """Also asks the loop for the policies' beliefs, which only its own thread may read."""
+        """Send progress and health to MQTT, and ask the loop for the policies' posteriors."""
         if not self.link:
             return
         with self._publishing:
-            state = "paused" if self.run_control.paused else self.manifest["state"]
-            health = {**_health(self._bench), "planned_steps": self.plan.steps}
-            self.link.set_status({"state": state, **asdict(self.progress), **health})
-        self.run_control.wants_belief = True
+            bench, progress = self._bench, self.progress
+            status: RunStatus = {
+                "state": "paused" if self.control.paused else self.manifest["state"],
+                "steps": progress.steps,
+                "faults": progress.faults,
+                "overruns": progress.overruns,
+                "devices": dict(bench.health),
+                "planned_steps": self.plan.steps,
+            }
+            if bench.remote and bench.remote_name:
+                ues: Any = bench.remote.health()
+                problems = (ue["state"] for ue in ues.values() if ue["state"] != "ok")
+                status["ues"], status["devices"][bench.remote_name] = ues, next(problems, "ok")
+            self.link.set_status(status)
+        self.control.wants_belief = True
 
-    def close(self, state: str, reason: str | None) -> PublishReport | None:
+    def close(self, state: State, reason: str | None) -> PublishReport | None:
+        """Record how the run ended, and release its folder. Returns what the publisher managed to send."""
         with self._held:
             if not self.is_open:
                 if self.link:
@@ -185,13 +162,14 @@ class RunSession:
             finally:
                 self.publish_status()
                 report = self.link.close() if self.link else None
-            if self._uplink and state == "done":
-                run_to_end(self._uplink.leave())
+            if self._subscriber and state == "done":
+                run_to_end(self._subscriber.leave())
             return report
 
     def open(self) -> None:
+        """Create the run's folder, or record a resume in it, and start publishing."""
         if self._resumed:
-            self._mark_gap()
+            self._record_resume()
         else:
             self._create()
         self.is_open = True
@@ -201,14 +179,27 @@ class RunSession:
             self.finished(trial)
         self.publish_status()
 
-    def _obey(self, command: str, note: str) -> None:
+    def _subscribe_to_ues(self, run_id: str) -> "UeSubscriber | None":
+        """Join the benches' UEs, if there are any, to the run's broker."""
+        remotes = [condition.bench.remote for condition in self.plan.conditions if condition.bench.remote]
+        if not (remotes and self.link and (mqtt := self.plan.design.mqtt)):
+            return None
+        from hil.mqtt.ue_subscriber import UeSubscriber
+
+        topics, events_file = Topics(self._bench.file.name), self.layout.events_file
+        subscriber = UeSubscriber(self.link.settings, topics, run_id, events_file, persistent=bool(mqtt.url))
+        for remote in remotes:
+            remote.post = subscriber
+        return subscriber
+
+    def _on_command(self, command: str, note: str) -> None:
         if command == "stop":
             self.stop.request()
         elif command == "mark":
             with contextlib.suppress(DeviceFailed):  # The loop meets the same full disk, and reports it.
                 write_event(self.layout.events_file, "mark", note=note, steps=self.progress.steps)
         else:
-            self.run_control.wants_pause = command == "pause"
+            self.control.wants_pause = command == "pause"
 
     def _create(self) -> None:
         layout = self.layout
@@ -216,14 +207,14 @@ class RunSession:
         self._held.enter_context(owning(layout))
         refuse_to_overwrite(layout.folder)
         self._write_manifest()
-        self._lay_out()
+        self._create_layout()
 
     def _write_manifest(self) -> None:
         content = to_json(self.manifest, indent=True)
         reserve(self.layout.spare_file, len(content) + _CLOSING_BYTES)
         replace_file(self.layout.manifest_file, content)
 
-    def _lay_out(self) -> None:
+    def _create_layout(self) -> None:
         layout, before = self.layout, None
         with writing(layout.folder):
             for name in ("steps", "arms", self.plan.design.keep):
@@ -233,8 +224,8 @@ class RunSession:
             if (arms := condition.bench.arms.describe()) != before:
                 write_json(layout.space_file(index), before := arms, indent=False)
 
-    def _mark_gap(self) -> None:
-        self._lay_out()  # The run may have been killed before it had.
+    def _record_resume(self) -> None:
+        self._create_layout()  # The run may have been killed before it had.
         drop_torn_line(self.layout.events_file)
         written: list[Path] = [self.layout.manifest_file, *self.layout.folder.glob("*/*.jsonl")]
         gap: dict[str, Any] = {

@@ -16,19 +16,19 @@ from hil.clock import Pace
 from hil.engine.loop import Loop
 from hil.engine.policy_runner import PolicyRunner
 from hil.engine.run_control import RunControl
-from hil.engine.schedule import ReferenceSweep, Turn, after, schedule
-from hil.engine.step_recorder import Progress, policy_reward_db
+from hil.engine.schedule import ReferenceSweep, Turn, remaining, schedule
 from hil.errors import BadInput
 from hil.record.layout import RunLayout
 from hil.record.run import read_events, read_lines
+from hil.record.schema import SweepResult, reward_or_bound_db
 from hil.record.writer import JsonLinesWriter, TrialLog, drop_torn_line
 from hil.stop import Stop
 
-_SWEEP_STREAM = 0x5EEB
+_SWEEP_STREAM = 0x5EEB  # Keeps the order of a sweep apart from all other draws with the same seed.
 
 
 def one_blas_thread() -> contextlib.AbstractContextManager[object]:
-    """Threads would fight the other workers for cores, and round sums differently from one machine to the next."""
+    """Limit BLAS to one thread: more would compete with other workers, and round sums differently."""
     limit: contextlib.AbstractContextManager[object] = threadpoolctl.threadpool_limits(1, user_api="blas")
     return limit
 
@@ -40,33 +40,27 @@ def earlier_events(plan: Plan, trial: Trial, layout: RunLayout) -> list[dict[str
     return [event for event in read_events(layout.events_file) if plan.keys(trial).items() <= event.items()]
 
 
-def cannot_go_on(where: object, cause: str) -> BadInput:
+def not_reproducible(where: object, cause: str) -> BadInput:
+    """The error for a trial whose recorded steps are not made again as they were."""
     return BadInput(
         f"{where}: {cause}, so the trial cannot go on as it would have. Its code has changed, or it does "
         "not draw from its seed. Delete this file to play the trial again."
     )
 
 
-def run_alone(plan: Plan, trial: Trial, layout: RunLayout) -> None:
+def run_unattended(plan: Plan, trial: Trial, layout: RunLayout) -> None:
     """Connect and run a simulated trial that nobody watches or stops."""
 
     async def play() -> None:
         async with plan.conditions[trial.condition].bench.connected():
-            await run_trial(plan, trial, layout, Stop(), Progress())
+            await run_trial(plan, trial, layout, RunControl())
 
     asyncio.run(play())
 
 
-async def run_trial(
-    plan: Plan,
-    trial: Trial,
-    layout: RunLayout,
-    stop: Stop,
-    progress: Progress,
-    run_control: RunControl | None = None,
-) -> None:
-    run_control = run_control or RunControl()
-    run_control.begin_trial()
+async def run_trial(plan: Plan, trial: Trial, layout: RunLayout, control: RunControl) -> None:
+    """Play what is not yet on record of a trial, whose bench is connected."""
+    control.begin_trial()
     design, bench, keys = plan.design, plan.conditions[trial.condition].bench, plan.keys(trial)
     tti_s = (plan.tti_ms(bench) or 0.0) / 1e3
     runners = {
@@ -81,24 +75,23 @@ async def run_trial(
     items = functools.partial(
         schedule, design, list(runners), trial.number, bench.arms.count or 0, not bench.simulated
     )
-    recorded = _replay(file, items(), earlier, runners, stop, must_match=bool(bench.simulated))
+    recorded = _replay(file, items(), earlier, runners, control.stop, must_match=bool(bench.simulated))
     swept = {(event["tti"], event["policy"]) for event in earlier if event["kind"] == "reference"}
 
     with JsonLinesWriter(file) as lines:
         log = TrialLog(lines, layout.events_file, keys)
         pace = Pace(tti_s) if design.clock == "wall" else None
-        loop, last_tti = Loop(bench, log, tti_s, pace, stop, progress, run_control), 0
+        loop, last_tti = Loop(bench, log, tti_s, pace, control), 0
         try:
-            for item in after(recorded, items()):
+            for item in remaining(recorded, items()):
                 if isinstance(item, Turn):
-                    run_control.begin_turn(runners[item.label])
                     await loop.play(runners[item.label], item)
                     last_tti = item.first_tti + item.ttis - 1
-                elif (item.first_tti, item.beside) not in swept:
-                    await _reference(loop, log, item, plan, trial, bench)
+                elif (item.first_tti, item.label) not in swept:
+                    await _reference_sweep(loop, log, item, plan, trial, bench)
             await loop.recorder.drain()
-            if progress.steps >= plan.steps:
-                run_control.show_belief(keys, last_tti)
+            if control.progress.steps >= plan.steps:
+                control.publish_belief(keys, last_tti)
         finally:
             loop.recorder.close()
             if bench.remote:
@@ -106,17 +99,9 @@ async def run_trial(
     if design.keep == "curves":
         from hil.analysis.digest import DigestSettings, keep_curves
 
-        timed, sweeps = design.clock == "wall", bool(design.reference)
-        recipe = DigestSettings(
-            list(runners),
-            design.analysis,
-            bench.meter.metric,
-            bench.resolved,
-            timed,
-            sweeps,
-            not bench.simulated,
-        )
-        keep_curves(layout, trial.index, file, recipe, keys)
+        flags = design.clock == "wall", bool(design.reference), not bench.simulated
+        settings = DigestSettings(list(runners), design.analysis, bench.meter.metric, bench.resolved, *flags)
+        keep_curves(layout, trial.index, file, settings, keys)
 
 
 def _replay(
@@ -131,7 +116,7 @@ def _replay(
 
     Unlike a snapshot, this needs nothing of a user's policy, and never loads code from a run's folder.
     """
-    late = {(e["policy"], e["tti"]): policy_reward_db(e) for e in events if e["kind"] == "late_report"}
+    late = {(e["policy"], e["tti"]): reward_or_bound_db(e) for e in events if e["kind"] == "late_report"}
     due = (
         (turn.label, turn.first_tti + n) for turn in items if isinstance(turn, Turn) for n in range(turn.ttis)
     )
@@ -142,16 +127,14 @@ def _replay(
             runner, tti = runners[step["policy"]], step["tti"]
             if (runner.label, tti) != next(due, None):
                 raise ValueError("a step before it is missing or repeated")
-            arm, reward_db = (
-                runner.arms.checked(step["arm"]),
-                late.get((runner.label, tti), policy_reward_db(step)),
-            )
+            arm = runner.arms.checked(step["arm"])
+            reward_db = late.get((runner.label, tti), reward_or_bound_db(step))
             context = np.array(step["context"], dtype=float) if "context" in step else None
         except (KeyError, TypeError, ValueError) as error:
             raise BadInput(f"{file}:{number}: damaged: not a step of this run ({error})") from None
         # On real devices rewards may have come late, so the choices need not repeat.
         if not _same(runner.select(tti, context), arm) and must_match:
-            raise cannot_go_on(
+            raise not_reproducible(
                 f"{file}:{number}", f"policy '{runner.label}' no longer chooses the recorded arm"
             )
         runner.last_arm = arm
@@ -166,7 +149,7 @@ def _same(first: object, second: object) -> bool:
     return bool(np.all(first == second))
 
 
-async def _reference(
+async def _reference_sweep(
     loop: Loop, log: TrialLog, sweep: ReferenceSweep, plan: Plan, trial: Trial, bench: Bench
 ) -> None:
     """Choose on one pass and score on fresh readings: the highest of many noisy readings is biased upwards.
@@ -184,19 +167,19 @@ async def _reference(
     scoring = [best_arm] * (slots - len(again))
     repeats = await loop.probe_readings(sweep.first_tti + len(order) + len(again), scoring)
     scores_db = [each.reward_db for each in repeats if each.reward_db is not None]
-    # A UE that has no value for an arm, even when asked again, cannot hear its cell there.
+    # A UE that has no value for an arm, even when asked again, cannot receive its cell there.
     low = [arm for arm in order if readings[arm].status == "below-range"]
     low += [arm for arm in again if readings[arm].status == "no-value"]
     lacking = set(order).difference(measured, low)
     if best_arm is not None and (not scores_db or any(each.status == "clipped" for each in repeats)):
         lacking.add(best_arm)
-    log.event(
-        "reference",
+    result = SweepResult(
         tti=sweep.first_tti,
         ttis=len(order) + slots,
-        policy=sweep.beside,
+        policy=sweep.label,
         best_arm=best_arm,
         score_db=float(np.mean(scores_db)) if scores_db and not lacking else None,
         rewards_db=[measured.get(arm) for arm in range(len(order))],
         lacking_arms=sorted(lacking),
     )
+    log.event("reference", **result)

@@ -19,9 +19,9 @@ from hil.plugins.imports import pinned
 if TYPE_CHECKING:
     from hil.campaign.plan import Plan
 
-_ORPHAN_POLL_S = 0.05
+_ORPHAN_POLL_S = 0.05  # A worker must stop writing before anyone can resume the run.
 # Each thread keeps its own copy of the plan: devices hold state, and spaces cache their kernels.
-_held = threading.local()
+_per_thread = threading.local()
 
 
 def release() -> str:
@@ -32,36 +32,39 @@ def release() -> str:
 
 
 def start_local(controller_pid: int, packed: bytes) -> None:
+    """Set up a worker on this machine, with the pickled plan."""
+
     def die_with_controller() -> None:
         while os.getppid() == controller_pid:
             time.sleep(_ORPHAN_POLL_S)
         os._exit(1)
 
     threading.Thread(target=die_with_controller, daemon=True).start()
-    _held.packed, _held.plan = packed, None
+    _per_thread.packed, _per_thread.plan = packed, None
 
 
 def play_local(index: int, folder: Path) -> None:
-    if _held.plan is None:
-        _held.plan = _unpack(_held.packed)
+    """Play one trial straight into the run's folder."""
+    if _per_thread.plan is None:
+        _per_thread.plan = _unpack(_per_thread.packed)
         gc.freeze()  # Without psutil, loky makes a full collection every second.
-    _play(_held.plan, index, folder)
+    _play(_per_thread.plan, index, folder)
 
 
 def play_remote(packed: bytes, controller_release: str, index: int) -> tuple[bytes, bytes]:
     """Returns the trial's steps or curves, and its events."""
     from hil.record.layout import RunLayout
 
-    if getattr(_held, "packed", None) != packed:
+    if getattr(_per_thread, "packed", None) != packed:
         if release() != controller_release:
             raise BadInput(f"a Dask worker has {release()}, and this machine has {controller_release}")
-        _held.packed, _held.plan = packed, _unpack(packed)
-    keep = _held.plan.design.keep
+        _per_thread.packed, _per_thread.plan = packed, _unpack(packed)
+    keep = _per_thread.plan.design.keep
     with tempfile.TemporaryDirectory() as folder:
         layout = RunLayout(Path(folder))
         (layout.folder / keep).mkdir()
         layout.events_file.touch()
-        _play(_held.plan, index, layout.folder)
+        _play(_per_thread.plan, index, layout.folder)
         kept = layout.curves_file(index) if keep == "curves" else layout.steps_file(index)
         return kept.read_bytes(), layout.events_file.read_bytes()
 
@@ -71,12 +74,10 @@ def _unpack(packed: bytes) -> "Plan":
     from hil.engine.policy_runner import PolicyRunner
 
     by_name, pickled_plan = pickle.loads(packed)
-    _held.code_sha256 = _checked_code(by_name)
-    with pinned(_held.code_sha256):
+    _per_thread.code_sha256 = _checked_code(by_name)
+    with pinned(_per_thread.code_sha256):
         plan: Plan = pickle.loads(pickled_plan)
-        for (
-            spec
-        ) in plan.policies:  # Loads their libraries, since the limit reaches only those that are loaded.
+        for spec in plan.policies:  # Loads their libraries: the limit reaches only those that are loaded.
             PolicyRunner(spec, plan.conditions[0].bench.arms, seed=0, trial=0)
     one_blas_thread()  # For good: a trial that lifted it would do so for its neighbours' threads too.
     return plan
@@ -98,11 +99,11 @@ def _checked_code(by_name: dict[str, str]) -> dict[str, str]:
 
 
 def _play(plan: "Plan", index: int, folder: Path) -> None:
-    from hil.campaign.trial import run_alone
+    from hil.campaign.trial import run_unattended
     from hil.record.layout import RunLayout
 
     try:
-        with pinned(plan.code_sha256 | _held.code_sha256):
-            run_alone(plan, plan.trial(index), RunLayout(folder))
+        with pinned(plan.code_sha256 | _per_thread.code_sha256):
+            run_unattended(plan, plan.trial(index), RunLayout(folder))
     except SystemExit as error:  # Dask would shut the worker down, and then try the trial on the next.
         raise BadInput(f"a policy or driver ended the program: {describe(error)}") from None

@@ -15,10 +15,10 @@ from hil.drivers import Arm, Cells, Reading
 from hil.drivers.diagnostics import CannotCheck, Check
 
 CHANCE = 1e-4  # That noise alone passes for a change, at each look.
-SMALL_CHANGE_DB = 0.5
-RULED_OUT_DB = 1.5
-NOISY_DB = 2.0
-TIMED_EXCHANGES = 30
+SMALL_CHANGE_DB = 0.5  # Less leaves a policy little to gain.
+RULED_OUT_DB = 1.5  # A control is called dead only if a change of this size would have shown.
+NOISY_DB = 2.0  # Rms; as large as the gap between neighbouring beams.
+TIMED_EXCHANGES = 30  # Enough for a 90th percentile.
 # How many readings each check takes at least and at most, and its time between the two.
 FEWEST_ARMS, SURVEY_ARMS, SURVEY_S = 6, 64, 1.0
 FEWEST_PAIRS, MOST_PAIRS, PAIRS_S = 6, 32, 1.5
@@ -40,6 +40,7 @@ class Survey:
 
 
 async def survey_controls(session: DiagnosticSession) -> dict[str, Survey]:
+    """Survey each control that works, and leave it at its strongest arm."""
     surveys = {}
     for name in filter(session.works, session.controls):
         with contextlib.suppress(CannotCheck):
@@ -48,7 +49,6 @@ async def survey_controls(session: DiagnosticSession) -> dict[str, Survey]:
 
 
 async def _survey(session: DiagnosticSession, name: str) -> Survey:
-    """The control is then left at its strongest arm."""
     arms, end_s = sample_arms(session.controls[name], SURVEY_ARMS), time.monotonic() + SURVEY_S
     readings: list[Reading] = []
     while len(readings) < len(arms) and (len(readings) < FEWEST_ARMS or time.monotonic() < end_s):
@@ -58,8 +58,10 @@ async def _survey(session: DiagnosticSession, name: str) -> Survey:
     return survey
 
 
-def check_readings(check: Check, readings: list[Reading], unit: str) -> bool:
-    """Whether there is a signal to go on with."""
+async def check_readings(session: DiagnosticSession, check: Check) -> dict[str, Survey] | None:
+    """Whether the meter gives rewards. Returns the surveys, if there is a signal to go on with."""
+    surveys, unit = await survey_controls(session), session.metric.unit
+    readings = [await session.read(), *(reading for one in surveys.values() for reading in one.readings)]
     rewards_db = [reading.reward_db for reading in readings if reading.reward_db is not None]
     statuses = ", ".join(sorted({reading.status for reading in readings} - {"ok"}))
     missing = f"{len(readings) - len(rewards_db)} of {len(readings)} readings have no reward ({statuses})"
@@ -71,7 +73,7 @@ def check_readings(check: Check, readings: list[Reading], unit: str) -> bool:
         check.warn(missing, "such steps are recorded, but teach a policy nothing: look at the meter")
     else:
         check.ok(f"{len(readings)} readings, from {min(rewards_db):.1f} to {max(rewards_db):.1f} {unit}")
-    return bool(rewards_db)
+    return surveys if rewards_db else None
 
 
 async def _compare(session: DiagnosticSession, name: str, survey: Survey) -> tuple[bool, float, float]:
@@ -101,6 +103,7 @@ async def _compare(session: DiagnosticSession, name: str, survey: Survey) -> tup
 
 
 async def check_effect(session: DiagnosticSession, check: Check, name: str, survey: Survey) -> None:
+    """Whether a control changes the signal: a paired t-test of its strongest and weakest arms."""
     changes, change_db, error_db = await _compare(session, name, survey)
     if not changes or change_db < SMALL_CHANGE_DB:  # The source may have moved since the survey.
         survey = await _survey(session, name)
@@ -125,7 +128,7 @@ async def check_effect(session: DiagnosticSession, check: Check, name: str, surv
 
 
 async def check_noise(session: DiagnosticSession, check: Check) -> None:
-    """From the differences of successive readings, which a slow drift hardly enters."""
+    """The rms noise, from the differences of successive readings, which a slow drift hardly enters."""
     rewards_db, end_s = [], time.monotonic() + NOISE_S
     for count in range(1, MOST_REPEATS + 1):
         session.advance_clock()
@@ -145,6 +148,7 @@ async def check_noise(session: DiagnosticSession, check: Check) -> None:
 
 
 async def check_pace(session: DiagnosticSession, check: Check, tti_ms: float | None) -> None:
+    """Time the bench's exchanges, and warn if they do not fit in `tti_ms`."""
     session.need(session.meter, *session.controls)
     if session.bench.simulated:
         return check.ok("a virtual clock keeps any TTI")
@@ -160,7 +164,7 @@ async def check_pace(session: DiagnosticSession, check: Check, tti_ms: float | N
     shortest_ms = timing.shortest_tti_ms
     figures = {"shortest_tti_ms": shortest_ms, "median_ms": timing.median_ms}
     if tti_ms and not timing.keeps(tti_ms):
-        return check.warn(timing.complaint(tti_ms), f"set tti_ms to {shortest_ms:g} or more", **figures)
+        return check.warn(timing.warning(tti_ms), f"set tti_ms to {shortest_ms:g} or more", **figures)
     return check.ok(f"{shortest_ms:g} ms; a step takes about {timing.median_ms:.3g} ms", **figures)
 
 

@@ -16,16 +16,17 @@ from hil.drivers.diagnostics import CannotCheck, Check
 from hil.engine.step_recorder import usable
 
 STEPS = 6  # A lag shows in every step. Fading mimics it in a few.
-MOST_IDLE_STEPS = 4
-FEWEST_READINGS = 9
-LEAST_STEP_DB = 1.0
-SETTLED_SHARE = 0.1  # Of the step.
-SHORTEST_WATCH_S, PATIENCE_S, LONGEST_WATCH_S = 0.05, 0.5, 3.0
-_LEAST_GAP_S = 0.001
+MOST_UNCLEAR_STEPS = 4  # Then no pair of arms is taken to stand out of the noise.
+FEWEST_READINGS = 9  # Five for the final level, and a few before it.
+LEAST_STEP_DB = 1.0  # A smaller change may be drift.
+SETTLED_SHARE = 0.1  # Of the step, as in a 90% rise time.
+# How long a step is recorded: at least, while nothing changes, and at most.
+SHORTEST_RECORD_S, RESPONSE_TIMEOUT_S, LONGEST_RECORD_S = 0.05, 0.5, 3.0
+_LEAST_GAP_S = 0.001  # Between readings, so that a quick meter does not spin.
 
 
 @dataclass(frozen=True)
-class Step:
+class _StepResponse:
     """Readings after a change of arm: when each began, and what it read."""
 
     times_s: Floats
@@ -57,7 +58,7 @@ class Step:
 
 
 async def check_settling(session: DiagnosticSession, check: Check, name: str, ranked: list[Arm]) -> None:
-    """A lag that the bench does not allow for is allowed for from here on."""
+    """Step a control between strong and weak arms. Later checks allow for any lag that this finds."""
     if session.bench.simulated:
         return check.ok("simulated devices switch at once", settling_ms=0.0)
     stated_s = session.devices[name].settle_s
@@ -69,7 +70,8 @@ async def check_settling(session: DiagnosticSession, check: Check, name: str, ra
     figures = {"settling_ms": round(1e3 * settling_s, 2)}
     took = f"the signal takes about {1e3 * settling_s:.3g} ms to settle"
     # Waiting mends a slow device, but not a queue of old readings.
-    waited = await _watch(session, name, last_arms[0], steps[-1].final_db, 2 * settling_s + SHORTEST_WATCH_S)
+    wait_s = 2 * settling_s + SHORTEST_RECORD_S
+    waited = await _measure_step(session, name, last_arms[0], steps[-1].final_db, wait_s)
     if waited.is_clear and waited.unsettled:
         session.stale_readings = waited.unsettled
         return check.fail(
@@ -89,7 +91,7 @@ async def check_settling(session: DiagnosticSession, check: Check, name: str, ra
 
 async def _clear_steps(
     session: DiagnosticSession, name: str, ranked: list[Arm]
-) -> tuple[list[Step], list[Arm]]:
+) -> tuple[list[_StepResponse], list[Arm]]:
     """To and fro between two arms that differ, until a step shows no lag. Also the last step's two arms."""
     if len(ranked) < 2:
         raise CannotCheck("needs two arms that give a reading")
@@ -97,33 +99,33 @@ async def _clear_steps(
     others = itertools.cycle([*ranked[1:], ranked[0]])
     arms = [ranked[-1], ranked[0]]
     await session.read(name, arms[1])
-    level_db = (await _watch(session, name, arms[1], np.inf)).final_db
-    steps: list[Step] = []
-    idle = 0
+    level_db = (await _measure_step(session, name, arms[1], np.inf)).final_db
+    steps: list[_StepResponse] = []
+    unclear = 0
     while len(steps) < STEPS and (not steps or steps[-1].unsettled):
-        step = await _watch(session, name, arms[0], level_db)
+        step = await _measure_step(session, name, arms[0], level_db)
         level_db = step.final_db
         arms.reverse()
         if step.is_clear:
             steps.append(step)
-        elif (idle := idle + 1) == MOST_IDLE_STEPS:
+        elif (unclear := unclear + 1) == MOST_UNCLEAR_STEPS:
             raise CannotCheck("needs a change of arm that stands well out of the noise")
         else:
             arms[0] = next(others)
     return steps, arms
 
 
-async def _watch(
+async def _measure_step(
     session: DiagnosticSession, name: str, arm: Arm, before_db: float, wait_s: float = 0.0
-) -> Step:
+) -> _StepResponse:
     """Apply an arm, and read until a new level has held for twice as long as it took to come."""
     device = session.devices[name]
 
-    async def watch() -> Step | None:
+    async def measure() -> _StepResponse | None:
         await device.apply(arm)
         await asyncio.sleep(wait_s)
         began_s, times_s, levels_db = time.perf_counter(), [], []
-        patience_s, missed = max(PATIENCE_S, 2 * device.settle_s), 0
+        timeout_s, missed = max(RESPONSE_TIMEOUT_S, 2 * device.settle_s), 0
         while missed < FEWEST_READINGS:
             now_s = time.perf_counter() - began_s
             level_db = usable(await finished_reading(session.bench.meter)).reward_db
@@ -131,14 +133,14 @@ async def _watch(
             if level_db is not None:
                 times_s.append(now_s)
                 levels_db.append(level_db)
-            if len(levels_db) >= FEWEST_READINGS and now_s > SHORTEST_WATCH_S:
-                step = Step(np.array(times_s), np.array(levels_db), before_db)
-                enough_s = 3 * step.settled_s if step.is_clear else patience_s
-                if now_s >= min(enough_s, LONGEST_WATCH_S + patience_s):
+            if len(levels_db) >= FEWEST_READINGS and now_s > SHORTEST_RECORD_S:
+                step = _StepResponse(np.array(times_s), np.array(levels_db), before_db)
+                enough_s = 3 * step.settled_s if step.is_clear else timeout_s
+                if now_s >= min(enough_s, LONGEST_RECORD_S + timeout_s):
                     return step
             await asyncio.sleep(began_s + now_s + _LEAST_GAP_S - time.perf_counter())
         return None
 
-    if (step := await session.retry(watch, name)) is None:
+    if (step := await session.retry(measure, name)) is None:
         raise CannotCheck("too few readings have a reward")
     return step

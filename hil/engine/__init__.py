@@ -1,1 +1,1 @@
-"""One trial on one bench: the devices, the clock, the schedule and the loop."""
+"""Plays one trial on one bench: the schedule of TTIs, the loop, and the recording of each step."""

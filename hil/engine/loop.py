@@ -12,55 +12,44 @@ from hil.drivers import PendingReading, Reading
 from hil.engine.policy_runner import PolicyRunner
 from hil.engine.run_control import RunControl
 from hil.engine.schedule import Turn
-from hil.engine.step_recorder import Progress, Step, StepRecorder, unreported, usable
+from hil.engine.step_recorder import StepRecorder, reading_so_far, usable
+from hil.record.schema import Step
 from hil.record.writer import TrialLog
-from hil.stop import Stop
 
 
 class Loop:
     """Plays the TTIs of one trial. With no `pace` the clock is virtual, and a step holds no timings."""
 
     def __init__(
-        self,
-        bench: Bench,
-        log: TrialLog,
-        tti_s: float,
-        pace: Pace | None,
-        stop: Stop,
-        progress: Progress,
-        run_control: RunControl | None = None,
+        self, bench: Bench, log: TrialLog, tti_s: float, pace: Pace | None, control: RunControl
     ) -> None:
-        self.recorder = StepRecorder(log, progress)
-        self._bench = bench
-        self._log = log
-        self._tti_s = tti_s
-        self._pace = pace
-        self._stop = stop
-        self._progress = progress
-        self._run_control = run_control or RunControl()
+        self.recorder = StepRecorder(log, control.progress)
+        self._bench, self._log, self._control = bench, log, control
+        self._tti_s, self._pace = tti_s, pace
 
     async def play(self, runner: PolicyRunner, turn: Turn) -> None:
         """A policy's turn: its guard TTIs, then its steps."""
+        self._control.begin_turn(runner)
         guard = range(turn.first_tti - turn.guard_ttis, turn.first_tti)
         await self._read(guard.start, [runner.last_arm] * len(guard))
         for tti in range(turn.first_tti, turn.first_tti + turn.ttis):
             await self._step(runner, tti)
-            if self._run_control.wants_belief:
-                self._run_control.show_belief(self._log.keys, tti)
+            if self._control.wants_belief:
+                self._control.publish_belief(self._log.keys, tti)
 
     async def _step(self, runner: PolicyRunner, tti: int) -> None:
         """One TTI of one policy."""
-        bench, fault = self._bench, None
+        bench, keys, fault = self._bench, self._log.keys, None
         now = await self._begin(tti, runner.label)
 
         began_ns = time.perf_counter_ns()
         context = bench.context_source and bench.context_source.context()
         arm = runner.select(tti, context)
-        step: Step = {**self._log.keys, "policy": runner.label, "tti": tti, "time": now, "arm": arm}
+        step: Step = {**keys, "policy": runner.label, "tti": tti, "time": now, "arm": arm}  # type: ignore[typeddict-item]
         if context is not None:
             step["context"] = context
         if bench.remote and not bench.remote.measures:
-            step |= bench.remote.position()
+            step |= bench.remote.position()  # type: ignore[typeddict-item]
 
         selected_ns = applied_ns = time.perf_counter_ns()
         try:
@@ -74,17 +63,17 @@ class Loop:
         if isinstance(reading, Reading):
             self.recorder.credit(step, runner, reading)
         else:
-            self.recorder.expect(step, runner, reading)
+            self.recorder.credit_later(step, runner, reading)
         if self._pace:
             step |= self._timings(self._pace, began_ns, selected_ns, applied_ns, measured_ns)
-        self.recorder.enter(step)
+        self.recorder.append(step)
         if fault:
             await self._recover(tti, fault)
 
     async def _begin(self, tti: int, label: str | None = None) -> float:
         """Start a TTI, and return its time in seconds: Unix time, or from the trial's start if virtual."""
-        self._stop.check()
-        if self._run_control.wants_pause:
+        self._control.stop.check()
+        if self._control.wants_pause:
             await self._pause(tti)
         if self._bench.simulated:
             self._bench.simulated.seek(tti)
@@ -92,14 +81,14 @@ class Loop:
             return tti * self._tti_s
         await self._pace.next_slot()
         if remote := self._bench.remote:
-            whose = {"policy": label} if label else {}
-            remote.begin_tti({**self._log.keys, **whose, "tti": tti}, self._pace.left_s())
+            policy = {"policy": label} if label else {}
+            remote.begin_tti({**self._log.keys, **policy, "tti": tti}, self._pace.left_s())
         return time.time()
 
     def _timings(
         self, pace: Pace, began_ns: int, selected_ns: int, applied_ns: int, measured_ns: int
     ) -> Step:
-        timings = {
+        timings: Step = {
             "select_us": (selected_ns - began_ns) // 1000,
             "apply_us": (applied_ns - selected_ns) // 1000,
             "measure_us": (measured_ns - applied_ns) // 1000,
@@ -107,18 +96,15 @@ class Loop:
         }
         if overrun_s := pace.overrun_s():
             timings["overrun_us"] = round(overrun_s * 1e6)
-            self._progress.overruns += 1
+            self._control.progress.overruns += 1
         return timings
 
-    async def probe(self, first_tti: int, arms: Iterable[Any]) -> list[float | None]:
-        return [reading.reward_db for reading in await self.probe_readings(first_tti, arms)]
-
     async def probe_readings(self, first_tti: int, arms: Iterable[Any]) -> list[Reading]:
-        """Read one arm a TTI, outside any policy's sight. An arm of None leaves its TTI idle."""
+        """Read one arm a TTI, which no policy learns from. An arm of None leaves its TTI idle."""
         readings = await self._read(first_tti, arms)
         if pending := [reading for reading in readings if isinstance(reading, PendingReading)]:
             await asyncio.wait([each.reading for each in pending], timeout=pending[-1].wait_s)
-        return [usable(_as_it_stands(reading)) for reading in readings]
+        return [usable(reading_so_far(reading)) for reading in readings]
 
     async def _read(self, first_tti: int, arms: Iterable[Any]) -> list[Reading | PendingReading]:
         readings: list[Reading | PendingReading] = []
@@ -138,21 +124,14 @@ class Loop:
     async def _pause(self, tti: int) -> None:
         began_s = time.monotonic()
         self._log.event("paused", tti=tti)
-        await self._run_control.sit_out_pause()
+        await self._control.wait_while_paused()
         self._log.event("resumed", tti=tti, paused_s=round(time.monotonic() - began_s, 3))
         if self._pace:
             self._pace.restart()
 
     async def _recover(self, tti: int, fault: BenchFault) -> None:
-        self._progress.faults += 1
+        self._control.progress.faults += 1
         for device, cause in fault.faults.items():
             self._log.event("fault", tti=tti, device=device, status=cause.status, message=str(cause))
         await self._bench.recover(fault)
         self._log.event("recovered", tti=tti, devices=list(fault.faults))
-
-
-def _as_it_stands(reading: Reading | PendingReading) -> Reading:
-    if isinstance(reading, Reading):
-        return reading
-    arrived = reading.reading.done() and not reading.reading.cancelled()
-    return reading.reading.result() if arrived else unreported(reading)

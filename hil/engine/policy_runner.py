@@ -12,10 +12,14 @@ from hil.errors import BadInput, describe
 from hil.policies import make_policy
 
 _log = logging.getLogger("hil")
-_MOST_BELIEF_ARMS = 16_384
+_MOST_BELIEF_ARMS = (
+    16_384  # With more, the posterior would take too long to compute and send between two TTIs.
+)
 
 
 class PolicySpec(BaseModel):
+    """How to build one of an experiment's policies. `cls` is set for a user's own class."""
+
     name: str
     label: str
     settings: dict[str, Any]
@@ -30,15 +34,18 @@ class PolicySpec(BaseModel):
 
 
 class PolicyRunner:
+    """One policy in one trial. Whatever it does wrong becomes a `BadInput` that names it and the TTI."""
+
     def __init__(self, spec: PolicySpec, arms: Arms, seed: int, trial: int) -> None:
         self.label = spec.label
         self.last_arm: Any = None
         self.arms = arms
         self._policy = make_policy(spec.cls or spec.name, arms.space, spec.seed(seed, trial), **spec.settings)
         self._notes = getattr(self._policy, "notes", None)
-        self._can_tell = True
+        self._posterior_works = True
 
     def select(self, tti: int, context: Any) -> Any:
+        """The policy's arm for this TTI, checked against the bench's arms."""
         try:
             arm = self._policy.select(tti, context=context)
         except Exception as error:
@@ -58,14 +65,14 @@ class PolicyRunner:
             raise self._failure(tti, describe(error)) from error
 
     def belief(self) -> dict[str, Any] | None:
-        """A rounded copy of the policy's posterior. A fault in it costs the picture, and not the run."""
+        """A rounded copy of the policy's posterior. If that raises, it is left out and the run goes on."""
         posterior = getattr(self._policy, "posterior", None)
-        if not (posterior and self._can_tell and (self.arms.count or 0) <= _MOST_BELIEF_ARMS):
+        if not (posterior and self._posterior_works and (self.arms.count or 0) <= _MOST_BELIEF_ARMS):
             return None
         try:
             mean_db, sd_db = (np.array(part, dtype=float).ravel().round(2) for part in posterior())
         except Exception as error:
-            self._can_tell = False
+            self._posterior_works = False
             _log.warning("The posterior of policy '%s' is not shown: %s", self.label, describe(error))
             return None
         return {"mean_db": mean_db, "sd_db": sd_db}

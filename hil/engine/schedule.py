@@ -1,4 +1,4 @@
-"""Who has the air in each TTI of a trial. It depends on the design, seed and trial alone."""
+"""Assigns each TTI of a trial to a policy, a guard or a reference sweep, from the design and trial alone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import numpy as np
 
 from hil.config.experiment import Design
 
-_ORDER_STREAM = 0x0DE5
+_ORDER_STREAM = 0x0DE5  # Keeps these random draws apart from all others with the same seed.
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,16 @@ class Turn:
 
 @dataclass(frozen=True)
 class ReferenceSweep:
+    """A pass over every arm from `first_tti`, and then repeated readings of the best."""
+
     first_tti: int
-    beside: str | None  # In solo mode, the policy on whose clock it falls.
+    label: str | None  # In solo mode, the policy on whose clock it falls.
 
 
 def schedule(
     design: Design, labels: Sequence[str], trial: int, arms: int, shuffle_solo: bool
 ) -> Iterator[Turn | ReferenceSweep]:
+    """The trial's turns and sweeps in order. `arms` is how many a sweep visits."""
     random = np.random.default_rng([design.seed, trial, _ORDER_STREAM])
     if design.mode == "turns":
         yield from _rounds(design, labels, design.block_ttis, arms, random)
@@ -52,7 +55,7 @@ def clock_ttis(design: Design, policies: int, arms: int) -> int:
     return total
 
 
-def after(steps: int, items: Iterator[Turn | ReferenceSweep]) -> Iterator[Turn | ReferenceSweep]:
+def remaining(steps: int, items: Iterator[Turn | ReferenceSweep]) -> Iterator[Turn | ReferenceSweep]:
     """What is left of a schedule once `steps` are on record."""
     for item in items:
         if not steps:

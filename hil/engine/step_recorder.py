@@ -3,24 +3,15 @@
 import asyncio
 import collections
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from hil.drivers import PendingReading, Reading
 from hil.drivers.remote import PartialReading
 from hil.engine.policy_runner import PolicyRunner
+from hil.engine.run_control import Progress
 from hil.errors import DeviceFailed, describe
+from hil.record.schema import BOUND_FIELDS, Step, reward_or_bound_db
 from hil.record.writer import TrialLog
-
-Step = dict[str, Any]
-_BOUNDS = {"clipped": "at_least_db", "below-range": "at_most_db"}
-
-
-@dataclass
-class Progress:
-    steps: int = 0
-    faults: int = 0
-    overruns: int = 0
 
 
 def usable(reading: Reading) -> Reading:
@@ -32,18 +23,18 @@ def usable(reading: Reading) -> Reading:
     return reading
 
 
-def unreported(pending: PendingReading) -> Reading:
-    """Why a reading whose wait has ended has no reward."""
-    return pending.so_far() if isinstance(pending, PartialReading) else Reading(None, "no-report")
-
-
-def policy_reward_db(step: Step) -> float | None:
-    """What a policy learns from a closed step. A reading beyond the scale counts as its bound."""
-    reward_db: float | None = step.get(_BOUNDS.get(step["status"], "reward_db"))
-    return reward_db
+def reading_so_far(reading: Reading | PendingReading) -> Reading:
+    """The reading if it has arrived, and otherwise one that says why there is no reward."""
+    if isinstance(reading, Reading):
+        return reading
+    if reading.reading.done() and not reading.reading.cancelled():
+        return reading.reading.result()
+    return reading.so_far() if isinstance(reading, PartialReading) else Reading(None, "no-report")
 
 
 class StepRecorder:
+    """Holds a trial's open steps. A step that is closed waits for those before it, and is then written."""
+
     def __init__(self, log: TrialLog, progress: Progress) -> None:
         self._log = log
         self._progress = progress
@@ -61,26 +52,26 @@ class StepRecorder:
             step["loss_db"] = reading.loss_db
         if reading.details:
             for key, value in reading.details.items():
-                step.setdefault(key, value)
-        if (reward_db := policy_reward_db(step)) is not None:
+                step.setdefault(key, value)  # type: ignore[misc]
+        if (reward_db := reward_or_bound_db(step)) is not None:
             # The policy gets its own copy of a pattern, since the step is yet to be written.
             arm = step["arm"] if type(step["arm"]) is int else runner.arms.checked(step["arm"])
             if notes := runner.update(step["tti"], arm, reward_db, step.get("context")):
                 step["notes"] = notes
 
-    def enter(self, step: Step) -> None:
+    def append(self, step: Step) -> None:
         """Write the step now, or once it and all before it are closed."""
         if self._callback_error:
             raise self._callback_error
         self._waiting.append(step)
         self._write_closed()
 
-    def expect(self, step: Step, runner: PolicyRunner, pending: PendingReading) -> None:
+    def credit_later(self, step: Step, runner: PolicyRunner, pending: PendingReading) -> None:
         """Credit the step when its reading comes, or close it with no reward when its wait ends."""
 
         def give_up() -> None:
             if "status" not in step:
-                self._from_callback(step, runner, unreported(pending))
+                self._from_callback(step, runner, reading_so_far(pending))
 
         def arrive(future: asyncio.Future[Reading]) -> None:
             timer.cancel()
@@ -121,8 +112,8 @@ class StepRecorder:
             if "status" not in step:
                 self.credit(step, runner, reading)
                 self._write_closed()
-            elif reading.status in ("ok", *_BOUNDS):
-                late: Step = {key: step[key] for key in ("policy", "tti", "arm", "context") if key in step}
+            elif reading.status in ("ok", *BOUND_FIELDS):
+                late: Any = {key: step.get(key) for key in ("policy", "tti", "arm", "context") if key in step}
                 self.credit(late, runner, reading)
                 self._log.event("late_report", **late)
         except Exception as error:

@@ -12,7 +12,7 @@ def _brief_checks(monkeypatch):
     monkeypatch.setattr(response, "NOISE_S", 0.1)
     monkeypatch.setattr(response, "PAIRS_S", 0.3)
     monkeypatch.setattr(settling, "STEPS", 4)
-    monkeypatch.setattr(settling, "PATIENCE_S", 0.15)
+    monkeypatch.setattr(settling, "RESPONSE_TIMEOUT_S", 0.15)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hil.config.experiment import Design
-from hil.engine.schedule import Turn, after, clock_ttis, schedule
+from hil.engine.schedule import Turn, clock_ttis, remaining, schedule
 
 ARMS = 5
 designs = st.builds(
@@ -41,7 +41,7 @@ def test_airtime_is_equal_and_no_tti_is_used_twice(design, labels):
 @given(designs, label_lists, st.integers(0, 300))
 def test_a_resumed_schedule_holds_just_the_missing_steps(design, labels, recorded):
     whole = steps(schedule(design, labels, 3, ARMS, True))
-    assert steps(after(recorded, schedule(design, labels, 3, ARMS, True))) == whole[recorded:]
+    assert steps(remaining(recorded, schedule(design, labels, 3, ARMS, True))) == whole[recorded:]
 
 
 def test_no_policy_is_favoured_by_the_order():

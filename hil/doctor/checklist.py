@@ -28,8 +28,12 @@ from hil.errors import DeviceFailed
 from hil.stop import Stop, run_to_end
 
 
-def examine(bench: BenchSource, mqtt: str | Mapping[str, Any] | None) -> Diagnosis:
-    """Read the bench or experiment file, and make every check. See `hil.doctor.diagnose`."""
+def diagnose(bench: BenchSource, *, mqtt: str | Mapping[str, Any] | None = None) -> Diagnosis:
+    """Check a bench, or an experiment's bench with its broker and TTI. `mqtt` names a broker to try.
+
+    A bad file raises `BadInput`; faults are returned. A signal makes the bench safe, and then raises
+    KeyboardInterrupt or SystemExit.
+    """
     node, broker, tti_ms = read_bench_file(bench), None, None
     if (node / "bench").value is not None:
         node = replace(node, keys="")
@@ -45,46 +49,43 @@ def examine(bench: BenchSource, mqtt: str | Mapping[str, Any] | None) -> Diagnos
     session, stop = DiagnosticSession(load_uncalibrated(bench)), Stop()
     with stop.on_signals():
         check_libraries(session)
-        run_to_end(stop.guard(_examine(session, node, broker, tti_ms or session.bench.file.tti_ms, stop)))
+        try:
+            run_to_end(stop.guard(_check_all(session, node, broker, tti_ms or session.bench.file.tti_ms)))
+        except DeviceFailed as error:  # From parking or closing: the checks report their own.
+            if stop.requested:
+                raise
+            problem = error.problem if isinstance(error, BenchFailure) else str(error)
+            session.check("closing").fail(problem, MAY_BE_UNSAFE)
     stop.raise_if_signalled()
     return session.diagnosis
 
 
-async def _examine(
-    session: DiagnosticSession,
-    node: ConfigNode,
-    broker: MqttSettings | None,
-    tti_ms: float | None,
-    stop: Stop,
+async def _check_all(
+    session: DiagnosticSession, node: ConfigNode, broker: MqttSettings | None, tti_ms: float | None
 ) -> None:
     await check_broker(session.check("broker"), broker)
     subscribed = subscribe_to_ues(session, broker)
-    try:
-        async with session.bench.connected(partial=True), subscribed:
-            drivers = await check_devices(session)
-            session.begin()
-            calibration = await check_calibration(session, session.check("calibration"), node)
-            if calibration:
-                with session.checking("calibration age") as check:
-                    await check_age(session, check, calibration)
-            for driver in drivers:
-                await driver.run_deferred()
-            meter, surveys = session.bench.meter, None
-            if isinstance(meter, Phaser | Pluto):
-                surveys = await _examine_radio(Receiver(session, meter), calibration)
-            elif session.meter != session.bench.remote_name:
-                surveys = await _examine_meter(session)
-            if calibration and calibration.surface:
-                session.check("surface calibration fit").skip("only a new calibration can tell")
-            await _examine_controls(session, surveys)
-            with session.checking("shortest TTI") as check:
-                await response.check_pace(session, check, tti_ms)
-            response.check_exchanges(session)
-    except DeviceFailed as error:  # From parking or closing: the checks report their own.
-        if stop.requested:
-            raise
-        problem = error.problem if isinstance(error, BenchFailure) else str(error)
-        session.check("closing").fail(problem, MAY_BE_UNSAFE)
+    async with session.bench.connected(partial=True), subscribed:
+        drivers = await check_devices(session)
+        session.begin()
+        calibration = await check_calibration(session, session.check("calibration"), node)
+        if calibration:
+            with session.checking("calibration age") as check:
+                await check_age(session, check, calibration)
+        for driver in drivers:
+            await driver.run_deferred()
+        meter, surveys = session.bench.meter, None
+        if isinstance(meter, Phaser | Pluto):
+            surveys = await _examine_radio(Receiver(session, meter), calibration)
+        elif session.meter != session.bench.remote_name:
+            with session.checking("readings", session.meter) as check:
+                surveys = await response.check_readings(session, check)
+        if calibration and calibration.surface:
+            session.check("surface calibration fit").skip("only a new calibration can tell")
+        await _check_controls(session, surveys)
+        with session.checking("shortest TTI") as check:
+            await response.check_pace(session, check, tti_ms)
+        response.check_exchanges(session)
 
 
 async def _examine_radio(receiver: Receiver, calibration: Calibration | None) -> dict[str, Survey] | None:
@@ -108,16 +109,7 @@ async def _examine_radio(receiver: Receiver, calibration: Calibration | None) ->
     return receiver.surveys if heard else None
 
 
-async def _examine_meter(session: DiagnosticSession) -> dict[str, Survey] | None:
-    with session.checking("readings", session.meter) as check:
-        surveys = await survey_controls(session)
-        readings = [await session.read(), *(reading for one in surveys.values() for reading in one.readings)]
-        if response.check_readings(check, readings, session.metric.unit):
-            return surveys
-    return None
-
-
-async def _examine_controls(session: DiagnosticSession, surveys: dict[str, Survey] | None) -> None:
+async def _check_controls(session: DiagnosticSession, surveys: dict[str, Survey] | None) -> None:
     def survey_of(*names: str) -> dict[str, Survey]:
         session.need(session.meter, *names)
         if session.meter == session.bench.remote_name:
