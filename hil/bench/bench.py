@@ -162,10 +162,6 @@ class Bench(DeviceSet):
                 on_fault(fault)
             await self.recover(fault)
 
-    async def persist(self, names: Iterable[str], step: Callable[[], Awaitable[Any]]) -> Any:
-        """Use `retry`."""
-        return await self.retry(step, names)
-
     def _verifications(self) -> Calls:
         return [(name, self.devices[name].verify()) for name in self._verified]
 

@@ -7,23 +7,20 @@ from typing import Any
 from hil.bench.devices import MAY_BE_UNSAFE
 from hil.bench.failures import BenchFailure
 from hil.calibrating.job import load_uncalibrated
-from hil.calibration.file import Calibration
 from hil.config.bench_file import BenchSource, find_bench, read_bench_file
 from hil.config.experiment import ExperimentFile
 from hil.config.mqtt import MqttSettings
 from hil.config.node import ConfigNode
 from hil.doctor import response
-from hil.doctor.array import Array
 from hil.doctor.broker import check_broker, subscribe_to_ues
 from hil.doctor.calibration import check_age, check_calibration
 from hil.doctor.driver_checks import check_devices, check_libraries
-from hil.doctor.receiver import Receiver
+from hil.doctor.receiver import check_signal
 from hil.doctor.response import Survey, survey_controls
 from hil.doctor.session import DiagnosticSession
 from hil.doctor.settling import check_settling
 from hil.drivers.diagnostics import CannotCheck, Diagnosis
-from hil.drivers.radio.phaser import Phaser
-from hil.drivers.radio.pluto import Pluto
+from hil.drivers.instruments import SampleReceiver
 from hil.errors import DeviceFailed
 from hil.stop import Stop, run_to_end
 
@@ -74,9 +71,9 @@ async def _check_all(
                 await check_age(session, check, calibration)
         for driver in drivers:
             await driver.run_deferred()
-        meter, surveys = session.bench.meter, None
-        if isinstance(meter, Phaser | Pluto):
-            surveys = await _examine_radio(Receiver(session, meter), calibration)
+        surveys = None
+        if isinstance(session.bench.meter, SampleReceiver):
+            surveys = await check_signal(session, calibration)
         elif session.meter != session.bench.remote_name:
             with session.checking("readings", session.meter) as check:
                 surveys = await response.check_readings(session, check)
@@ -86,27 +83,6 @@ async def _check_all(
         with session.checking("shortest TTI") as check:
             await response.check_pace(session, check, tti_ms)
         response.check_exchanges(session)
-
-
-async def _examine_radio(receiver: Receiver, calibration: Calibration | None) -> dict[str, Survey] | None:
-    """The surveys, if there is a signal."""
-    session, name, heard = receiver.session, receiver.session.meter, False
-    with session.checking("stale captures", name) as check:
-        await receiver.check_stale_captures(check)
-    with session.checking("source", name) as check:
-        # A refused file may have known where the source is.
-        heard = await receiver.check_source(check, session.diagnosis.find("calibration").status == "fault")
-    with session.checking("headroom", name) as check:
-        await receiver.check_headroom(check, heard)
-    if isinstance(receiver.radio, Phaser):
-        array = Array(receiver, receiver.radio, calibration)
-        with session.checking("cables", name) as check:
-            await array.check_cables(check, heard)
-        with session.checking("elements", name) as check:
-            await array.check_elements(check)
-        with session.checking("calibration fit", name) as check:
-            await array.check_fit(check)
-    return receiver.surveys if heard else None
 
 
 async def _check_controls(session: DiagnosticSession, surveys: dict[str, Survey] | None) -> None:

@@ -13,6 +13,7 @@ from hil.bench.timing import Timing, time_exchanges
 from hil.doctor.session import DiagnosticSession
 from hil.drivers import Arm, Cells, Reading
 from hil.drivers.diagnostics import CannotCheck, Check
+from hil.drivers.instruments import Surface
 
 CHANCE = 1e-4  # That noise alone passes for a change, at each look.
 SMALL_CHANGE_DB = 0.5  # Less leaves a policy little to gain.
@@ -108,7 +109,7 @@ async def check_effect(session: DiagnosticSession, check: Check, name: str, surv
     if not changes or change_db < SMALL_CHANGE_DB:  # The source may have moved since the survey.
         survey = await _survey(session, name)
         changes, change_db, error_db = await _compare(session, name, survey)
-    is_surface = isinstance(session.controls[name], Cells) or hasattr(session.devices[name], "set_levels")
+    is_surface = isinstance(session.controls[name], Cells) or isinstance(session.devices[name], Surface)
     remedy = (
         "check the surface's bias supply and band, aim both antennas at it, and block the direct path"
         if is_surface

@@ -9,7 +9,7 @@ from hil.bench.arms import as_bench_arm, sample_arms
 from hil.bench.bench import VIRTUAL_TTI_MS, Bench
 from hil.bench.failures import BenchFailure, BenchFault, explain
 from hil.calibration.power import finished_reading
-from hil.calibration.procedure import CalibrationFailed, Procedure
+from hil.calibration.procedure import CalibrationFailed
 from hil.drivers import Arm, ArmSet, Metric, PendingReading, Reading
 from hil.drivers.diagnostics import CannotCheck, Check, Diagnosis
 from hil.engine.step_recorder import usable
@@ -59,11 +59,6 @@ class DiagnosticSession:
         if absent := [name for name in dict.fromkeys(names) if not self.works(name)]:
             raise CannotCheck(f"needs {' and '.join(map(repr, map(str, absent)))}")
 
-    @property
-    def procedure(self) -> Procedure:
-        """Use `Procedure(session.retry)`."""
-        return Procedure(self.retry)
-
     def begin(self) -> None:
         """Start a simulated bench's trial. From now on, the arms are applied again after each reconnection."""
         self._applies_arms = True
@@ -104,8 +99,6 @@ class DiagnosticSession:
                 raise
             except Exception as error:
                 self.leave_out(error if isinstance(error, BenchFailure) else BenchFailure({name: error}))
-
-    persist = retry
 
     def leave_out(self, failure: BenchFailure) -> None:
         """Report the devices that have failed, and go on without them."""
