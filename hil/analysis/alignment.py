@@ -10,12 +10,14 @@ from hil.drivers.arms import Floats
 WINDOW_STEPS = 10
 AGREEING_STEPS = 8  # Fewer than all, so that a probe or a noisy reading changes nothing.
 _WINDOW = np.ones(WINDOW_STEPS, np.float32)
-# A spell out of alignment: its length in steps, and whether it ended in a recovery or with the trial.
-Spell = tuple[int, bool]
+# A period out of alignment: its length in steps, and whether it ended in a recovery or with the trial.
+Misalignment = tuple[int, bool]
 
 
-def alignment(shortfall_db: Floats, aligned_db: float) -> tuple[dict[str, float], collections.Counter[Spell]]:
-    """An unmeasured step takes time, and is evidence for neither side."""
+def alignment(
+    shortfall_db: Floats, aligned_db: float
+) -> tuple[dict[str, float], collections.Counter[Misalignment]]:
+    """When a policy first aligned, and its later misalignments. An unmeasured step counts only as time."""
     measured = np.flatnonzero(~np.isnan(shortfall_db))
     if len(measured) < WINDOW_STEPS:
         return {}, collections.Counter()
@@ -37,10 +39,10 @@ def alignment(shortfall_db: Floats, aligned_db: float) -> tuple[dict[str, float]
     return {"aligned": 1.0, "align_ttis": float(changes[0])}, spells
 
 
-def recovery_curve(spells: Mapping[Spell, int]) -> tuple[Floats, Floats]:
-    """Lengths, and the share of losses made good within each, by Kaplan and Meier's estimate.
+def recovery_curve(spells: Mapping[Misalignment, int]) -> tuple[Floats, Floats]:
+    """Lengths, and the share of losses made good within each, by Kaplan and Meier's estimate (1958).
 
-    Leaving out the spells that never ended would make giving up look like recovering fast.
+    Leaving out the periods that never ended would make giving up look like recovering fast.
     """
     lengths = sorted({length for length, _ in spells})
     recovered, cut_off = (

@@ -7,21 +7,31 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 import polars as pl
 
 from hil.drivers.arms import Integers
 from hil.errors import BadInput
+from hil.record.schema import Step
 
 _BLOCK_BYTES = 4 << 20
 _PATTERN = re.compile(rb',"arm":\[[^"]*\],')  # Twice as fast as a class of digits and commas.
 _REQUIRED = ("policy", "tti", "status")
+_FIELD_TYPES = get_type_hints(Step)
+_COLUMN_TYPES = {float: pl.Float64, float | None: pl.Float64, int: pl.Int64, bool: pl.Boolean}
+
+
+def column_types(*names: str) -> dict[str, Any]:
+    """The polars types of these fields of a step. Other than numbers and flags, they are read as text."""
+    return {name: _COLUMN_TYPES.get(_FIELD_TYPES[name], pl.String) for name in names}
 
 
 @dataclass(frozen=True)
-class Block:
+class LineBlock:
+    """Whole lines of a steps file. `first_line` counts from 1, and a `row` from 0 within the block."""
+
     file: Path
     first_line: int
     text: bytes
@@ -31,13 +41,16 @@ class Block:
         return np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n")) + 1
 
     @cached_property
-    def lines(self) -> int:
+    def line_count(self) -> int:
+        """Counted once, on first use."""
         return int(np.count_nonzero(np.frombuffer(self.text, np.uint8) == ord("\n")))
 
     def line(self, row: int) -> bytes:
+        """With its newline."""
         return self.text[self._ends[row - 1] if row else 0 : self._ends[row]]
 
     def damaged(self, row: int, cause: str) -> BadInput:
+        """The error to raise, with the file and line of this row."""
         return BadInput(f"{self.file}:{self.first_line + row}: damaged: {cause}")
 
     def parse(self, schema: Mapping[str, Any]) -> pl.DataFrame:
@@ -48,33 +61,33 @@ class Block:
             uncut = "arm" in schema or b"\0" in self.text
             text = self.text if uncut else _PATTERN.sub(b",", self.text)
             frame = pl.read_ndjson(text, schema=schema)
-            whole = frame.height == self.lines and not any(frame[key].has_nulls() for key in _REQUIRED)
+            whole = frame.height == self.line_count and not any(frame[key].has_nulls() for key in _REQUIRED)
             # In numpy, as polars would start a query that costs a third as much as the parsing.
             if whole and np.all(
                 (frame["status"] == "ok").to_numpy() != np.isnan(frame["reward_db"].to_numpy())
             ):
                 return frame
-        if self.lines == 1:
+        if self.line_count == 1:
             raise self.damaged(
                 0, f"not a step of this run: {self.text[:120].decode(errors='replace').strip()!r}"
             )
         # polars does not say where it failed, so halve the block until one line is left.
-        half = self.lines // 2
-        head = Block(self.file, self.first_line, self.text[: self._ends[half - 1]])
-        tail = Block(self.file, self.first_line + half, self.text[self._ends[half - 1] :])
+        half = self.line_count // 2
+        head = LineBlock(self.file, self.first_line, self.text[: self._ends[half - 1]])
+        tail = LineBlock(self.file, self.first_line + half, self.text[self._ends[half - 1] :])
         return pl.concat([head.parse(schema), tail.parse(schema)])
 
 
-def read_blocks(file: Path, size: int = sys.maxsize) -> Iterator[Block]:
+def read_blocks(file: Path, size: int = sys.maxsize) -> Iterator[LineBlock]:
     """The whole lines within the first `size` bytes. What follows them is torn, or is still being written."""
     line = 1
     # Once glibc has freed a buffer this large it keeps that much heap, so short trials stop paging theirs in.
     with file.open("rb", buffering=_BLOCK_BYTES) as stream:
         while text := stream.read(min(_BLOCK_BYTES, size - stream.tell())):
             text += stream.readline(size - stream.tell())
-            block = Block(file, line, text[: text.rfind(b"\n") + 1])
+            block = LineBlock(file, line, text[: text.rfind(b"\n") + 1])
             if block.text:
                 yield block
             if not text.endswith(b"\n"):
                 return
-            line += block.lines
+            line += block.line_count

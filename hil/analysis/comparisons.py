@@ -40,12 +40,12 @@ class Comparison:
     verdict: str
 
 
-def compare(study: Study) -> list[Comparison]:
+def compare(results: Study) -> list[Comparison]:
     """One Holm family holds all pairs in all conditions; the equivalence tests are a second."""
-    pairs = list(itertools.combinations(study.labels, 2))
+    pairs = list(itertools.combinations(results.labels, 2))
     if not pairs:
         return []
-    alpha, margin_db, groups = study.analysis.alpha, study.analysis.margin_db, study.finished
+    alpha, margin_db, groups = results.analysis.alpha, results.analysis.margin_db, results.finished
     rewards, paired = _differences(groups, "reward_db", "reward_db")
     least, _ = _differences(groups, "least_reward_db", "most_reward_db")
     most, _ = _differences(groups, "most_reward_db", "least_reward_db")
@@ -113,10 +113,12 @@ def _differences(groups: list[Group], of_a: str, of_b: str) -> tuple[Moments, Fl
     for group in groups:
         samples = group.samples.values()
         a, b = (np.array([sample[figure] for sample in samples]) for figure in (of_a, of_b))
-        prints = np.array([sample.fingerprints for sample in samples])
+        fingerprints = np.array([sample.fingerprints for sample in samples])
         for first in range(len(a) - 1):
             values = a[first] - b[first + 1 :]
-            parts.append(Moments.of_distinct(values, prints[first] + _OTHER_POLICY * prints[first + 1 :]))
+            parts.append(
+                Moments.of_distinct(values, fingerprints[first] + _OTHER_POLICY * fingerprints[first + 1 :])
+            )
             counts.append(np.sum(~np.isnan(values), axis=-1, dtype=float))
     columns = (
         np.concatenate([getattr(part, name) for part in parts]) for name in ("count", "mean", "squares")

@@ -1,4 +1,4 @@
-"""Reduces a trial to a small digest for each policy. Summary and report are made from digests alone."""
+"""Reduces a trial to a few figures, curves and histograms for each policy. Summary and report use only these."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,26 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from hil.analysis.absence import Reception
-from hil.analysis.alignment import alignment
-from hil.analysis.blocks import Block, read_blocks
+from hil.analysis.absence import SignalPresence
+from hil.analysis.alignment import Misalignment, alignment
+from hil.analysis.blocks import LineBlock, read_blocks
 from hil.analysis.histogram import Histogram
 from hil.analysis.statistics import ratio
-from hil.analysis.sweeps import Sweep, latest, outplayed, recent_sweeps, scored
-from hil.analysis.trial_steps import BOUNDS, PHASES, PolicySteps, read_trial
+from hil.analysis.sweeps import ScoredSweep, beaten_sweeps, latest, recent_sweeps, scored
+from hil.analysis.trial_steps import PolicySteps, read_trial
 from hil.config.analysis import Analysis
 from hil.drivers import Metric
 from hil.drivers.arms import Floats
 from hil.errors import BadInput
 from hil.record.layout import RunLayout
 from hil.record.run import read_json
+from hil.record.schema import BOUND_FIELDS, TIMING_FIELDS, TrialKeys
 from hil.record.writer import write_json
 
 _MOST_BINS = 100
 UNITS_PER_DECADE = 50  # Durations are counted on a log scale, in bins half a percent wide.
 FIGURES = (
     *("steps", "rewarded_steps", "reward_db", "loss_db", "gap_db", "sweep_age_ttis", "throughput"),
-    *("duty_cycle", "outage_share", "outage_or_missing_share", "aligned", "align_ttis", "overruns", *PHASES),
+    *("duty_cycle", "outage_share", "outage_or_missing_share", "aligned", "align_ttis", "overruns"),
+    *TIMING_FIELDS,
     *("detected_share", "least_reward_db", "most_reward_db", "unmeasured_share", "no_gap_share"),
 )
 # How far from what is known a reward may lie: below the mean if it is missing, or beyond its bound.
@@ -36,7 +38,7 @@ ALLOWANCE_DB = 30.0
 
 @dataclass(frozen=True)
 class DigestSettings:
-    """What a digest depends on, beside the trial's record."""
+    """What a trial's metrics depend on, beside its record."""
 
     labels: Sequence[str]
     analysis: Analysis
@@ -48,12 +50,14 @@ class DigestSettings:
 
 
 @dataclass
-class Digest:
+class TrialMetrics:
+    """Of one policy in one trial. A file in curves/ holds these fields."""
+
     figures: dict[str, float]  # Those that are known: FIGURES, and what they are made from.
     statuses: dict[str, int]  # Why steps have no reward.
     curves: dict[str, Floats]  # At `bin_ends`.
     histograms: dict[str, Histogram]
-    spells: list[tuple[int, bool, int]]  # Each kind of spell out of alignment, and how many there were.
+    spells: list[tuple[int, bool, int]]  # Each `Misalignment`, and how often it occurred.
     arms: dict[str, Any] | None  # In trial 0 only.
 
 
@@ -64,58 +68,58 @@ def bin_ends(steps: int) -> Floats:
 
 
 def is_rate(metric: Metric) -> bool:
+    """Whether the reward is a bit rate in dB, and not a power or a ratio."""
     return "bit/s" in metric.unit
 
 
-def digest_trial(
-    blocks: Iterable[Block], recipe: DigestSettings, sweeps: list[Sweep], number: int
-) -> list[Digest]:
-    reception = Reception() if recipe.real else None
-    policies = read_trial(blocks, recipe.labels, recipe.timed, number == 0, reception)
+def trial_metrics(
+    blocks: Iterable[LineBlock], settings: DigestSettings, sweeps: list[ScoredSweep], number: int
+) -> list[TrialMetrics]:
+    """For each policy, from the steps and sweeps of trial `number`."""
+    presence = SignalPresence() if settings.real else None
+    policies = read_trial(blocks, settings.labels, settings.timed, number == 0, presence)
     ends = bin_ends(max(steps.count for steps in policies))
     clock_ttis = max(steps.last_tti for steps in policies) + 1
-    if recipe.real and sweeps:
+    if settings.real and sweeps:
         missed = {
             sweep
-            for label, steps in zip(recipe.labels, policies, strict=True)
-            for sweep in outplayed(scored(sweeps, label), steps.peek("tti"), steps.peek("reward_db"))
+            for label, steps in zip(settings.labels, policies, strict=True)
+            for sweep in beaten_sweeps(scored(sweeps, label), steps.peek("tti"), steps.peek("reward_db"))
         }
         sweeps = [sweep._replace(score_db=math.nan) if sweep in missed else sweep for sweep in sweeps]
-    digests = [
-        _digest(steps, recipe, scored(sweeps, label), ends, clock_ttis)
-        for label, steps in zip(recipe.labels, policies, strict=True)
+    by_policy = [
+        _policy_metrics(steps, settings, scored(sweeps, label), ends, clock_ttis)
+        for label, steps in zip(settings.labels, policies, strict=True)
     ]
-    if reception:
-        digests[0].figures |= reception.figures()
-    return digests
+    if presence:
+        by_policy[0].figures |= presence.figures()
+    return by_policy
 
 
-def add_limits(digests: list[Digest], sweeps: list[Sweep]) -> None:
+def add_reward_limits(by_policy: list[TrialMetrics], sweeps: list[ScoredSweep]) -> None:
     """Add the least and the most that each mean reward of a trial may be, given readings beyond the range.
 
     A clipped reading with no bound may be anywhere. This works from figures alone, so on kept curves too.
     """
     lacking = any(sweep.lacks_an_arm for sweep in sweeps)
-    for digest in digests:
-        figures = digest.figures
+    for metrics in by_policy:
+        figures = metrics.figures
         if lacking and "no_gap_share" not in figures and "gap_db" in figures:
-            _forget_gap(digest)
+            _drop_gap(metrics)
         if not figures["steps"]:
             continue
-        clipped, below = (digest.statuses.get(status, 0) for status in BOUNDS)
+        clipped, below = (metrics.statuses.get(status, 0) for status in BOUND_FIELDS)
         measured = figures["rewarded_steps"] + clipped + below
         figures["unmeasured_share"] = 1 - measured / figures["steps"]
         least_db = most_db = figures.get("reward_db", math.nan)
         if clipped or below:
-            loose_high, loose_low = (
-                clipped - figures.get("clipped_bounds", 0),
-                below - figures.get("below-range_bounds", 0),
-            )
+            loose_high = clipped - figures.get("clipped_bounds", 0)  # Those with no recorded bound.
+            loose_low = below - figures.get("below-range_bounds", 0)
             if loose_high or loose_low:
                 figures.pop("throughput", None)
                 total_db = np.nan_to_num(least_db) * (measured - loose_high - loose_low)
                 seen_db = np.concatenate(
-                    [each.histograms.get("reward_db", Histogram()).cdf()[0] for each in digests]
+                    [each.histograms.get("reward_db", Histogram()).cdf()[0] for each in by_policy]
                 )
                 usual_db = figures.get("reward_db", seen_db[0] if len(seen_db) else math.nan)
                 least_db = (total_db + (loose_high + loose_low) * usual_db) / measured
@@ -125,58 +129,59 @@ def add_limits(digests: list[Digest], sweeps: list[Sweep]) -> None:
         figures |= {"least_reward_db": least_db, "most_reward_db": most_db}
 
 
-def _forget_gap(digest: Digest) -> None:
+def _drop_gap(metrics: TrialMetrics) -> None:
     """Curves kept by older releases hold a gap to sweeps that lacked an arm."""
     made_of_gap = ("outage_share", "outage_or_missing_share", "aligned", "align_ttis")
-    if "loss_db" not in digest.figures:
-        digest.spells = []
-    for name in ("gap_db", *(() if "loss_db" in digest.figures else made_of_gap)):
-        digest.figures.pop(name, None)
-    digest.curves.pop("gap_db", None)
-    digest.figures["no_gap_share"] = 1.0
+    if "loss_db" not in metrics.figures:
+        metrics.spells = []
+    for name in ("gap_db", *(() if "loss_db" in metrics.figures else made_of_gap)):
+        metrics.figures.pop(name, None)
+    metrics.curves.pop("gap_db", None)
+    metrics.figures["no_gap_share"] = 1.0
 
 
 def keep_curves(
-    layout: RunLayout, index: int, steps_file: Path, recipe: DigestSettings, keys: Mapping[str, int]
+    layout: RunLayout, index: int, steps_file: Path, settings: DigestSettings, keys: TrialKeys
 ) -> None:
-    """Replace a finished trial's steps by its digests."""
-    sweeps = recent_sweeps(layout.events_file, keys, recipe.labels) if recipe.swept else []
-    digests = digest_trial(read_blocks(steps_file), recipe, sweeps, keys["trial"])
-    write_json(layout.curves_file(index), dict(zip(recipe.labels, digests, strict=True)), indent=False)
+    """Replace a finished trial's steps by its metrics."""
+    sweeps = recent_sweeps(layout.events_file, keys, settings.labels) if settings.swept else []
+    by_policy = trial_metrics(read_blocks(steps_file), settings, sweeps, keys["trial"])
+    write_json(layout.curves_file(index), dict(zip(settings.labels, by_policy, strict=True)), indent=False)
     steps_file.unlink()
 
 
-def read_curves(file: Path, labels: Sequence[str]) -> list[Digest]:
+def read_curves(file: Path, labels: Sequence[str]) -> list[TrialMetrics]:
+    """What `keep_curves` wrote, in the order of `labels`."""
     content = read_json(file)
     try:
-        digests = [Digest(**content[label]) for label in labels]
-        for digest, label in zip(digests, labels, strict=True):
-            digest.curves = {name: np.array(curve, dtype=float) for name, curve in digest.curves.items()}
-            digest.histograms = {
+        by_policy = [TrialMetrics(**content[label]) for label in labels]
+        for metrics, label in zip(by_policy, labels, strict=True):
+            metrics.curves = {name: np.array(curve, dtype=float) for name, curve in metrics.curves.items()}
+            metrics.histograms = {
                 name: Histogram(stored["first"], np.array(stored["counts"], dtype=np.int64))
                 for name, stored in content[label]["histograms"].items()
             }
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise BadInput(f"{file}: damaged: not the curves of this run ({error})") from None
-    return digests
+    return by_policy
 
 
-def _digest(
-    steps: PolicySteps, recipe: DigestSettings, sweeps: list[Sweep], ends: Floats, clock_ttis: float
-) -> Digest:
+def _policy_metrics(
+    steps: PolicySteps, settings: DigestSettings, sweeps: list[ScoredSweep], ends: Floats, clock_ttis: float
+) -> TrialMetrics:
     if not steps.count:
-        return Digest({"steps": 0, "rewarded_steps": 0}, {}, {}, {}, [], None)
+        return TrialMetrics({"steps": 0, "rewarded_steps": 0}, {}, {}, {}, [], None)
     ttis, reward_db = steps.take("tti"), steps.take("reward_db")
     figures: dict[str, float] = {
         "steps": steps.count,
         "rewarded_steps": steps.count - steps.statuses.total(),
         "duty_cycle": steps.count / clock_ttis,
-        "throughput": _mean(_throughput(reward_db, steps, recipe)),
+        "throughput": _mean(_throughput(reward_db, steps, settings)),
     }
     histograms = {"reward_db": Histogram.of(reward_db)}
-    if recipe.timed:
+    if settings.timed:
         _add_timing(steps, ttis, figures, histograms)
-    if recipe.real:
+    if settings.real:
         figures["detected_share"] = _mean(steps.take("detected"))
     worst_db = reward_db
     for status, pieces in steps.bounded.items():
@@ -201,13 +206,13 @@ def _digest(
         curves["regret_db"] = np.where(widths > 0, np.cumsum(filled_db * widths), np.nan)
 
     shortfall_db = series.get("loss_db", score_db - worst_db if "gap_db" in series else None)
-    figures |= means | _outage(worst_db, shortfall_db, recipe.analysis)
-    aligning, spells = alignment(
-        np.zeros(0) if shortfall_db is None else shortfall_db, recipe.analysis.aligned_db
-    )
-    figures |= aligning
+    figures |= means | _outage(worst_db, shortfall_db, settings.analysis)
+    spells: Mapping[Misalignment, int] = {}
+    if shortfall_db is not None:
+        aligning, spells = alignment(shortfall_db, settings.analysis.aligned_db)
+        figures |= aligning
     swept = [(sweep.end_tti, sweep.best_arm) for sweep in sweeps if not sweep.lacks_an_arm]
-    return Digest(
+    return TrialMetrics(
         {name: value for name, value in figures.items() if not math.isnan(value)},
         dict(steps.statuses),
         {name: curve.round(4) for name, curve in curves.items()},
@@ -250,14 +255,14 @@ def _outage(reward_db: Floats, shortfall_db: Floats | None, analysis: Analysis) 
     }
 
 
-def _throughput(reward_db: Floats, steps: PolicySteps, recipe: DigestSettings) -> Floats:
+def _throughput(reward_db: Floats, steps: PolicySteps, settings: DigestSettings) -> Floats:
     """In Mbit/s where the reward is a rate. Otherwise Shannon's bound in bit/s/Hz, where the SNR is known."""
-    if is_rate(recipe.metric):
+    if is_rate(settings.metric):
         return _power(reward_db) / 1e6
-    noise_floor_dbm = recipe.bench["devices"].get(recipe.bench["measure"], {}).get("noise_floor_dbm")
-    if recipe.metric.name == "power" and noise_floor_dbm is not None:  # That power includes the noise.
+    noise_floor_dbm = settings.bench["devices"].get(settings.bench["measure"], {}).get("noise_floor_dbm")
+    if settings.metric.name == "power" and noise_floor_dbm is not None:  # That power includes the noise.
         return np.maximum(reward_db - float(noise_floor_dbm), 0.0) / (10 * math.log10(2))
-    snr_db = reward_db if recipe.metric.name in ("snr", "sinr") else steps.take("snr_db")
+    snr_db = reward_db if settings.metric.name in ("snr", "sinr") else steps.take("snr_db")
     if steps.bounded:  # Such a step has no SNR of its own, so its bound is set against the usual noise.
         snr_db = np.where(np.isnan(snr_db), reward_db - _mean(reward_db - snr_db), snr_db)
     return np.log2(1 + _power(snr_db))
@@ -272,7 +277,7 @@ def _add_timing(
 ) -> None:
     figures["overruns"] = int(np.count_nonzero(~np.isnan(steps.take("overrun_us"))))
     decide_us = np.zeros(steps.count)
-    for phase in PHASES:
+    for phase in TIMING_FIELDS:
         spent_us = steps.take(phase)
         figures[phase] = _mean(spent_us)
         if phase in ("select_us", "update_us"):

@@ -1,4 +1,4 @@
-"""Holds a run against its experiment's `expect` block."""
+"""Checks a run against its experiment's `expect` block."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from hil.analysis.digest import ALLOWANCE_DB
 from hil.analysis.output import printable
 from hil.config.analysis import Expectations, Lead
 from hil.config.node import ConfigNode
-from hil.record.run import Run
+from hil.record.run import RunReader
 from hil.record.writer import make_folder, replace_file
 
 # For each limit: the summary's figure, and why that may be unknown.
@@ -34,18 +34,18 @@ _NO_SOURCE = "the source was absent in every trial"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ExpectationResult:
+    """Whether one expectation held, with the figure found or the reason why there is none."""
+
     name: str
     passed: bool
     message: str
 
 
-def check_expectations(run: Run, summary: Mapping[str, Any]) -> list[Outcome]:
+def check_expectations(run: RunReader, summary: Mapping[str, Any]) -> list[ExpectationResult]:
     """An outcome for each expectation in each condition. One that cannot be judged fails."""
-    expect = ConfigNode(run.manifest["experiment"].get("expect") or {}, str(run.manifest_file)).read(
-        Expectations
-    )
-    outcomes = list(_outcomes(expect, summary))
+    node = ConfigNode(run.manifest["experiment"].get("expect") or {}, str(run.manifest_file))
+    outcomes = list(_outcomes(node.read(Expectations), summary))
     finished, planned = summary["trials"]["finished"], summary["trials"]["planned"]
     if finished < planned:
         cause = f"the run is unfinished, with {finished:,} of {planned:,} trials"
@@ -53,10 +53,11 @@ def check_expectations(run: Run, summary: Mapping[str, Any]) -> list[Outcome]:
         cause = _NO_SOURCE
     else:
         return outcomes
-    return [Outcome(outcome.name, False, f"cannot be judged: {cause}") for outcome in outcomes]
+    return [ExpectationResult(outcome.name, False, f"cannot be judged: {cause}") for outcome in outcomes]
 
 
-def write_junit(outcomes: Sequence[Outcome], file: Path) -> None:
+def write_junit(outcomes: Sequence[ExpectationResult], file: Path) -> None:
+    """As JUnit XML, with a test case for each expectation."""
     failures = sum(not outcome.passed for outcome in outcomes)
     counts = {"tests": str(len(outcomes)), "failures": str(failures), "errors": "0"}
     root = ElementTree.Element("testsuites", counts)
@@ -72,30 +73,31 @@ def write_junit(outcomes: Sequence[Outcome], file: Path) -> None:
     replace_file(file, ElementTree.tostring(root, "utf-8", xml_declaration=True))
 
 
-def _outcomes(expect: Expectations, summary: Mapping[str, Any]) -> Iterator[Outcome]:
+def _outcomes(expect: Expectations, summary: Mapping[str, Any]) -> Iterator[ExpectationResult]:
     for index, condition in enumerate(summary.get("conditions", [summary])):
         where = f" [{condition['name']}]" if "name" in condition else ""
         left_out = sum(absence["condition"] == index for absence in summary["left_out"])
-        no_source = (
-            (False, f"cannot be judged: {_NO_SOURCE}")
-            if left_out == condition.get("finished_trials")
-            else None
-        )
+        no_source = left_out == condition.get("finished_trials")
         for label, scores in condition["policies"].items():
             for key, limit in expect.limits_of(label).items():
-                yield Outcome(
-                    f"{key} {limit:g} for {label}{where}", *(no_source or _within(key, limit, scores))
+                found = (
+                    (False, f"cannot be judged: {_NO_SOURCE}") if no_source else _within(key, limit, scores)
                 )
+                yield ExpectationResult(f"{key} {limit:g} for {label}{where}", *found)
         pairs = {
             frozenset((p["a"], p["b"])): p for p in summary["comparisons"] if p.get("condition", 0) == index
         }
         for lead in expect.ahead:
             by = f" by {lead.by_db:g} dB" if lead.by_db else ""
             pair = pairs[frozenset((lead.policy, lead.of))]
-            yield Outcome(f"{lead.policy} ahead of {lead.of}{by}{where}", _leads(lead, pair), pair["text"])
+            yield ExpectationResult(
+                f"{lead.policy} ahead of {lead.of}{by}{where}", _leads(lead, pair), pair["text"]
+            )
     if expect.max_faults is not None:
         faults = summary["faults"]
-        yield Outcome(f"max_faults {expect.max_faults}", faults <= expect.max_faults, f"faults is {faults}")
+        yield ExpectationResult(
+            f"max_faults {expect.max_faults}", faults <= expect.max_faults, f"faults is {faults}"
+        )
 
 
 def _within(key: str, limit: float, scores: Mapping[str, Any]) -> tuple[bool, str]:

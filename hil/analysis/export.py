@@ -1,5 +1,6 @@
 """Writes a run's steps, and each trial's figures, for other programs."""
 
+import itertools
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +18,7 @@ from hil.analysis.table import step_tables
 from hil.drivers import SettingError
 from hil.drivers.settings import choose
 from hil.errors import BadInput, DeviceFailed
-from hil.record.run import Run
+from hil.record.run import RunReader
 from hil.record.writer import make_folder, writing
 
 _PART_BYTES = 32 << 20
@@ -26,7 +27,7 @@ _MAT_NAME_LENGTH = 48
 _COUNTS = ("steps", "rewarded_steps", "aligned", "align_ttis", "overruns")
 
 
-def export(run: Run, out: Path | None, formats: Sequence[str]) -> list[Path]:
+def export(run: RunReader, out: Path | None, formats: Sequence[str]) -> list[Path]:
     """Write `steps` and `trials` in each format, into `out` or the run's export folder."""
     try:
         formats = list(dict.fromkeys(choose(name, _WRITERS, "format") for name in formats))
@@ -40,7 +41,7 @@ def export(run: Run, out: Path | None, formats: Sequence[str]) -> list[Path]:
     try:
         with writing(folder), tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as drafts:
             for name, pieces in tables.items():
-                parts = list(_spool(pieces, Path(drafts, name)))
+                parts = list(_write_parts(pieces, Path(drafts, name)))
                 for extension in formats:
                     draft = Path(drafts, f"{name}.{extension}")
                     _WRITERS[extension](parts, draft)
@@ -50,9 +51,9 @@ def export(run: Run, out: Path | None, formats: Sequence[str]) -> list[Path]:
     return files
 
 
-def trials_table(run: Run) -> pl.DataFrame:
+def trials_table(run: RunReader) -> pl.DataFrame:
     """A row for each policy in each trial that counts: the samples behind the statistics."""
-    study = study_of(run)
+    results = study_of(run)
     table = pl.concat(
         pl.DataFrame(
             {"trial": pl.Series(group.trials, dtype=pl.Int64), **{name: sample[name] for name in FIGURES}},
@@ -60,30 +61,25 @@ def trials_table(run: Run) -> pl.DataFrame:
         ).select(
             pl.lit(condition, pl.Int64).alias("condition"), "trial", pl.lit(label).alias("policy"), *FIGURES
         )
-        for condition, group in enumerate(study.finished)
+        for condition, group in enumerate(results.finished)
         for label, sample in group.samples.items()
     )
     return table.cast(dict.fromkeys(_COUNTS, pl.Int64)).sort("condition", "trial", maintain_order=True)
 
 
-def _spool(pieces: Iterable[pl.DataFrame], stem: Path) -> Iterator[Path]:
+def _write_parts(pieces: Iterable[pl.DataFrame], stem: Path) -> Iterator[Path]:
     """The table as files that each fit in memory, so that the record is parsed once for all formats."""
-
-    def batches() -> Iterator[list[pl.DataFrame]]:
-        held: list[pl.DataFrame] = []
-        size = 0.0
-        for piece in pieces:
-            if size > _PART_BYTES:
-                yield held
-                held, size = [], 0.0
+    held: list[pl.DataFrame] = []
+    size = 0.0
+    for number, piece in enumerate(itertools.chain(pieces, [None])):
+        if piece is None or size > _PART_BYTES:
+            file = stem.with_name(f"{stem.name}-{number}")
+            pl.concat(held).write_parquet(file, compression="lz4")
+            yield file
+            held, size = [], 0.0
+        if piece is not None:
             held.append(piece)
             size += piece.estimated_size()
-        yield held
-
-    for number, batch in enumerate(batches()):
-        file = stem.with_name(f"{stem.name}-{number}")
-        pl.concat(batch).write_parquet(file, compression="lz4")
-        yield file
 
 
 def _flat(table: pl.LazyFrame) -> pl.LazyFrame:
@@ -119,9 +115,8 @@ def _write_mat(parts: list[Path], file: Path) -> None:
         for index, column in enumerate(tables[0].collect_schema()):
             # Renamed, since polars takes a name such as ^x$ for a pattern.
             pieces = [table.select(pl.nth(index).alias("values")) for table in tables]
-            name = re.sub(r"^(?![A-Za-z])", "x", re.sub(r"\W", "_", column, flags=re.ASCII))[
-                :_MAT_NAME_LENGTH
-            ]
+            name = re.sub(r"\W", "_", column, flags=re.ASCII)
+            name = re.sub(r"^(?![A-Za-z])", "x", name)[:_MAT_NAME_LENGTH]
             while {name, f"{name}_names"} & taken:
                 name += "_"
             variables = _variables(name, pieces)
@@ -148,10 +143,8 @@ def _variables(name: str, pieces: list[pl.LazyFrame]) -> dict[str, Any]:
 
 def _matrix(lists: pl.Series, width: int) -> np.ndarray:
     """A row for each list. Levels keep a small integer type; other rows are padded with NaN."""
-    lengths, values = (
-        lists.list.len().fill_null(0).to_numpy(),
-        lists.filter(lists.list.len() > 0).list.explode(),
-    )
+    lengths = lists.list.len().fill_null(0).to_numpy()
+    values = lists.filter(lists.list.len() > 0).list.explode()
     if values.dtype.is_integer() and np.all(lengths == width) and len(values):
         levels = values.to_numpy()
         return levels.astype(np.min_scalar_type(levels.max())).reshape(-1, width)

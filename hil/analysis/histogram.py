@@ -20,6 +20,7 @@ class Histogram:
 
     @classmethod
     def of(cls, values_db: Floats) -> Self:
+        """Count the values that are not NaN."""
         known_db = values_db[~np.isnan(values_db)].clip(-_LIMIT_DB, _LIMIT_DB)
         if not len(known_db):
             return cls()
@@ -28,16 +29,14 @@ class Histogram:
         return cls(first, np.bincount(bins - first))
 
     def add(self, other: "Histogram") -> None:
-        start = other.first - self.first
-        if start >= 0 and start + len(other.counts) <= len(self.counts):
-            self.counts[start : start + len(other.counts)] += other.counts
+        """Add another's counts, widening the grid as needed."""
+        if not len(other.counts):
             return
-        parts = [part for part in (self, other) if len(part.counts)]
-        first = min((part.first for part in parts), default=0)
-        counts = np.zeros(max((part.first + len(part.counts) for part in parts), default=0) - first, np.int64)
-        for part in parts:
-            counts[part.first - first :][: len(part.counts)] += part.counts
-        self.first, self.counts = first, counts
+        start = other.first - self.first if len(self.counts) else 0
+        before, after = max(-start, 0), max(start + len(other.counts) - len(self.counts), 0)
+        if before or after:
+            self.first, self.counts = other.first - start - before, np.pad(self.counts, (before, after))
+        self.counts[start + before :][: len(other.counts)] += other.counts
 
     def cdf(self) -> tuple[Floats, Floats]:
         """Each value that occurred, and the share of values up to it."""
@@ -45,5 +44,6 @@ class Histogram:
         return (self.first + filled) / _BINS_PER_DB, self.counts.cumsum()[filled] / self.counts.sum()
 
     def quantile(self, share: float) -> float:
+        """The lowest value with this share of values at or below it; NaN if empty."""
         values_db, shares = self.cdf()
         return float(values_db[np.searchsorted(shares, share)]) if len(shares) else np.nan

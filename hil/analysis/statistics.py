@@ -12,6 +12,7 @@ _ROUNDING_DB = 1e-9
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:
+    """NaN where `bottom` is not positive."""
     return top / np.where(bottom > 0, bottom, np.nan)
 
 
@@ -66,15 +67,19 @@ class Moments:
 
     @property
     def deviation(self) -> Floats:
+        """The sample standard deviation."""
         return np.sqrt(ratio(self.squares, self.count - 1))
 
     def interval(self, alpha: float) -> tuple[Floats, Floats]:
+        """The ends of each mean's two-sided interval at confidence 1 - `alpha`."""
         half = -_student(self.count, alpha / 2, inverse=True) * ratio(self.deviation, np.sqrt(self.count))
         return self.mean - half, self.mean + half
 
 
 @dataclass(frozen=True)
 class PairedTests:
+    """For each mean difference, its interval's ends and the p-values of the two tests."""
+
     low: Floats
     high: Floats
     p_different: Floats

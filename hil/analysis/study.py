@@ -1,41 +1,43 @@
-"""Adds up the digests of a run's trials, or of several runs of the same design."""
+"""Adds up the metrics of a run's trials, or of several runs of the same design."""
 
 import array
 import collections
 import contextlib
 import itertools
 import math
-from collections.abc import Container, Generator, Iterator
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from hil.analysis.absence import absences
-from hil.analysis.alignment import Spell
+from hil.analysis.absence import find_absent_source
+from hil.analysis.alignment import Misalignment
 from hil.analysis.blocks import read_blocks
 from hil.analysis.digest import (
     FIGURES,
-    Digest,
     DigestSettings,
-    add_limits,
+    TrialMetrics,
+    add_reward_limits,
     bin_ends,
-    digest_trial,
     read_curves,
+    trial_metrics,
 )
 from hil.analysis.histogram import Histogram
 from hil.analysis.statistics import Moments
-from hil.analysis.sweeps import Sweep, sweep_of
+from hil.analysis.sweeps import ScoredSweep, sweep_of
 from hil.config.analysis import Analysis
 from hil.config.node import ConfigNode
 from hil.drivers import Metric
 from hil.drivers.arms import Floats, Integers
 from hil.errors import BadInput
-from hil.record.run import Run, read_events, reading
+from hil.record.run import RunReader, read_events, reading
+from hil.record.schema import SweepResult
 
 _MOST_LISTED_EVENTS = 200
 _ROUTINE_EVENTS = ("reference", "report", "late_report", "connected")  # They would crowd out the faults.
+_SweepsByTrial = dict[tuple[int, int], list[ScoredSweep]]  # By condition and trial.
 
 
 class Sample:
@@ -44,24 +46,26 @@ class Sample:
     def __init__(self) -> None:
         self.curves: dict[str, Moments] = {}
         self.histograms: dict[str, Histogram] = collections.defaultdict(Histogram)
-        self.spells: collections.Counter[Spell] = collections.Counter()
+        self.spells: collections.Counter[Misalignment] = collections.Counter()
         self.arms: dict[str, Any] | None = None
         self._figures = array.array("d")
         self._fingerprints = array.array("q")
 
-    def add(self, digest: Digest) -> None:
-        self._figures.extend([digest.figures.get(name, math.nan) for name in FIGURES])
-        rewards_db = np.append(digest.curves.get("reward_db", []), digest.figures.get("reward_db", math.nan))
+    def add(self, metrics: TrialMetrics) -> None:
+        """Append a trial."""
+        self._figures.extend([metrics.figures.get(name, math.nan) for name in FIGURES])
+        mean_db = metrics.figures.get("reward_db", math.nan)
+        rewards_db = np.append(metrics.curves.get("reward_db", []), mean_db)
         self._fingerprints.append(hash(np.where(np.isnan(rewards_db), np.inf, rewards_db.round(9)).tobytes()))
-        for name, curve in digest.curves.items():
+        for name, curve in metrics.curves.items():
             if name in self.curves:
                 self.curves[name].add(curve)
             else:
                 self.curves[name] = Moments.of(curve[:, None])
-        for name, histogram in digest.histograms.items():
+        for name, histogram in metrics.histograms.items():
             self.histograms[name].add(histogram)
-        self.spells.update({(length, ended): count for length, ended, count in digest.spells})
-        self.arms = self.arms or digest.arms
+        self.spells.update({(length, ended): count for length, ended, count in metrics.spells})
+        self.arms = self.arms or metrics.arms
 
     @property
     def fingerprints(self) -> Integers:
@@ -85,23 +89,24 @@ class Group:
         self.bin_ends = bin_ends(steps)
         self.trials: list[int] = []
 
-    def add(self, number: int, digests: list[Digest]) -> None:
+    def add(self, number: int, by_policy: list[TrialMetrics]) -> None:
+        """Append trial `number`, given each policy's metrics."""
         self.trials.append(number)
-        for sample, digest in zip(self.samples.values(), digests, strict=True):
-            sample.add(digest)
+        for sample, metrics in zip(self.samples.values(), by_policy, strict=True):
+            sample.add(metrics)
 
 
 @dataclass
-class Tally:
+class _StepCounts:
     """Counts over every recorded step of a policy, in finished trials or not."""
 
-    counts: collections.Counter[str] = field(default_factory=collections.Counter)
+    totals: collections.Counter[str] = field(default_factory=collections.Counter)
     statuses: collections.Counter[str] = field(default_factory=collections.Counter)
     detected_shares: list[float] = field(default_factory=list)  # By trial.
 
 
 @dataclass(frozen=True)
-class Absence:
+class LeftOutTrial:
     """A finished trial that is left out, because its source was absent `throughout` or `partly`."""
 
     run_id: str
@@ -111,29 +116,27 @@ class Absence:
 
 
 class Study:
-    def __init__(self, run: Run) -> None:
-        """Empty until `add`. Its design is that of `run`."""
+    """The trials of runs that share the design of `run`, by condition and policy. Empty until `add`."""
+
+    def __init__(self, run: RunReader) -> None:
         self.manifest, self.labels = run.manifest, run.labels
         self.design: dict[str, Any] = run.manifest["experiment"]
-        self.metric = Metric(**run.manifest["metric"])
+        self.metric = Metric(run.manifest["metric"]["name"], run.manifest["metric"]["unit"])
         self.analysis = ConfigNode(self.design.get("analysis") or {}, str(run.manifest_file)).read(Analysis)
-        self.conditions: list[dict[str, Any]] = run.manifest["conditions"]
-        self.runs: list[Run] = []
+        self.conditions = run.manifest["conditions"]
+        self.runs: list[RunReader] = []
         self.planned_trials = 0
-        self.finished = [
-            Group(self.labels, self.design["ttis"]) for _ in self.conditions
-        ]  # But for `left_out`.
-        self.left_out: list[Absence] = []
-        self.tallies = [{label: Tally() for label in self.labels} for _ in self.conditions]
+        self.finished = [Group(self.labels, self.design["ttis"]) for _ in self.conditions]  # Less `left_out`.
+        self.left_out: list[LeftOutTrial] = []
+        self.step_counts = [{label: _StepCounts() for label in self.labels} for _ in self.conditions]
         self.event_counts: collections.Counter[str] = collections.Counter()
         self.events: list[dict[str, Any]] = []  # The first of those that a reader wants to see.
-        self._reported_late: set[tuple[str, int, int]] = (
-            set()
-        )  # The run, condition and number of such trials.
+        self._reported_late: set[tuple[str, int, int]] = set()  # Each as run, condition and trial.
         self._longest_unfinished: tuple[float, int, Group] | None = None
 
     @property
     def finished_trials(self) -> int:
+        """Over all conditions, with those that are left out."""
         return self.counted_trials + len(self.left_out)
 
     @property
@@ -149,11 +152,10 @@ class Study:
         _, condition, group = self._longest_unfinished
         return [group if index == condition else empty for index, empty in enumerate(self.finished)]
 
-    def add(self, run: Run, skip: Container[int] = ()) -> None:
+    def add(self, run: RunReader, skip: Container[int] = ()) -> None:
         """Read a run, but for the trials whose index is in `skip`."""
-        judged = {
-            (each.condition, each.trial) for each in self.left_out if each.run_id == run.manifest["run_id"]
-        }
+        run_id = run.manifest["run_id"]
+        excluded = {(each.condition, each.trial) for each in self.left_out if each.run_id == run_id}
         self.runs.append(run)
         trials = run.manifest["experiment"]["trials"]
         self.planned_trials += sum(index not in skip for index in range(trials * len(self.conditions)))
@@ -162,114 +164,104 @@ class Study:
         if files and not run.events_file.exists():  # It would pass for a run with no faults.
             raise BadInput(f"{run.events_file}: damaged: the file is missing")
         sweeps = self._read_events(run)
-
-        def finished() -> Iterator[tuple[int, int, list[Digest]]]:
-            for index, (file, size) in files.items():
-                condition, number = divmod(index, trials)
+        for condition, indices in itertools.groupby(files, lambda index: index // trials):
+            real: dict[int, list[TrialMetrics]] = {}  # An absent source shows only beside the other trials.
+            for index in indices:
+                (file, size), number = files[index], index % trials
                 if condition >= len(self.conditions):
                     raise BadInput(f"{file}: the run's manifest plans no such trial")
-                if index not in skip and (condition, number) not in judged:
-                    digests = self._digests(run, file, size, condition, number, sweeps[condition, number])
-                    add_limits(digests, sweeps[condition, number])
-                    if self._tally(file, condition, number, digests):
-                        yield condition, number, digests
+                if index in skip or (condition, number) in excluded:
+                    continue
+                by_policy = self._read_trial(file, size, condition, number, sweeps[condition, number])
+                add_reward_limits(by_policy, sweeps[condition, number])
+                if not self._count_steps(file, condition, number, by_policy):
+                    continue
+                if self.manifest["simulated"]:
+                    self.finished[condition].add(number, by_policy)
+                else:
+                    real[number] = by_policy
+            if real:
+                self._add_real(run_id, condition, real, sweeps)
 
-        for condition, found in itertools.groupby(finished(), lambda trial: trial[0]):
-            counted = ((number, digests) for _, number, digests in found)
-            if not self.manifest["simulated"]:
-                counted = self._with_source(run, condition, dict(counted), sweeps)
-            for number, digests in counted:
-                self.finished[condition].add(number, digests)
-
-    def _with_source(
-        self,
-        run: Run,
-        condition: int,
-        trials: dict[int, list[Digest]],
-        sweeps: dict[tuple[int, int], list[Sweep]],
-    ) -> Generator[tuple[int, list[Digest]], None, None]:
-        """The trials whose source was present. The others go to `left_out`."""
+    def _add_real(
+        self, run_id: str, condition: int, trials: dict[int, list[TrialMetrics]], sweeps: _SweepsByTrial
+    ) -> None:
+        """Add the trials whose source was present. The others go to `left_out`."""
         scores_db = ([sweep.score_db for sweep in sweeps[condition, number]] for number in trials)
         lowest_db = [float(np.min(np.array(each or [None], dtype=float))) for each in scores_db]
         bench = self.conditions[condition]["bench"]
         is_ue = bench["devices"].get(bench["measure"], {}).get("driver") == "ue"
-        found = absences(list(trials.values()), lowest_db, by_level=not is_ue)
-        for (number, digests), absent in zip(trials.items(), found, strict=True):
-            trial = run.manifest["run_id"], condition, number
+        found = find_absent_source(list(trials.values()), lowest_db, by_level=not is_ue)
+        for (number, by_policy), absent in zip(trials.items(), found, strict=True):
             # Reports that were only held up show that the source was there.
-            held_up = trial in self._reported_late and not any(
-                "no-value" in each.statuses for each in digests
-            )
-            if absent and not held_up:
-                self.left_out.append(Absence(*trial, absent))
+            has_no_value = any("no-value" in each.statuses for each in by_policy)
+            if absent and (has_no_value or (run_id, condition, number) not in self._reported_late):
+                self.left_out.append(LeftOutTrial(run_id, condition, number, absent))
             else:
-                yield number, digests
+                self.finished[condition].add(number, by_policy)
 
-    def _digests(
-        self, run: Run, file: Path, size: int, condition: int, number: int, sweeps: list[Sweep]
-    ) -> list[Digest]:
+    def _read_trial(
+        self, file: Path, size: int, condition: int, number: int, sweeps: list[ScoredSweep]
+    ) -> list[TrialMetrics]:
         if file.suffix == ".jsonl":
             bench, timed = self.conditions[condition]["bench"], self.design["clock"] == "wall"
-            real = not self.manifest["simulated"]
-            recipe = DigestSettings(self.labels, self.analysis, self.metric, bench, timed, bool(sweeps), real)
+            swept, real = bool(sweeps), not self.manifest["simulated"]
+            settings = DigestSettings(self.labels, self.analysis, self.metric, bench, timed, swept, real)
             # A live run may have replaced it by its curves.
             with reading(file), contextlib.suppress(FileNotFoundError):
-                return digest_trial(read_blocks(file, size), recipe, sweeps, number)
-        return read_curves(run.curves_file(int(file.stem)), self.labels)
+                return trial_metrics(read_blocks(file, size), settings, sweeps, number)
+        return read_curves(self.runs[-1].curves_file(int(file.stem)), self.labels)
 
-    def _tally(self, file: Path, condition: int, number: int, digests: list[Digest]) -> bool:
+    def _count_steps(self, file: Path, condition: int, number: int, by_policy: list[TrialMetrics]) -> bool:
         """Count a trial's steps, and say whether it is finished."""
-        steps = [digest.figures["steps"] for digest in digests]
+        steps = [metrics.figures["steps"] for metrics in by_policy]
         if max(steps) > self.design["ttis"]:
             raise BadInput(f"{file}: damaged: it holds more steps than the run's manifest plans")
-        for tally, digest in zip(self.tallies[condition].values(), digests, strict=True):
+        for counts, metrics in zip(self.step_counts[condition].values(), by_policy, strict=True):
             for name in ("steps", "rewarded_steps", "overruns"):
-                tally.counts[name] += int(digest.figures.get(name, 0))
-            tally.statuses.update(digest.statuses)
-            if "detected_share" in digest.figures:
-                tally.detected_shares.append(digest.figures["detected_share"])
+                counts.totals[name] += int(metrics.figures.get(name, 0))
+            counts.statuses.update(metrics.statuses)
+            if "detected_share" in metrics.figures:
+                counts.detected_shares.append(metrics.figures["detected_share"])
         if min(steps) == self.design["ttis"]:
             return True
         if sum(steps) > (self._longest_unfinished[0] if self._longest_unfinished else 0):
             group = Group(self.labels, int(max(steps)))
-            group.add(number, digests)
+            group.add(number, by_policy)
             self._longest_unfinished = sum(steps), condition, group
         return False
 
-    def _read_events(self, run: Run) -> dict[tuple[int, int], list[Sweep]]:
+    def _read_events(self, run: RunReader) -> _SweepsByTrial:
         sweeps = collections.defaultdict(list)
         for event in read_events(run.events_file):
-            kind = event["kind"]
+            kind, trial = event["kind"], (event.get("condition", 0), event.get("trial", 0))
             self.event_counts[kind] += 1
             if kind == "reference":
-                sweeps[event.get("condition", 0), event["trial"]].append(sweep_of(event))
+                sweeps[trial].append(sweep_of(cast(SweepResult, event)))
             if kind == "late_report":
-                self._reported_late.add(
-                    (run.manifest["run_id"], event.get("condition", 0), event.get("trial", 0))
-                )
+                self._reported_late.add((run.manifest["run_id"], *trial))
             if kind not in _ROUTINE_EVENTS and len(self.events) < _MOST_LISTED_EVENTS:
                 self.events.append(event)
         return sweeps
 
 
-def trial_files(run: Run) -> dict[int, tuple[Path, int]]:
+def trial_files(run: RunReader) -> dict[int, tuple[Path, int]]:
     """The file and size of each recorded trial, in order. Its curves outrank steps that are yet to be deleted."""
 
-    def found() -> Iterator[tuple[int, tuple[Path, int]]]:
-        for kind in (("steps", ".jsonl"), ("curves", ".jsonl"), ("curves", ".json")):
-            for file in run.files(*kind):
-                with contextlib.suppress(FileNotFoundError):
-                    yield int(file.stem), (file, file.stat().st_size)
+    found = {}
+    for kind in (("steps", ".jsonl"), ("curves", ".jsonl"), ("curves", ".json")):
+        for file in run.files(*kind):
+            with contextlib.suppress(FileNotFoundError):
+                found[int(file.stem)] = file, file.stat().st_size
+    return dict(sorted(found.items()))
 
-    return dict(sorted(dict(found()).items()))
 
-
-def study_of(run: Run) -> Study:
-    """Kept with the `Run` while its files stay as they are, so that summary and report share one reading."""
+def study_of(run: RunReader) -> Study:
+    """A run's results, cached while its files stay as they are, so that summary and report share one reading."""
     state = trial_files(run), run.events_file.exists() and run.events_file.stat().st_size
     kept: tuple[object, Study] | None = vars(run).get("_study")
     if not kept or kept[0] != state:
-        study = Study(run)
-        study.add(run)
-        kept = vars(run)["_study"] = state, study
+        results = Study(run)
+        results.add(run)
+        kept = vars(run)["_study"] = state, results
     return kept[1]

@@ -11,12 +11,15 @@ import numpy as np
 import orjson
 
 from hil.drivers.arms import Floats
+from hil.record.schema import SweepResult
 
-_OUTPLAYED_DB = 6.0  # More than fading adds to a median, and less than a main lobe has over a side lobe.
+_BEATEN_DB = 6.0  # More than fading adds to a median, and less than a main lobe has over a side lobe.
 _FEWEST_STEPS = 5
 
 
-class Sweep(NamedTuple):
+class ScoredSweep(NamedTuple):
+    """A sweep's best arm, and the mean of fresh readings on it in dB."""
+
     end_tti: int
     policy: str | None  # None where all policies share it.
     best_arm: int | None
@@ -28,19 +31,20 @@ class Sweep(NamedTuple):
         return self.score_db is not None and math.isnan(self.score_db)
 
 
-def sweep_of(event: Mapping[str, Any]) -> Sweep:
+def sweep_of(event: SweepResult) -> ScoredSweep:
+    """From a `reference` event."""
     lacking = event.get("lacking_arms", None in event.get("rewards_db", ()))  # Older events do not list them.
     score_db = math.nan if lacking else event["score_db"]
-    return Sweep(event["tti"] + event["ttis"], event["policy"], event["best_arm"], score_db)
+    return ScoredSweep(event["tti"] + event["ttis"], event["policy"], event["best_arm"], score_db)
 
 
-def scored(sweeps: Iterable[Sweep], label: str) -> list[Sweep]:
+def scored(sweeps: Iterable[ScoredSweep], label: str) -> list[ScoredSweep]:
     """Those that a policy is held against, in order."""
     usable = (sweep for sweep in sweeps if sweep.score_db is not None and sweep.policy in (None, label))
     return sorted(usable, key=lambda sweep: sweep.end_tti)
 
 
-def latest(sweeps: list[Sweep], ttis: Floats) -> tuple[Floats, Floats]:
+def latest(sweeps: list[ScoredSweep], ttis: Floats) -> tuple[Floats, Floats]:
     """For each step, the score and the age in TTIs of the last sweep before it."""
     ends = np.array([np.nan, *(sweep.end_tti for sweep in sweeps)])
     scores_db = np.array([np.nan, *(sweep.score_db for sweep in sweeps)], dtype=float)
@@ -48,17 +52,17 @@ def latest(sweeps: list[Sweep], ttis: Floats) -> tuple[Floats, Floats]:
     return scores_db[index], ttis - ends[index]
 
 
-def outplayed(sweeps: list[Sweep], ttis: Floats, reward_db: Floats) -> list[Sweep]:
+def beaten_sweeps(sweeps: list[ScoredSweep], ttis: Floats, reward_db: Floats) -> list[ScoredSweep]:
     """Those that a policy then mostly beat by far. They missed the best arm, as when the source came late."""
     index = np.searchsorted([sweep.end_tti for sweep in sweeps], ttis, "right")
-    beaten = np.bincount(index, reward_db > latest(sweeps, ttis)[0] + _OUTPLAYED_DB, len(sweeps) + 1)
+    beaten = np.bincount(index, reward_db > latest(sweeps, ttis)[0] + _BEATEN_DB, len(sweeps) + 1)
     mostly = beaten > np.maximum(np.bincount(index, minlength=len(sweeps) + 1) / 2, _FEWEST_STEPS)
     return list(itertools.compress(sweeps, mostly[1:]))
 
 
-def recent_sweeps(events_file: Path, keys: Mapping[str, int], labels: Iterable[str]) -> list[Sweep]:
+def recent_sweeps(events_file: Path, keys: Mapping[str, Any], labels: Iterable[str]) -> list[ScoredSweep]:
     """Those of a trial that has just ended. Read backwards, as the file grows with every trial."""
-    sweeps: list[Sweep] = []
+    sweeps: list[ScoredSweep] = []
     unopened = set(labels)
     with events_file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text:
         end = text.rfind(b"\n")

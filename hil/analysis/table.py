@@ -8,28 +8,21 @@ from typing import Any
 import orjson
 import polars as pl
 
-from hil.analysis.blocks import Block, read_blocks
+from hil.analysis.blocks import LineBlock, column_types, read_blocks
 from hil.errors import BadInput
-from hil.record.run import Run, reading
+from hil.record.arms import has_patterns
+from hil.record.run import RunReader, reading
 
-_KNOWN: dict[str, Any] = {
-    "trial": pl.Int64,
-    "policy": pl.String,
-    "tti": pl.Int64,
-    "time": pl.Float64,
-    "arm": pl.String,
-    "reward_db": pl.Float64,
-    "status": pl.String,
-}
+_KNOWN = column_types("trial", "policy", "tti", "time", "arm", "reward_db", "status")
 _PAIR = r"^\[(?<first>\[[^\]]*\]|\d+), ?(?<second>.*)\]$"
 
 
-def read_steps(run: Run) -> pl.DataFrame:
+def read_steps(run: RunReader) -> pl.DataFrame:
     """A row for each step. A pair of arms is a struct of `first` and `second`; `notes` is JSON text."""
     return pl.concat(step_tables(run), rechunk=True)
 
 
-def step_tables(run: Run) -> Iterator[pl.DataFrame]:
+def step_tables(run: RunReader) -> Iterator[pl.DataFrame]:
     """The steps in pieces of bounded size, all with the same columns. The first piece is empty."""
     if run.manifest["experiment"]["keep"] == "curves":
         raise BadInput(f"{run.folder}: this run kept curves, not steps; run it again with 'keep: steps'")
@@ -44,16 +37,16 @@ def step_tables(run: Run) -> Iterator[pl.DataFrame]:
             raise BadInput(f"{block.file}: damaged: an arm is not a pair of this bench's arms") from None
 
 
-def _blocks(sizes: dict[Path, int]) -> Iterator[Block]:
+def _blocks(sizes: dict[Path, int]) -> Iterator[LineBlock]:
     for file, size in sizes.items():
         with reading(file):
             yield from read_blocks(file, size)
 
 
-def _arm_types(run: Run) -> list[Any]:
+def _arm_types(run: RunReader) -> list[Any]:
     """One for each controlled device; none if conditions disagree, and arms then stay JSON text."""
     conditions = [index for index in range(len(run.manifest["conditions"])) if run.space_file(index).exists()]
-    kinds = {tuple(arms["kind"] == "cells" for arms in run.arms(index)) for index in conditions}
+    kinds = {tuple(map(has_patterns, run.arms(index))) for index in conditions}
     return [pl.List(pl.Int32) if cells else pl.Int64() for cells in kinds.pop()] if len(kinds) == 1 else []
 
 

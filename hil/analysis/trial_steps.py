@@ -9,25 +9,24 @@ import numpy as np
 import orjson
 import polars as pl
 
-from hil.analysis.absence import Reception
-from hil.analysis.blocks import Block
+from hil.analysis.absence import SignalPresence
+from hil.analysis.blocks import LineBlock, column_types
 from hil.drivers.arms import Floats, Integers
+from hil.record.arms import without_patterns
+from hil.record.schema import BOUND_FIELDS, TIMING_FIELDS
 
-PHASES = ("select_us", "apply_us", "measure_us", "update_us")
-_WALL_CLOCK = {"time": pl.Float64} | dict.fromkeys((*PHASES, "overrun_us"), pl.Float32)
-_NUMBERS = dict.fromkeys(("tti", "reward_db", "loss_db", "snr_db"), pl.Float64)
-# By status, the field that bounds a reading beyond the meter's range.
-BOUNDS = {"clipped": "at_least_db", "below-range": "at_most_db"}
+_WALL_CLOCK = column_types("time") | dict.fromkeys((*TIMING_FIELDS, "overrun_us"), pl.Float32)
+_NUMBERS = {"tti": pl.Float64} | column_types("reward_db", "loss_db", "snr_db")
 _MOST_SAMPLED_ARMS = 1000
 
 
 @dataclass
 class PolicySteps:
+    """One policy's steps in a trial, as pieces of each column."""
+
     count: int = 0
     last_tti: float = -1.0
-    statuses: collections.Counter[str] = field(
-        default_factory=collections.Counter
-    )  # Of steps with no reward.
+    statuses: collections.Counter[str] = field(default_factory=collections.Counter)  # If there is no reward.
     # By status, the steps whose `reward_db` is only a bound.
     bounded: dict[str, list[Integers]] = field(default_factory=lambda: collections.defaultdict(list))
     arms: list[tuple[int, Any]] = field(default_factory=list)  # TTI and arm of a sample of steps.
@@ -44,12 +43,15 @@ class PolicySteps:
 
 
 def read_trial(
-    blocks: Iterable[Block], labels: Sequence[str], timed: bool, with_arms: bool, reception: Reception | None
+    blocks: Iterable[LineBlock],
+    labels: Sequence[str],
+    timed: bool,
+    with_arms: bool,
+    presence: SignalPresence | None,
 ) -> list[PolicySteps]:
-    """A reading beyond the meter's range counts at its bound. `reception` is shown every step."""
-    numbers = _NUMBERS | (_WALL_CLOCK if timed else {}) | ({"detected": pl.Boolean} if reception else {})
-    schema = {"policy": pl.String, "status": pl.String, **numbers}
-    schema |= dict.fromkeys(BOUNDS.values(), pl.Float64)
+    """A reading beyond the meter's range counts at its bound. `presence` is shown every step."""
+    numbers = _NUMBERS | (_WALL_CLOCK if timed else {}) | (column_types("detected") if presence else {})
+    schema = column_types("policy", "status", *BOUND_FIELDS.values()) | numbers
     policies = [PolicySteps() for _ in labels]
     for block in blocks:
         frame = block.parse(schema)
@@ -64,12 +66,12 @@ def read_trial(
             raise block.damaged(stray, "this step is of a policy that the run does not have")
         recorded_db = columns.get("reward_db", np.broadcast_to(np.nan, frame.height))
         columns["reward_db"], bounded = recorded_db, {}
-        for status, name in BOUNDS.items():
+        for status, name in BOUND_FIELDS.items():
             if frame[name].null_count() < frame.height:
                 bounded[status] = ((frame["status"] == status) & frame[name].is_not_null()).to_numpy()
                 columns["reward_db"] = np.where(bounded[status], frame[name].to_numpy(), columns["reward_db"])
-        if reception:
-            reception.add(block, frame, owners, columns["reward_db"])
+        if presence:
+            presence.add(block, frame, owners, columns["reward_db"])
         for steps, rows in zip(policies, owners, strict=True):
             if not len(rows):
                 continue
@@ -89,7 +91,7 @@ def read_trial(
     return policies
 
 
-def _sample_arms(steps: PolicySteps, block: Block, rows: Integers) -> None:
+def _sample_arms(steps: PolicySteps, block: LineBlock, rows: Integers) -> None:
     """Every step is kept with the same chance. Every nth could always hit, or always miss, a periodic sweep."""
     steps.last_arm = orjson.loads(block.line(rows[-1])).get("arm")
     random = np.random.default_rng(steps.count)
@@ -98,11 +100,5 @@ def _sample_arms(steps: PolicySteps, block: Block, rows: Integers) -> None:
     steps.arms = [sample for sample, keep in zip(steps.arms, kept, strict=True) if keep]
     for row in rows[random.random(len(rows)) < share]:
         step = orjson.loads(block.line(row))
-        steps.arms.append((step["tti"], _indices(step.get("arm"))))
-
-
-def _indices(arm: Any) -> Any:
-    """Without its patterns, which are too large to keep for many steps."""
-    if not isinstance(arm, list):
-        return arm
-    return [None if isinstance(part, list) else part for part in arm] if len(arm) == 2 else None
+        indices = without_patterns(step.get("arm"))
+        steps.arms.append((step["tti"], indices if len(indices) == 2 else indices[0]))

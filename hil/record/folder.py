@@ -12,6 +12,7 @@ from hil.record.run import reading
 
 
 def refuse_to_overwrite(folder: Path) -> None:
+    """Raise `BadInput` unless the folder is new or empty."""
     layout = RunLayout(folder)
     with reading(folder):
         if layout.manifest_file.exists():
@@ -24,6 +25,7 @@ def refuse_to_overwrite(folder: Path) -> None:
 
 @contextlib.contextmanager
 def owning(layout: RunLayout) -> Iterator[None]:
+    """Hold the run's lock, or raise `BadInput` if another process does."""
     lock = filelock.FileLock(layout.lock_file, blocking=False, thread_local=False)
     try:
         lock.acquire()

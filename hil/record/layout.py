@@ -6,34 +6,24 @@ from pathlib import Path
 
 @dataclass
 class RunLayout:
+    """The paths in a run's folder, whether or not they exist yet."""
+
     folder: Path
 
-    @property
-    def manifest_file(self) -> Path:
-        return self.folder / "manifest.json"
-
-    @property
-    def events_file(self) -> Path:
-        return self.folder / "events.jsonl"
-
-    @property
-    def summary_file(self) -> Path:
-        return self.folder / "summary.json"
-
-    @property
-    def lock_file(self) -> Path:
-        return self.folder / ".lock"
-
-    @property
-    def spare_file(self) -> Path:
-        """Holds room for the closing manifest, so that a run can say why it ended on a full disk."""
-        return self.folder / ".manifest.spare"
+    def __post_init__(self) -> None:
+        self.manifest_file = self.folder / "manifest.json"
+        self.events_file = self.folder / "events.jsonl"
+        self.summary_file = self.folder / "summary.json"
+        self.lock_file = self.folder / ".lock"
+        # Holds room for the closing manifest, so that a run can say why it ended on a full disk.
+        self.spare_file = self.folder / ".manifest.spare"
 
     def steps_file(self, index: int, keep: str = "steps") -> Path:
         """Trial `index`, counted over all conditions. With `keep: curves` it goes when the trial ends."""
         return self.folder / keep / f"{index:06d}.jsonl"
 
     def curves_file(self, index: int) -> Path:
+        """What is kept of trial `index` with `keep: curves`."""
         return self.folder / "curves" / f"{index:06d}.json"
 
     def space_file(self, condition: int) -> Path:

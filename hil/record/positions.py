@@ -8,6 +8,8 @@ _LARGEST_NUMBER = 1e12
 
 
 class RecordedPosition(NamedTuple):
+    """A UE's latitude and longitude in degrees, and its levels there."""
+
     ue: str  # Empty on a bench with one.
     lat: float
     lon: float
@@ -21,14 +23,14 @@ def number(value: Any) -> float | None:
 
 
 def fixes(step: Mapping[str, Any]) -> Iterator[RecordedPosition]:
-    """With several UEs the step's reward belongs to none of them, so each has only its RSRP."""
+    """Each UE's position in a step. With several UEs the reward belongs to none, so each has only its RSRP."""
     ues = step.get("ues")
-    for ue, told in ues.items() if isinstance(ues, dict) else [("", step)]:
-        if isinstance(told, dict):
-            lat, lon = number(told.get("lat")), number(told.get("lon"))
+    for ue, fields in ues.items() if isinstance(ues, dict) else [("", step)]:
+        if isinstance(fields, dict):
+            lat, lon = number(fields.get("lat")), number(fields.get("lon"))
             if lat is not None and lon is not None and abs(lat) <= 90 and abs(lon) <= 180:
                 yield RecordedPosition(
-                    ue, lat, lon, number(told.get("rsrp_dbm")), number(told.get("reward_db"))
+                    ue, lat, lon, number(fields.get("rsrp_dbm")), number(fields.get("reward_db"))
                 )
 
 

@@ -1,35 +1,23 @@
 """Reads a run's folder, finished or not."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 
 from hil.errors import BadInput
+from hil.record import schema
 from hil.record.layout import RunLayout
-from hil.record.schema import (
-    FORMAT_VERSION,
-    ArmSets,
-    Event,
-    Manifest,
-    RecordedArms,
-    ReferenceEvent,
-    validated,
-)
 
-if TYPE_CHECKING:
-    import polars
-
-FORMAT_VERSION = FORMAT_VERSION
 _CHUNK_BYTES = 1 << 20
 
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turn an OSError into a `BadInput` that names the file."""
     try:
         yield
     except OSError as error:
@@ -37,6 +25,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_json(file: Path) -> Any:
+    """A JSON file's content. Damage raises `BadInput`, with its line."""
     try:
         with reading(file):
             return orjson.loads(file.read_bytes())
@@ -62,10 +51,11 @@ def read_lines(file: Path) -> Iterator[dict[str, Any]]:
 
 
 def read_events(file: Path) -> Iterator[dict[str, Any]]:
+    """Each event of the file, checked against the schema."""
     for number, event in enumerate(read_lines(file), 1):
-        validated(Event, event, f"{file}:{number}")
+        schema.validated(schema.Event, event, f"{file}:{number}")
         if event["kind"] == "reference":
-            validated(ReferenceEvent, event, f"{file}:{number}")
+            schema.validated(schema.ReferenceEvent, event, f"{file}:{number}")
         yield event
 
 
@@ -77,6 +67,7 @@ class LineCounter:
         self._offset = self._lines = 0
 
     def count(self) -> int:
+        """The lines so far; 0 if the file does not exist yet."""
         with reading(self._file), contextlib.suppress(FileNotFoundError), self._file.open("rb") as stream:
             stream.seek(self._offset)
             while chunk := stream.read(_CHUNK_BYTES):
@@ -91,13 +82,13 @@ class RunReader(RunLayout):
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         super().__init__(Path(os.path.expanduser(folder)))
         self._require_manifest()
-        self.manifest: Manifest = read_json(self.manifest_file)
+        self.manifest: schema.Manifest = read_json(self.manifest_file)
         version = self.manifest.get("format_version") if isinstance(self.manifest, dict) else None
         if not isinstance(version, int):
             raise BadInput(f"{self.manifest_file}: damaged, or not written by hil")
-        if version > FORMAT_VERSION:
+        if version > schema.FORMAT_VERSION:
             raise BadInput(f"{self.manifest_file}: format {version} needs a newer release of hil")
-        validated(Manifest, self.manifest, self.manifest_file)
+        schema.validated(schema.Manifest, self.manifest, self.manifest_file)
 
     def _require_manifest(self) -> None:
         with reading(self.folder):
@@ -105,7 +96,7 @@ class RunReader(RunLayout):
                 raise BadInput(f"{self.folder}: this is not a run's folder: it has no manifest.json")
 
     def files(self, subfolder: str, suffix: str) -> list[Path]:
-        """A run that has moved since it was opened, or may not be read, must not pass for an empty one."""
+        """A subfolder's numbered files, in order. A run that has moved or is unreadable raises `BadInput`."""
         self._require_manifest()
         with reading(self.folder), contextlib.suppress(FileNotFoundError):
             files = (self.folder / subfolder).iterdir()
@@ -114,13 +105,16 @@ class RunReader(RunLayout):
 
     @property
     def labels(self) -> list[str]:
+        """The policies' labels, in the experiment's order."""
         return [policy["label"] for policy in self.manifest["experiment"]["policies"]]
 
     @property
     def events(self) -> list[dict[str, Any]]:
+        """Every event, in order."""
         return list(read_events(self.events_file))
 
     def step_files(self) -> list[Path]:
+        """A file for each trial that has begun, in order."""
         return self.files("steps", ".jsonl")
 
     def iter_steps(self) -> Iterator[dict[str, Any]]:
@@ -128,25 +122,10 @@ class RunReader(RunLayout):
         for file in self.step_files():
             yield from read_lines(file)
 
-    def arms(self, condition: int = 0) -> list[RecordedArms]:
+    def arms(self, condition: int = 0) -> list[schema.RecordedArms]:
         """What the arms of each controlled device mean."""
         files = (self.space_file(index) for index in range(condition, -1, -1))
         file = next((file for file in files if file.exists()), self.space_file(0))
-        arms: list[RecordedArms] = read_json(file)
-        validated(ArmSets, arms, file)
+        arms: list[schema.RecordedArms] = read_json(file)
+        schema.validated(schema.ArmSets, arms, file)
         return arms
-
-
-class Run(RunReader):
-    @functools.cached_property
-    def steps(self) -> "polars.DataFrame":
-        from hil.analysis.table import read_steps
-
-        return read_steps(self)
-
-    @functools.cached_property
-    def summary(self) -> dict[str, Any]:
-        from hil.analysis.study import study_of
-        from hil.analysis.summary import summarise
-
-        return summarise(study_of(self))

@@ -25,6 +25,7 @@ Origin = Literal["measured", "twin", "simulated", "replayed"]
 _Text = Annotated[str, Field(max_length=1000)]
 _Count = Annotated[int, Field(ge=0, lt=2**53)]  # Exact in JavaScript.
 _T = TypeVar("_T")
+_adapter: Any = functools.cache(TypeAdapter)  # Built on first use, so that importing stays quick.
 
 
 class TrialKeys(TypedDict, total=False):
@@ -235,9 +236,6 @@ class Belief(TrialKeys):
     policies: Annotated[
         dict[str, Annotated[_Posterior, AfterValidator(_equal_lengths)]], Field(max_length=MAX_POLICIES)
     ]
-
-
-_adapter: Any = functools.cache(TypeAdapter)
 
 
 def validated(form: type[_T], content: object, where: object = "message") -> _T:

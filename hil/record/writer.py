@@ -1,6 +1,7 @@
 """Writes a run's files so that a crash at any moment leaves them readable."""
 
 import contextlib
+import mmap
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -13,11 +14,11 @@ from hil.errors import BadInput, DeviceFailed
 from hil.record.schema import TrialKeys
 
 _LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
-_TAIL_BYTES = 65_536
 
 
 @contextlib.contextmanager
 def writing(file: Path) -> Iterator[None]:
+    """Turn an OSError into a `DeviceFailed` that names the file."""
     try:
         yield
     except OSError as error:
@@ -38,6 +39,7 @@ def _plain(value: Any) -> Any:
 
 
 def make_folder(folder: Path) -> None:
+    """With its parents. Failure raises `BadInput`."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -74,25 +76,18 @@ def to_json(content: Any, indent: bool = False) -> bytes:
 
 
 def write_json(file: Path, content: Any, indent: bool = True) -> None:
+    """Replace the file in one step."""
     replace_file(file, to_json(content, indent))
 
 
-def whole_bytes(file: Path) -> int:
-    """The file's length up to its last newline. What follows is a line torn by a crash."""
-    with file.open("rb") as stream:
-        end = stream.seek(0, os.SEEK_END)
-        while end:
-            start = stream.seek(max(0, end - _TAIL_BYTES))
-            if (newline := stream.read(end - start).rfind(b"\n")) >= 0:
-                return start + newline + 1
-            end = start
-    return 0
-
-
 def drop_torn_line(file: Path) -> None:
-    if file.exists() and (length := whole_bytes(file)) < file.stat().st_size:
+    """Cut off what follows the last newline, which is a line torn by a crash."""
+    if file.exists() and (size := file.stat().st_size):
         with writing(file):
-            os.truncate(file, length)
+            with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text:
+                length = text.rfind(b"\n") + 1
+            if length < size:
+                os.truncate(file, length)
 
 
 class JsonLinesWriter:
@@ -104,9 +99,11 @@ class JsonLinesWriter:
             self._stream = file.open("ab", buffering=0)
 
     def write(self, content: Mapping[str, Any]) -> None:
+        """Append one object as a line."""
         self.write_raw(to_json(content))
 
     def write_raw(self, lines: bytes) -> None:
+        """Append whole lines. A write that fails leaves no part of a line."""
         try:
             while lines:
                 lines = lines[self._stream.write(lines) :]
@@ -122,6 +119,7 @@ class JsonLinesWriter:
 
 
 def write_event(file: Path, kind: str, **fields: Any) -> None:
+    """Append an event, stamped with the Unix time."""
     with JsonLinesWriter(file) as events:
         events.write({"kind": kind, "time": time.time(), **fields})
 
@@ -135,4 +133,5 @@ class TrialLog:
         self._events_file = events_file
 
     def event(self, kind: str, **fields: Any) -> None:
+        """Append an event of this trial."""
         write_event(self._events_file, kind, **self.keys, **fields)

@@ -73,7 +73,7 @@ class FolderSource(RunSource):
         return self._broker.refusal() if self._broker else "This run has no broker to carry commands."
 
     async def carry_out(self, request: PageRequest) -> None:
-        await (self._broker or super()).carry_out(request)
+        await (self._broker.carry_out(request) if self._broker else super().carry_out(request))
 
     async def _tail(self) -> None:
         while True:

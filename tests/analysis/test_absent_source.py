@@ -20,12 +20,12 @@ TRIALS, TTIS, TURN = 8, 60, 20
 NOISE_DB = -100.0
 ARMS_DB = {"beam": -60.0, "lobe": -72.0, "null": -np.inf}
 METERS = {
-    "radio": lambda heard, level_db: {"reward_db": level_db, "detected": heard},
-    "plain": lambda heard, level_db: {"reward_db": level_db},
-    "ue": lambda heard, level_db: (
-        {"reward_db": level_db} if heard else {"reward_db": None, "status": "no-value"}
+    "radio": lambda detected, level_db: {"reward_db": level_db, "detected": detected},
+    "plain": lambda detected, level_db: {"reward_db": level_db},
+    "ue": lambda detected, level_db: (
+        {"reward_db": level_db} if detected else {"reward_db": None, "status": "no-value"}
     ),
-    "mute ue": lambda heard, level_db: {"reward_db": level_db if heard else None},
+    "mute ue": lambda detected, level_db: {"reward_db": level_db if detected else None},
 }
 
 
@@ -151,11 +151,11 @@ def test_with_no_source_at_all_there_is_no_verdict_and_expectations_fail(tmp_pat
 def test_kept_curves_show_it_too(tmp_path, older):
     done = campaign(tmp_path, lambda at: at > 4.5 or 1.4 < at < 1.6)
     done.curves_file(0).parent.mkdir()
-    recipe = DigestSettings(
+    settings = DigestSettings(
         done.labels, Analysis(), Metric("rsrp", "dBm"), done.manifest["bench"], False, False, True
     )
     for trial in range(TRIALS):
-        keep_curves(done, trial, done.steps_file(trial), recipe, {"trial": trial})
+        keep_curves(done, trial, done.steps_file(trial), settings, {"trial": trial})
         if older:
             content = json.loads(done.curves_file(trial).read_text())
             for name in ("absent", "absent_at_start", "absent_at_end", "first_heard_step"):

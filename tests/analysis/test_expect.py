@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 import pytest
 from pydantic import ValidationError
 
-from hil.analysis.expect import Outcome, check_expectations, write_junit
+from hil.analysis.expect import ExpectationResult, check_expectations, write_junit
 from hil.analysis.summary import write_summary
 from hil.config.analysis import Expectations
 from support.records import level_trials, trial_of, write_run
@@ -63,7 +63,10 @@ def test_settings_name_their_labels_and_refuse_a_percentage():
 
 
 def test_junit_keeps_text_as_text(tmp_path):
-    write_junit([Outcome("<a>", True, "fine"), Outcome("b", False, 'x & "y"\0')], tmp_path / "ci/junit.xml")
+    write_junit(
+        [ExpectationResult("<a>", True, "fine"), ExpectationResult("b", False, 'x & "y"\0')],
+        tmp_path / "ci/junit.xml",
+    )
     suite = ElementTree.parse(tmp_path / "ci/junit.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures"), suite[0].get("name")) == ("2", "1", "<a>")
     assert suite[1].find("failure").get("message") == 'x & "y" '
