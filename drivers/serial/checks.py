@@ -59,7 +59,7 @@ async def _first_line(settings: PortSettings) -> bytes:
     try:
         await link.open()
         await link.send(b"\n")
-        line = await link.skip_past(re.compile(rb"\S[^\r\n]*"), time.monotonic() + settings.boot_s)
+        line = await link.read(re.compile(rb"\S[^\r\n]*").search, time.monotonic() + settings.boot_s)
         return (line or b"").strip()
     except (DeviceFault, DeviceUnusable):
         return b""

@@ -109,24 +109,17 @@ class SerialLink:
 
     async def read_line(self, deadline_s: float) -> bytes | None:
         """The next whole line that is not blank, without its ending. None if there is none in time."""
-        line = await self._read(_LINE.match, deadline_s)
+        line = await self.read(_LINE.match, deadline_s)
         return line and line.strip()
-
-    async def read_match(self, wanted: re.Pattern[bytes], deadline_s: float) -> bytes | None:
-        """The next bytes, once they match."""
-        return await self._read(wanted.match, deadline_s)
-
-    async def skip_past(self, wanted: re.Pattern[bytes], deadline_s: float) -> bytes | None:
-        """Everything up to the end of the first match."""
-        return await self._read(wanted.search, deadline_s)
 
     async def discard_until_quiet(self, quiet_s: float, deadline_s: float) -> None:
         """Drop input until none has come for `quiet_s`. It is a fault if that takes past the deadline."""
-        while await self.skip_past(re.compile(rb".+", re.DOTALL), time.monotonic() + quiet_s):
+        while await self.read(re.compile(rb".+", re.DOTALL).match, time.monotonic() + quiet_s):
             if time.monotonic() > deadline_s:
                 raise DeviceFault("corrupted", f"{self.name} keeps sending unasked; check {self.port_keys}")
 
-    async def _read(self, find: Callable[[bytes], re.Match[bytes] | None], deadline_s: float) -> bytes | None:
+    async def read(self, find: Callable[[bytes], re.Match[bytes] | None], deadline_s: float) -> bytes | None:
+        """All up to the end of what a pattern's `match` or `search` finds. None if it does not in time."""
         expired = False
         while not (found := find(self.unread)):
             if len(self.unread) > MAX_UNREAD_BYTES:

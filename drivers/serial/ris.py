@@ -162,7 +162,7 @@ class SerialRis:
             if answer == command.strip():  # The board echoes, as a console does.
                 answer = await link.read_line(deadline_s + link.wire_s(len(command)))
         else:
-            answer = await link.read_match(codec.fixed_length_answer(answer_bytes), deadline_s)
+            answer = await link.read(codec.fixed_length_answer(answer_bytes).match, deadline_s)
         if answer is not None:
             return answer.strip() if codec.is_text else answer
         if codec.nak and link.unread.strip() == codec.nak:
@@ -199,7 +199,7 @@ class SerialRis:
             await link.send(codec.ending)
             await link.discard_until_quiet(_PAUSE_S, self._deadline_s(codec.reply_bytes))
             await link.send(probe)
-            if await link.skip_past(answer, self._deadline_s(len(probe) + codec.reply_bytes)):
+            if await link.read(answer.search, self._deadline_s(len(probe) + codec.reply_bytes)):
                 break
             if last_try:
                 hint = f"check its power, its framing, and {link.port_keys}"

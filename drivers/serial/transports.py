@@ -38,28 +38,27 @@ class Transport(Protocol):
     def fileno(self) -> int:
         """A non-blocking descriptor, which the link waits on and writes to."""
 
-    def read(self, most_bytes: int) -> bytes:
+    def read(self, most_bytes: int, /) -> bytes:
         """What has arrived, which may be nothing. Never blocks."""
 
 
-class SerialPort(Transport):
+class SerialPort(serial.Serial):
     """A serial port at a path: 8N1, no flow control, RTS and DTR asserted."""
 
     hint = "is it plugged in?"
+    usb_serial: str | None = None
 
     def __init__(self, address: str, baud: int) -> None:
-        self.address, self.lock_key = address, str(Path(address).resolve())
-        self._port = serial.Serial(baudrate=baud, timeout=0, exclusive=True)
-        self._port.port = self.lock_key
+        super().__init__(baudrate=baud, timeout=0, exclusive=True)
+        self.address = address
+        self.port = self.lock_key = str(Path(address).resolve())
 
     def open(self) -> None:
-        port, path = self._port, Path(self.address)
+        path = Path(self.address)
         try:
-            port.open()
+            super().open()
         except ValueError as error:
-            raise DeviceUnusable(
-                f"{path} cannot run at {port.baudrate} baud: {error}", "change 'baud'"
-            ) from None
+            raise DeviceUnusable(f"{path} cannot run at {self.baudrate} baud: {error}") from None
         except termios.error as error:
             raise OSError(*error.args) from None
         except serial.SerialException as error:
@@ -73,22 +72,13 @@ class SerialPort(Transport):
             raise
         # An FTDI adapter otherwise holds each short answer for 16 ms. Other ports have no such mode.
         with contextlib.suppress(AttributeError, NotImplementedError, ValueError):
-            port.set_low_latency_mode(True)
+            self.set_low_latency_mode(True)
         number = {info.device: info.serial_number for info in list_ports.comports()}.get(self.lock_key)
         # Every CP2102 leaves its factory as 0001, which tells none from another.
         self.usb_serial = number if number and number.lstrip("0") not in ("", "1") else None
         # A stable name follows the adapter, whichever number it gets when it is plugged in again.
         names = (name for name in STABLE_NAMES.glob("*") if str(name.resolve()) == self.lock_key)
         self.address = str(next(names, path))
-
-    def close(self) -> None:
-        self._port.close()
-
-    def fileno(self) -> int:
-        return int(self._port.fileno())
-
-    def read(self, most_bytes: int) -> bytes:
-        return bytes(self._port.read(most_bytes))
 
 
 class TcpPort(Transport):
@@ -98,13 +88,8 @@ class TcpPort(Transport):
 
     def __init__(self, address: str, baud: int) -> None:
         url = urlsplit(address)
-        if (
-            not (url.hostname and url.port)
-            or url.path.strip("/")
-            or url.query
-            or url.fragment
-            or "@" in url.netloc
-        ):
+        has_extras = url.path.strip("/") or url.query or url.fragment or "@" in url.netloc
+        if has_extras or not (url.hostname and url.port):
             raise ValueError(address)
         self._peer = url.hostname.encode("idna").decode(), url.port
         self.address, self.lock_key = address, "socket://{}:{}".format(*self._peer)

@@ -19,9 +19,8 @@ from hil.drivers.preparation import BenchAccess
 from hil.drivers.remote import PartialReading, ReportChannel
 from hil.drivers.token_bucket import TokenBucket
 from hil.drivers.ue.checks import check_lag, check_reports
-from hil.drivers.ue.classifier import ReportClassifier
+from hil.drivers.ue.classifier import ArmHold, ReportClassifier
 from hil.drivers.ue.clocks import OwnClock
-from hil.drivers.ue.hold import ArmHold
 from hil.drivers.ue.messages import DuplicateFilter, MalformedMessage, Pong, ReceivedReport, Report
 from hil.drivers.ue.probe import WHY_UNMEASURED, LagProbe
 from hil.drivers.ue.settings import UeSettings

@@ -4,7 +4,7 @@ import collections
 import re
 
 from hil.drivers.ue_readers.base import Level, Measurement
-from hil.drivers.ue_readers.tail import NewLines
+from hil.drivers.ue_readers.logfile import NewLines
 
 PERIOD_S = 1.28  # The gNB prints its averages, and starts them anew, every 128 frames.
 _SCALE_DBM = (-140, -44)  # The ends of a UE's L1-RSRP report, TS 38.133 table 10.1.6.1-1.

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from hil.drivers.errors import DeviceUnusable
 from hil.drivers.ue.messages import first_problem
 from hil.drivers.ue_readers.base import Clock, Emit, Level, Measurement
+from hil.drivers.ue_readers.logfile import MAX_LINE_BYTES, LineSplitter
 from hil.drivers.ue_readers.monitor import InputMonitor
-from hil.drivers.ue_readers.tail import MAX_LINE_BYTES, LineSplitter
 
 POLL_S = 0.005  # A line with no time of its own is dated to within this.
 STARTING_S = 10.0  # How long a line may have waited for the agent to start.

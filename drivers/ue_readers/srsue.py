@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from hil.drivers.ue_readers.base import Level, Measurement
-from hil.drivers.ue_readers.tail import NewLines
+from hil.drivers.ue_readers.logfile import NewLines
 
 WRITING_S = 0.02  # Allowed from the end of a period until its row is stamped or written.
 LOST_PER_ROW_S = 0.005  # The CSV's clock sums whole milliseconds and leaves out the time spent reporting.

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hil.drivers.ue_readers.logfile import FileTail, NewLines
 from hil.drivers.ue_readers.oai import MacStatistics
-from hil.drivers.ue_readers.tail import FileTail, NewLines
 from support import shared_file
 
 COUNTERS = "UE 4f21: dlsch_rounds 90/1/0/0, dlsch_errors 0, pucch0_DTX 0, BLER 0.01 MCS (0) 9"

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from hil.drivers.ue_readers.at import Cesq, Cpsi, Qeng
+from hil.drivers.ue_readers.logfile import NewLines
 from hil.drivers.ue_readers.piped import parse_line
 from hil.drivers.ue_readers.position import Fix, Track, parse_gpsd, parse_nmea
 from hil.drivers.ue_readers.srsue import CsvMetrics, JsonMetrics
-from hil.drivers.ue_readers.tail import NewLines
 from support import shared_file
 
 LTE = '+QENG: "servingcell","NOCONN","LTE","FDD",262,01,1A2D003,311,1300,3,5,5,5E1F,-97,-11,-66,15,9,-,30'

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from hil.drivers import DeviceFault, DeviceUnusable
+from hil.drivers.ue_readers.logfile import FileTail
 from hil.drivers.ue_readers.srsue import CsvMetrics, JsonMetrics
-from hil.drivers.ue_readers.tail import FileTail
 from support import shared_file
 
 HEADER = "time;cc;earfcn;pci;rsrp;pl;cfo;pci_neigh;dl_snr;is_attached;cpu_0;cpu_1\n"

@@ -1,6 +1,7 @@
 """A surface on TCP whose frames have no line ending, and whose answer is one letter."""
 
 import asyncio
+import contextlib
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,9 @@ import pytest
 from pydantic import ValidationError
 
 import hil
+from hil.doctor import diagnose
 from hil.drivers import DeviceFault, DeviceUnusable
+from hil.drivers.serial import transports
 from hil.drivers.serial.ris import SerialRis
 from hil.sims.twins.faults import FAULT_KINDS
 from hil.sims.twins.serial.ris import SerialRisTwin
@@ -109,6 +112,74 @@ def test_a_closed_port_is_named():
         device = build(SerialRis, ENTRY, port=f"socket://127.0.0.1:{reserved.getsockname()[1]}")
         with pytest.raises(DeviceFault, match="does it listen there"):
             asyncio.run(device.connect())
+
+
+class Meter:
+    Settings, metric = hil.drivers.Settings, hil.drivers.Metric("power", "dBm")
+
+    def __init__(self, settings):
+        pass
+
+    async def connect(self):
+        return {}
+
+    async def close(self):
+        pass
+
+    async def measure(self):
+        return hil.drivers.Reading(-50.0)
+
+
+@pytest.mark.parametrize(
+    ("greeting", "symptom"),
+    [(None, "does it listen there"), (b"", "it is silent"), (b"220 mail\r\n", "says '220 mail'")],
+)
+def test_the_doctor_advises_on_the_address_and_not_on_a_serial_port(greeting, symptom):
+    def serve():
+        for _ in ("the driver", "the check"):
+            with server.accept()[0] as client, contextlib.suppress(ConnectionError):
+                client.sendall(greeting)
+                while client.recv(100):
+                    pass
+
+    with socket.socket() as server, ThreadPoolExecutor() as pool:
+        server.bind(("127.0.0.1", 0))
+        server.settimeout(20)
+        if greeting is not None:
+            server.listen()
+            pool.submit(serve)
+        port = {"port": f"socket://127.0.0.1:{server.getsockname()[1]}", "boot_s": 0.5, "timeout_s": 0.05}
+        devices = {"surface": ENTRY | port, "meter": {"driver": f"{__name__}:Meter"}}
+        bench = {"devices": devices, "control": {"surface": "cells"}, "measure": "meter"}
+        found = diagnose(bench).find("connection", "surface")
+    assert (found.status, symptom in found.message) == ("fault", True)
+    assert "address in 'port'" in found.remedy
+    assert "/dev/serial" not in found.remedy
+
+
+def test_a_third_transport_is_one_class(monkeypatch):
+    ours, boards = socket.socketpair()
+
+    class Paired(transports.Transport):
+        hint = "is it paired?"
+        close, fileno = ours.close, ours.fileno
+
+        def __init__(self, address, baud):
+            self.address = self.lock_key = address
+
+        def open(self):
+            ours.setblocking(False)
+
+        def read(self, most_bytes):
+            with contextlib.suppress(BlockingIOError):
+                return ours.recv(most_bytes)
+            return b""
+
+    monkeypatch.setitem(transports.BY_SCHEME, "pair", Paired)
+    device = build(SerialRis, ENTRY, port=f"pair://{id(ours)}", ack="none", boot_s=0)
+    with boards:
+        run_connected(device, lambda: device.set_levels(LEVELS))
+        assert boards.recv(100) == FRAME
 
 
 @pytest.mark.parametrize("port", ["socket://host", "socket://:5", "socket://host:99999", "tcp://host:5", 5])
