@@ -12,8 +12,7 @@ import numpy as np
 from hil.calibration.file import FORMAT_VERSION, ArrayPart, Calibration, receiver_gains, rounded
 from hil.drivers import SettingError
 from hil.drivers.arms import Floats
-from hil.drivers.radio.correction import ELEMENTS
-from hil.drivers.radio.phaser import BAND_HZ
+from hil.drivers.instruments import PhasedArray
 
 MAX_BYTES = 4096
 PHASE_FILE, GAIN_FILE = "phase_cal_val.pkl", "gain_cal_val.pkl"
@@ -49,16 +48,18 @@ class _NumbersOnly(pickle.Unpickler):
         raise SettingError(f"it names {f'{module}.{name}'[:80]!r}, and only plain numbers are imported")
 
 
-def import_adi(folder: Path) -> Calibration:
+def import_adi(folder: Path, array: PhasedArray) -> Calibration:
     """Raises `SettingError`, which names the file. The channel and frequency files may be missing."""
-    phase_deg = _numbers(folder / PHASE_FILE, ELEMENTS, -360, 360)
-    gain = _numbers(folder / GAIN_FILE, ELEMENTS, 0.001, 1.001)
+    phase_deg = _numbers(folder / PHASE_FILE, array.layout.elements, -360, 360)
+    gain = _numbers(folder / GAIN_FILE, array.layout.elements, 0.001, 1.001)
     missing = [name for name in (CHANNEL_FILE, SOURCE_FILE) if not (folder / name).exists()]
     channel_db = np.zeros(2) if CHANNEL_FILE in missing else _numbers(folder / CHANNEL_FILE, 2, -30, 30)
-    source_hz = None if SOURCE_FILE in missing else float(_numbers(folder / SOURCE_FILE, 1, *BAND_HZ)[0])
+    source_hz = (
+        None if SOURCE_FILE in missing else float(_numbers(folder / SOURCE_FILE, 1, *array.band_hz)[0])
+    )
     # ADI's code drops the fraction, and measures the gains with what is left.
     first_db, second_db = np.floor(channel_db).tolist()
-    gain = gain * receiver_gains((first_db, second_db))
+    gain = gain * receiver_gains((first_db, second_db), array.layout)
     remarks = (
         "Imported from ADI's files: not measured, and tied to no device.",
         *(f"There was no {name}." for name in missing),

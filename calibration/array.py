@@ -1,55 +1,54 @@
-"""Calibrates a Phaser: its receivers' balance, then each element's gain, gain curve and phase."""
+"""Calibrates a phased array: its receivers' balance, then each element's gain, gain curve and phase."""
+
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hil.calibration.elements import ElementFit, ElementProbe
+from hil.calibration.elements import ElementFit, ElementProbe, describe_cabling
 from hil.calibration.file import FORMAT_VERSION, ArrayPart, Calibration, Pattern, receiver_gains, rounded
 from hil.calibration.procedure import CalibrationFailed
-from hil.drivers.arms import Complexes, Floats, Integers
+from hil.drivers.arms import Complexes, Floats
 from hil.drivers.geometry import direction, plane_wave
-from hil.drivers.radio.board import PHASE_STEP_DEG
-from hil.drivers.radio.correction import ELEMENTS, FULL_GAIN_CODE, Correction
-from hil.drivers.radio.phaser import SWAPPED_CABLES
+from hil.drivers.instruments import ArrayLayout, Correction, GainCurves, Thermometer
 
-Curves = tuple[tuple[tuple[int, float], ...], ...]
-
-CURVE_CODES = (8, 35, 59, 79, 95, 111)
-# With the 16 of the balance and the 48 of the curves, these come to 192.
-MOST_CAPTURES = {"gains": 48, "phases": 56, "verification": 24}
+# Gain codes, as fractions of the full one. They are closer at the top, where runs use them.
+CURVE_POINTS = (0.06, 0.275, 0.465, 0.62, 0.75, 0.875)
+_NEAR_POINT = 0.05
+# With the balance and the curves, these come to 192 captures for eight elements.
+MOST_BATCHES = {"gains": 6, "phases": 7, "verification": 3}
 MOST_ERROR_DEG = 3.0
-MOST_RESIDUALS = {"phase_rms_deg": 6.0, "gain_rms_db": 1.0}
+MOST_RESIDUAL_DEG, MOST_RESIDUAL_DB = 6.0, 1.0  # Rms. Coarse phase shifters are allowed half a step.
 PATTERN_DEG = np.linspace(-60, 60, 25)
-_NEAR_CODES = 6
 _WEAK_GAIN = 0.35
 
 
 async def calibrate_array(probe: ElementProbe, source_azimuth_deg: float = 0.0) -> Calibration:
-    """The Phaser must be tuned to the source, and carry no correction. It is left with the receivers balanced."""
-    procedure = probe.procedure
+    """The array must be tuned to the source, and carry no correction. It is left with the receivers balanced."""
+    procedure, layout = probe.procedure, probe.array.layout
     receiver_db = await _balance(probe)
 
     procedure.stage = "gains"
-    full = await probe.measure(most=MOST_CAPTURES["gains"])
+    full = await probe.measure(Correction(), MOST_BATCHES["gains"])
     alive, amplitudes = full.alive, np.abs(full.responses)
     by_elements = np.where(alive, amplitudes[alive].min() / np.maximum(amplitudes, 1e-12), 0.0)
     correction = Correction(gain=tuple(by_elements), gain_curves=await _gain_curves(probe, full))
 
     # Gain and phase interact, so both are measured again at the codes that runs will use.
     procedure.stage = "phases"
-    working = await probe.measure(correction.gain_codes(), most=MOST_CAPTURES["phases"])
+    working = await probe.measure(correction, MOST_BATCHES["phases"])
     if working.error_deg > MOST_ERROR_DEG:
         raise CalibrationFailed(
-            f"noise leaves the phases uncertain by {working.error_deg:.1f} degrees: "
-            "bring the source closer, or raise 'samples'"
+            f"noise leaves the phases uncertain by {working.error_deg:.1f} degrees",
+            "bring the source closer, or raise 'samples'",
         )
-    towards_deg = steering_deg(probe.phaser.positions, source_azimuth_deg)
+    towards_deg = steering_deg(probe.array.positions, source_azimuth_deg)
     errors = working.responses * np.exp(1j * np.radians(towards_deg))
-    gain = by_elements * receiver_gains(receiver_db)
+    gain = by_elements * receiver_gains(receiver_db, layout)
     array = ArrayPart(
         source_azimuth_deg=source_azimuth_deg,
         receiver_db=receiver_db,
-        gain_curves=_through_working_points(correction, np.abs(working.responses) / amplitudes),
+        gain_curves=_through_working_points(correction, layout, np.abs(working.responses) / amplitudes),
         dead_elements=tuple((np.flatnonzero(~alive) + 1).tolist()),
     )
     calibration = Calibration(
@@ -59,12 +58,12 @@ async def calibrate_array(probe: ElementProbe, source_azimuth_deg: float = 0.0) 
         array=array,
     )
     return calibration.model_copy(
-        update={"array": await _verified(probe, calibration.array_correction(), array)}
+        update={"array": await _verified(probe, calibration.array_correction(layout), array)}
     )
 
 
 def steering_deg(positions: Floats, azimuth_deg: ArrayLike) -> Floats:
-    """(..., 8) phases that point a faultless array."""
+    """(..., elements) phases that point a faultless array."""
     return np.asarray(-np.angle(plane_wave(positions - positions[0], direction(azimuth_deg)), deg=True))
 
 
@@ -87,9 +86,10 @@ def residuals(responses: Complexes) -> dict[str, float]:
 async def _balance(probe: ElementProbe) -> tuple[float, float]:
     """In the whole decibels that the receivers can be set to. The elements make up the rest."""
     probe.procedure.stage = "balance"
-    fit = await probe.measure()
+    fit = await probe.measure(Correction())
     if fit.swapped:
-        raise CalibrationFailed(SWAPPED_CABLES)
+        wiring = describe_cabling(probe.array.layout, swapped=True)
+        raise CalibrationFailed(f"the two receive cables are swapped, so {wiring}", "exchange them")
     first_db, second_db = (
         20 * np.log10(np.abs(fit.responses[fit.alive & (fit.receivers == receiver)])).mean()
         for receiver in (0, 1)
@@ -100,44 +100,43 @@ async def _balance(probe: ElementProbe) -> tuple[float, float]:
     return receiver_db
 
 
-async def _gain_curves(probe: ElementProbe, full: ElementFit) -> Curves:
-    """One half steps through the codes, its elements told apart by phase. The other is the reference."""
+async def _gain_curves(probe: ElementProbe, full: ElementFit) -> GainCurves:
+    """One receiver's elements step through the codes, told apart by phase. The other's are the reference."""
     probe.procedure.stage = "gain curves"
-    in_phase_deg = _settable(-np.angle(full.responses, deg=True))
-    turning_deg = 90.0 * np.outer(np.arange(4), np.arange(ELEMENTS))
-    curves = np.ones((ELEMENTS, len(CURVE_CODES) + 1))
+    layout, full_code = probe.array.layout, probe.array.layout.full_gain_code
+    codes = sorted({round(point * full_code) for point in CURVE_POINTS} | {full_code})
+    in_phase_deg = -np.angle(full.responses, deg=True)
+    curves = np.ones((layout.elements, len(codes)))
     for receiver in (0, 1):
         stepped = full.receivers == receiver
-        phase_deg = np.where(stepped, turning_deg, in_phase_deg)
-        for index, code in enumerate(CURVE_CODES):
-            read = np.array(
-                [await probe.read(row, np.where(stepped, code, FULL_GAIN_CODE)) for row in phase_deg]
-            )
+        dft_deg = 360 / stepped.sum() * np.outer(np.arange(stepped.sum()), stepped.cumsum() - 1)
+        phase_deg = layout.settable_deg(np.where(stepped, dft_deg, in_phase_deg))
+        for index, code in enumerate(codes[:-1]):
+            read = np.array([await probe.read(row, np.where(stepped, code, full_code)) for row in phase_deg])
             ratios = read[:, receiver] / read[:, 1 - receiver]
             sums = (ratios.conj() if full.conjugated else ratios) * full.predicted(phase_deg, 1 - receiver)
             found = np.linalg.solve(
                 np.exp(1j * np.radians(phase_deg[:, stepped])), sums - full.leakage[receiver]
             )
             curves[stepped, index] = np.minimum(np.abs(found / full.responses[stepped]), 1)
-    codes = (*CURVE_CODES, FULL_GAIN_CODE)
-    curves[~full.alive] = np.array(codes) / FULL_GAIN_CODE
+    curves[~full.alive] = np.array(codes) / full_code
     if (stuck := np.flatnonzero(curves[:, 0] > 0.9)).size:
         raise CalibrationFailed(
-            f"the gain code of element {stuck[0] + 1} has no effect: power-cycle the board"
+            f"the gain code of element {stuck[0] + 1} has no effect", "power-cycle the board"
         )
     return tuple(tuple(zip(codes, rounded(curve, 4), strict=True)) for curve in curves)
 
 
-def _through_working_points(correction: Correction, amplitudes: Floats) -> Curves:
+def _through_working_points(correction: Correction, layout: ArrayLayout, amplitudes: Floats) -> GainCurves:
     """The curves, each with the better measured point at its element's own code. `amplitudes` are to one scale."""
-    codes: Integers = correction.gain_codes()
+    codes, near = correction.gain_codes(layout), _NEAR_POINT * layout.full_gain_code
     amplitudes = np.minimum(amplitudes / amplitudes[np.argmax(correction.gain)], 1)
     curves = []
     for curve, working, amplitude in zip(
         correction.gain_curves or (), codes.tolist(), rounded(amplitudes, 4), strict=True
     ):
-        if curve[0][0] < working < FULL_GAIN_CODE:
-            between = [point for point in curve[1:-1] if abs(point[0] - working) > _NEAR_CODES]
+        if curve[0][0] < working < layout.full_gain_code:
+            between = [point for point in curve[1:-1] if abs(point[0] - working) > near]
             curve = tuple(sorted([curve[0], *between, (working, amplitude), curve[-1]]))
         curves.append(curve)
     return tuple(curves)
@@ -145,34 +144,38 @@ def _through_working_points(correction: Correction, amplitudes: Floats) -> Curve
 
 async def _verified(probe: ElementProbe, correction: Correction, array: ArrayPart) -> ArrayPart:
     """Fresh captures with the correction as a run would apply it."""
-    procedure, phaser, codes = probe.procedure, probe.phaser, correction.gain_codes()
-    alive = np.array(correction.gain) > 0
+    procedure, device, layout = probe.procedure, probe.array, probe.array.layout
+    alive, codes = np.array(correction.gain) > 0, correction.gain_codes(layout)
 
     def beams_deg(azimuth_deg: ArrayLike) -> Floats:
-        return _settable(steering_deg(phaser.positions, azimuth_deg) + correction.phase_deg)
+        return layout.settable_deg(steering_deg(device.positions, azimuth_deg) + correction.phase_deg)
 
     procedure.stage = "verification"
-    left = await probe.measure(codes, beams_deg(array.source_azimuth_deg), MOST_CAPTURES["verification"])
+    aimed = replace(correction, phase_deg=tuple(beams_deg(array.source_azimuth_deg)))
+    left = await probe.measure(aimed, MOST_BATCHES["verification"])
     found = residuals(left.responses[alive])
     relative = np.where(alive, left.responses / left.responses[alive].mean(), 1)
-    if any(found[key] > most for key, most in MOST_RESIDUALS.items()):
+    most_deg = max(MOST_RESIDUAL_DEG, 180 / layout.phase_steps)
+    if found["phase_rms_deg"] > most_deg or found["gain_rms_db"] > MOST_RESIDUAL_DB:
         raise CalibrationFailed(
-            f"a check of the result is off by {found['phase_rms_deg']:.1f} degrees and {found['gain_rms_db']:.1f} "
-            "dB rms: keep the source, the array and what is near them still, or bring the source closer"
+            f"a check of the result is off by {found['phase_rms_deg']:.1f} degrees "
+            f"and {found['gain_rms_db']:.1f} dB rms",
+            "keep the source, the array and what is near them still, or bring the source closer",
         )
 
     procedure.stage = "pattern"
     sums = np.array([(await probe.read(beam, codes)).sum() for beam in beams_deg(PATTERN_DEG)])
-    peak = np.abs(left.responses[alive]).mean() * ELEMENTS
-    arriving = np.exp(-1j * np.radians(steering_deg(phaser.positions, array.source_azimuth_deg)))
+    peak = np.abs(left.responses[alive]).mean() * layout.elements
+    arriving = np.exp(-1j * np.radians(steering_deg(device.positions, array.source_azimuth_deg)))
     pattern = Pattern(
         azimuth_deg=rounded(PATTERN_DEG, 1),
         measured_db=rounded(20 * np.log10(np.maximum(np.abs(sums) / peak, 1e-5)), 2),
-        theory_db=rounded(beam_pattern_db(arriving, phaser.positions, PATTERN_DEG), 2),
+        theory_db=rounded(beam_pattern_db(arriving, device.positions, PATTERN_DEG), 2),
     )
+    temperature_c = await procedure.retry(device.temperature_c) if isinstance(device, Thermometer) else None
     return array.model_copy(
         update={
-            "temperature_c": await procedure.persist(phaser.temperature_c),
+            "temperature_c": temperature_c,
             "residuals": found,
             "left_phase_deg": rounded(np.angle(relative, deg=True), 2),
             "left_gain_db": rounded(20 * np.log10(np.abs(relative)), 3),
@@ -190,10 +193,6 @@ def _remarks(probe: ElementProbe, correction: Correction) -> tuple[str, ...]:
             f"Element {gain.argmax() + 1} is weak: matching it takes up to {-20 * np.log10(least):.0f} dB "
             "from the others."
         )
-    if probe.phaser.gain_is_fixed and probe.rx_gain_db < probe.phaser.nominal_gain_db:
+    if probe.array.rx_gain.is_fixed and probe.rx_gain_db < probe.array.rx_gain.nominal_db:
         remarks.append(f"This source clips the receivers. Set rx_gain_db to {probe.rx_gain_db} or less.")
     return tuple(remarks)
-
-
-def _settable(phase_deg: Floats) -> Floats:
-    return np.asarray(np.round(phase_deg / PHASE_STEP_DEG) * PHASE_STEP_DEG)

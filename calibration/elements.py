@@ -1,33 +1,32 @@
-"""Measures all eight elements of a Phaser at once, by fitting the sinusoids that their phases trace.
+"""Measures all elements of an array at once, by fitting the sinusoids that their phases trace.
 
-Each receiver hears `g * (sum of c[k] * exp(j * phase[k]) over its elements + leakage)`. The source's amplitude
-and phase `g` change from capture to capture but are the same in both, so the receivers' ratio fixes every `c`.
+Each of its two receivers gets `g * (sum of c[k] * exp(j * phase[k]) over its elements + leakage)`. The source's
+amplitude and phase `g` change from capture to capture but are the same in both, so their ratio fixes every `c`.
 All elements stay on, so it does not matter that none can be turned fully off.
 """
 
 import asyncio
-import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hil.calibration.file import RECEIVER_OF_ELEMENT
 from hil.calibration.procedure import CalibrationFailed, Procedure
 from hil.drivers.arms import Complexes, Floats, Integers
-from hil.drivers.radio.board import PHASE_STEP_DEG, PHASE_STEPS
-from hil.drivers.radio.correction import ELEMENTS, FULL_GAIN_CODE, Correction
-from hil.drivers.radio.phaser import Phaser
-from hil.drivers.radio.sdr import Capture
+from hil.drivers.instruments import ArrayLayout, Capture, Correction, PhasedArray
 
-FEWEST_CAPTURES = 16
 DEAD_AMPLITUDE = 0.2  # Of the strongest element on the same receiver.
-_BATCH = 8
-_GOOD_ERROR_DEG = 0.35
+_LEAST_BATCH = 8  # Captures come in batches of one for each element, and at least this many.
+_FEWEST_BATCHES = 2  # One leaves fewer captures than the fit has unknowns.
+_GOOD_ERROR_DEG = 0.35  # Well below a phase shifter's step, so more captures would gain nothing.
 _BACK_OFF_DB = 6
 _MOST_IMBALANCE_DB = 20.0
 _MOST_MISFIT = 0.35
 _REWEIGHTINGS = 3
+
+
+class SilentReceiver(CalibrationFailed):
+    """One of an array's two receivers gets next to no signal."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,7 @@ class ElementFit:
     receivers: Integers  # Which one each element reaches.
     misfit: float  # The rms of what the fit leaves, over that of the readings.
     conjugated: bool = False  # Whether a phase of +x shows as -x in the samples.
-
-    @property
-    def swapped(self) -> bool:
-        return bool(self.receivers[0] != RECEIVER_OF_ELEMENT[0])
+    swapped: bool = False  # Whether each group of elements reaches the other's receiver.
 
     @property
     def strongest(self) -> Floats:
@@ -52,6 +48,7 @@ class ElementFit:
 
     @property
     def alive(self) -> NDArray[np.bool_]:
+        """Whether each element responds."""
         return np.asarray(np.abs(self.responses) > DEAD_AMPLITUDE * self.strongest)
 
     @property
@@ -61,21 +58,32 @@ class ElementFit:
         return float(np.degrees(np.sqrt(np.mean(relative**2))))
 
     def predicted(self, phase_deg: Floats, receiver: int) -> Complexes:
+        """The (T,) amplitudes in one receiver under (T, elements) phases."""
         own = self.responses * (self.receivers == receiver)
         return np.asarray(np.exp(1j * np.radians(phase_deg)) @ own + self.leakage[receiver])
 
 
-def fit_elements(phase_deg: Floats, amplitudes: Complexes) -> ElementFit:
-    """From (T, 8) phases and the (T, 2) amplitudes read. The data decide the cabling and the phase's sign."""
+def describe_cabling(layout: ArrayLayout, swapped: bool = False) -> str:
+    """Such as `elements 1 to 4 reach RX2, and 5 to 8 reach RX1`."""
+    groups = []
+    for receiver in dict.fromkeys(layout.receivers):
+        own = np.flatnonzero(np.equal(layout.receivers, receiver)) + 1
+        is_run = own[-1] - own[0] == len(own) - 1 > 0
+        named = f"{own[0]} to {own[-1]}" if is_run else ", ".join(map(str, own))
+        groups.append(f"{named} reach RX{(receiver ^ swapped) + 1}")
+    return f"elements {', and '.join(groups)}"
+
+
+def fit_elements(phase_deg: Floats, amplitudes: Complexes, receivers: Integers) -> ElementFit:
+    """From (T, elements) phases and (T, 2) amplitudes. The data decide the phase's sign, and any swap."""
     strengths = np.linalg.norm(amplitudes, axis=0)
     if strengths.min() <= strengths.max() * 10 ** (-_MOST_IMBALANCE_DB / 20):
         silent = int(strengths.argmin()) + 1
-        raise CalibrationFailed(f"the Pluto's RX{silent} hears next to nothing: check its cable to the board")
+        raise SilentReceiver(f"RX{silent} receives next to nothing", "check its cable to the array")
     fits = [
-        replace(_fit(phase_deg, amplitudes.conj() if turned else amplitudes, receivers), conjugated=turned)
-        for turned, receivers in itertools.product(
-            (False, True), (RECEIVER_OF_ELEMENT, 1 - RECEIVER_OF_ELEMENT)
-        )
+        replace(_fit(phase_deg, read, receivers ^ swapped), conjugated=conjugated, swapped=swapped)
+        for conjugated, read in ((False, amplitudes), (True, amplitudes.conj()))
+        for swapped in (False, True)
     ]
     return min(fits, key=lambda fit: fit.misfit)
 
@@ -98,65 +106,67 @@ def _fit(phase_deg: Floats, amplitudes: Complexes, receivers: Integers) -> Eleme
     scale = np.linalg.norm(amplitudes) / np.linalg.norm(lengths)
     found = scale * directions[:, -1]
     misfit = singular[-1] * np.sqrt(len(phasors) / spare / np.mean(np.abs(amplitudes) ** 2))
-    return ElementFit(found[:ELEMENTS], scale * errors[:ELEMENTS], found[ELEMENTS:], receivers, float(misfit))
+    return ElementFit(found[:-2], scale * errors[:-2], found[-2:], receivers, float(misfit))
 
 
 class ElementProbe:
-    """Reads a connected Phaser that is tuned to its source. Where it clips, it lowers `rx_gain_db`."""
+    """Reads a connected array that is tuned to its source. Where it clips, it lowers `rx_gain_db`."""
 
-    def __init__(self, phaser: Phaser, procedure: Procedure | None = None) -> None:
-        self.phaser, self.procedure = phaser, procedure or Procedure()
-        self.rx_gain_db = phaser.nominal_gain_db
-        self.source_hz = phaser.frequency_hz  # Follows the drift.
-        self._meter = phaser.signal.tone_meter()
+    def __init__(self, array: PhasedArray, procedure: Procedure | None = None) -> None:
+        if set(array.layout.receivers) != {0, 1}:
+            raise CalibrationFailed("its elements can be measured only if they feed two receivers, 0 and 1")
+        self.array, self.procedure = array, procedure or Procedure()
+        self.rx_gain_db = array.rx_gain.nominal_db
+        self.source_hz = array.frequency_hz  # Follows the drift.
+        self._meter = array.signal.tone_meter()
         self._random = np.random.default_rng(0)
 
     async def correct(self, correction: Correction) -> None:
-        """Of a correction, `read` feels the receivers' balance alone."""
-        self.phaser.calibrate(correction)
-        await self.procedure.persist(lambda: self.phaser.set_rx_gain(self.rx_gain_db))
+        """Put a correction in force. Only its balance of the receivers changes what `read` gives."""
+        self.array.calibrate(correction)
+        await self.procedure.retry(lambda: self.array.set_rx_gain(self.rx_gain_db))
 
     async def read(self, phase_deg: ArrayLike, gain_codes: ArrayLike) -> Complexes:
-        """The signal's amplitude in each receiver, as it would be at the nominal gain."""
-        phaser = self.phaser
+        """The signal's (2,) amplitudes in the receivers, as they would be at the nominal gain."""
+        array, signal = self.array, self.array.signal
         amplitudes = await self._read_once(phase_deg, gain_codes)
         if self._meter.unconfirmed:
             amplitudes = await self._read_once(phase_deg, gain_codes)
-        if not phaser.settings.transmit and (away_hz := phaser.signal.retuning_hz(self._meter.frequency_hz)):
-            tuning_hz = phaser.frequency_hz + away_hz
-            await self.procedure.persist(lambda: phaser.retune(tuning_hz))
-            self._meter = phaser.signal.tone_meter()
+        if not signal.self_transmitted and (away_hz := signal.retuning_hz(self._meter.frequency_hz)):
+            tuning_hz = array.frequency_hz + away_hz
+            await self.procedure.retry(lambda: array.retune(tuning_hz))
+            self._meter = array.signal.tone_meter()
         return amplitudes
 
     async def _read_once(self, phase_deg: ArrayLike, gain_codes: ArrayLike) -> Complexes:
-        phaser = self.phaser
+        array = self.array
 
         async def capture() -> Capture:
-            await phaser.set_rx_gain(self.rx_gain_db)
-            await phaser.set_elements(phase_deg, gain_codes)
-            await asyncio.sleep(phaser.settle_s)
-            return await phaser.capture()
+            await array.set_rx_gain(self.rx_gain_db)
+            await array.set_elements(phase_deg, gain_codes)
+            await asyncio.sleep(array.settle_s)
+            return await array.capture()
 
         while (taken := await self.procedure.take(capture)).clipped:
-            if self.rx_gain_db == phaser.lowest_gain_db:
-                raise CalibrationFailed("the receivers clip even at their lowest gain: move the source away")
-            self.rx_gain_db = max(self.rx_gain_db - _BACK_OFF_DB, phaser.lowest_gain_db)
-        restoring = 10 ** ((phaser.nominal_gain_db - self.rx_gain_db) / 20)
-        return np.asarray(restoring * self._amplitudes(taken.streams))
+            if self.rx_gain_db == array.rx_gain.lowest_db:
+                raise CalibrationFailed(
+                    "the receivers clip even at their lowest gain", "move the source away"
+                )
+            self.rx_gain_db = max(self.rx_gain_db - _BACK_OFF_DB, array.rx_gain.lowest_db)
+        to_nominal = 10 ** ((array.rx_gain.nominal_db - self.rx_gain_db) / 20)
+        return np.asarray(to_nominal * self._amplitudes(taken.streams))
 
-    async def measure(
-        self, gain_codes: ArrayLike = FULL_GAIN_CODE, base_deg: ArrayLike = 0.0, most: int = FEWEST_CAPTURES
-    ) -> ElementFit:
-        """Each element's response at these codes and phases, from up to `most` captures where it is noisy."""
-        phase_deg = np.asarray(
-            PHASE_STEP_DEG * self._random.integers(PHASE_STEPS, size=(most, ELEMENTS)), float
-        )
+    async def measure(self, correction: Correction, batches: int = _FEWEST_BATCHES) -> ElementFit:
+        """Each element's response under these gains and phases, from up to so many batches where it is noisy."""
+        layout = self.array.layout
+        batch, codes = max(layout.elements, _LEAST_BATCH), correction.gain_codes(layout)
+        steps = self._random.integers(layout.phase_steps, size=(batches * batch, layout.elements))
+        phase_deg = np.asarray(360 / layout.phase_steps * steps, float)
         amplitudes: list[Complexes] = []
-        for count in range(FEWEST_CAPTURES, most + 1, _BATCH):
-            amplitudes += [
-                await self.read(row + base_deg, gain_codes) for row in phase_deg[len(amplitudes) : count]
-            ]
-            fit = fit_elements(phase_deg[:count], np.array(amplitudes))
+        for count in range(_FEWEST_BATCHES * batch, len(steps) + 1, batch):
+            rows = phase_deg[len(amplitudes) : count]
+            amplitudes += [await self.read(row + correction.phase_deg, codes) for row in rows]
+            fit = fit_elements(phase_deg[:count], np.array(amplitudes), np.array(layout.receivers))
             if fit.error_deg <= _GOOD_ERROR_DEG:
                 break
         if fit.misfit > _MOST_MISFIT:
@@ -167,10 +177,11 @@ class ElementProbe:
         return fit
 
     def _amplitudes(self, streams: Complexes) -> Complexes:
-        if self.phaser.signal.reference:  # No single line to read, so take what the receivers have in common.
+        signal = self.array.signal
+        if not signal.is_tone:  # No single line to read, so take what the receivers have in common.
             powers, vectors = np.linalg.eigh(np.cov(streams))
             return np.asarray(np.sqrt(powers[1] - powers[0]) * vectors[:, 1])
         amplitudes = self._meter.amplitudes(streams)
-        if not self.phaser.settings.transmit and not self._meter.unconfirmed:
-            self.source_hz = self.phaser.centre_hz + self._meter.frequency_hz
+        if not signal.self_transmitted and not self._meter.unconfirmed:
+            self.source_hz = self.array.frequency_hz - signal.offset_hz + self._meter.frequency_hz
         return amplitudes

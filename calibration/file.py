@@ -7,11 +7,10 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from hil.drivers import FrequencyHz, SettingError, Settings
 from hil.drivers.arms import Complexes, Floats
-from hil.drivers.radio.correction import ELEMENTS, FULL_GAIN_CODE, Correction
+from hil.drivers.instruments import ArrayLayout, Correction
 from hil.drivers.surface import CellState
 
 FORMAT_VERSION = 1
-RECEIVER_OF_ELEMENT = np.repeat([1, 0], ELEMENTS // 2)
 
 
 def _no_truth_value(given: Any) -> Any:
@@ -24,8 +23,8 @@ Number: TypeAlias = Annotated[float, BeforeValidator(_no_truth_value)]
 Degrees: TypeAlias = Annotated[Number, Field(ge=-3600, le=3600)]
 Amplitude: TypeAlias = Annotated[Number, Field(ge=0, le=10)]
 BalanceDb: TypeAlias = Annotated[Number, Field(ge=-30, le=30)]
-CurvePoint: TypeAlias = tuple[Annotated[int, Field(ge=0, le=FULL_GAIN_CODE)], Amplitude]
-Curve: TypeAlias = Annotated[tuple[CurvePoint, ...], Field(min_length=2, max_length=FULL_GAIN_CODE + 1)]
+CurvePoint: TypeAlias = tuple[Annotated[int, Field(ge=0)], Amplitude]
+Curve: TypeAlias = Annotated[tuple[CurvePoint, ...], Field(min_length=2)]
 
 
 class Identity(Settings):
@@ -40,6 +39,8 @@ class Identity(Settings):
 
 
 class Part(Settings):
+    """What every part of the file says of how it was measured."""
+
     device: Identity = Field(default_factory=Identity)
     created: str | None = None
     captures: dict[str, int] = Field(default_factory=dict)  # By stage.
@@ -62,7 +63,7 @@ class ArrayPart(Part):
     source_azimuth_deg: float = 0.0
     temperature_c: float | None = None
     receiver_db: tuple[BalanceDb, BalanceDb] = (0.0, 0.0)  # The share of `gain` that the receivers take.
-    gain_curves: tuple[Curve, ...] | None = Field(default=None, min_length=ELEMENTS, max_length=ELEMENTS)
+    gain_curves: tuple[Curve, ...] | None = None
     dead_elements: tuple[int, ...] = ()  # From 1.
     left_phase_deg: tuple[float, ...] = ()  # Each element's error with the correction in force.
     left_gain_db: tuple[float, ...] = ()
@@ -86,13 +87,22 @@ class SurfacePart(Part):
     unresolved_tiles: tuple[int, ...] = ()
 
     def reflections(self) -> Complexes | None:
+        """Each level's complex reflection, if it was resolved."""
         return None if self.states is None else np.array([state.reflection for state in self.states])
 
 
 class PowerPart(Part):
+    """A receiver's absolute power."""
+
     dbm_offset_db: float = Field(ge=-300, le=300)  # dBm is dBFS plus this.
-    rx_gain_db: float | None = Field(default=None, ge=-10, le=73)  # At which it holds. Left out: the bench's.
+    rx_gain_db: float | None = None  # At which it holds. Left out: the bench's.
     level_dbm: float | None = None
+
+
+class DriverPart(Part):
+    """What a `SelfCalibrating` driver measured. Only that driver knows what `values` may hold."""
+
+    values: dict[str, Any]
 
 
 class Calibration(Settings):
@@ -106,40 +116,46 @@ class Calibration(Settings):
     array: ArrayPart | None = None
     surface: SurfacePart | None = None
     power: PowerPart | None = None
+    drivers: dict[str, DriverPart] | None = None  # By the device's name.
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if self.phase_deg is None and self.gain is None and self.array is None:
-            if not (self.surface or self.power):
-                raise SettingError("it corrects nothing: give phase_deg and gain, surface or power")
+            if not (self.surface or self.power or self.drivers):
+                raise SettingError("it corrects nothing: give phase_deg and gain, surface, power or drivers")
             return self
+        elements = max(len(self.phase_deg or ()), len(self.gain or ()))
         for key, values in (("phase_deg", self.phase_deg), ("gain", self.gain)):
-            if values is None or len(values) != ELEMENTS:
+            if not values or len(values) != elements:
                 found = "it is missing" if values is None else f"there are {len(values)}"
-                raise SettingError(f"an array needs {ELEMENTS} numbers, one for each element; {found}", key)
+                needed = f"{elements} numbers here too" if elements else "numbers here"
+                raise SettingError(f"an array needs {needed}, one for each element; {found}", key)
         if not any(self.gain or ()):
             raise SettingError("this turns every element off", "gain")
         return self
 
-    def parts(self) -> dict[str, Part]:
+    def parts(self) -> dict[tuple[str, ...], Part]:
+        """Each part by the keys that lead to it, such as `("array",)` or `("drivers", "meter")`."""
         array = self.array or (ArrayPart() if self.gain else None)
-        named = {"array": array, "surface": self.surface, "power": self.power}
-        return {kind: part for kind, part in named.items() if part}
+        named = {("array",): array, ("surface",): self.surface, ("power",): self.power}
+        own = {("drivers", name): part for name, part in (self.drivers or {}).items()}
+        return {keys: part for keys, part in [*named.items(), *own.items()] if part}
 
-    def array_correction(self) -> Correction:
+    def array_correction(self, layout: ArrayLayout) -> Correction:
         """Without the source's frequency, which depends on the bench."""
         if not (self.phase_deg and self.gain):
             return Correction()
         array = self.array or ArrayPart()
-        by_elements = np.array(self.gain) / receiver_gains(array.receiver_db)
+        by_elements = np.array(self.gain) / receiver_gains(array.receiver_db, layout)
         by_elements *= min(max(self.gain), 1) / by_elements.max()  # No element can go above full gain.
         return Correction(self.phase_deg, tuple(by_elements.tolist()), array.gain_curves, array.receiver_db)
 
 
-def receiver_gains(receiver_db: tuple[float, float]) -> Floats:
+def receiver_gains(receiver_db: tuple[float, float], layout: ArrayLayout) -> Floats:
     """What the receivers' balance multiplies each element by."""
-    return np.asarray(10 ** (np.array(receiver_db)[RECEIVER_OF_ELEMENT] / 20))
+    return np.asarray(10 ** (np.take(receiver_db, layout.receivers) / 20))
 
 
 def rounded(values: Floats, decimals: int) -> tuple[float, ...]:
-    return tuple((np.round(values, decimals) + 0.0).tolist())  # The sum turns -0.0 into 0.0.
+    """Plain numbers for the file. The sum turns -0.0 into 0.0."""
+    return tuple((np.round(values, decimals) + 0.0).tolist())

@@ -5,26 +5,30 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias, TypeVar
 
 Result = TypeVar("Result")
-Persist: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
+Retry: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
 ProgressCallback: TypeAlias = Callable[[str, int], None]
 
 
 class CalibrationFailed(Exception):
-    """The measurements cannot be trusted. The message says what to change."""
+    """The measurements cannot be trusted: `problem` says why, and `remedy` what to change."""
+
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        super().__init__(f"{problem}: {remedy}" if remedy else problem)
+        self.problem, self.remedy = problem, remedy
 
 
 class Procedure:
-    """`persist` runs a step again after a passing fault, and `show` hears the stage and its captures so far.
+    """`retry` runs a step again after a passing fault, and `show` is given the stage and its captures so far.
 
     `discard` is how many stale captures the radio drops before each one that it returns.
     """
 
     def __init__(
-        self, persist: Persist = lambda step: step(), show: ProgressCallback | None = None, discard: int = 0
+        self, retry: Retry = lambda step: step(), show: ProgressCallback | None = None, discard: int = 0
     ) -> None:
         self.captures: collections.Counter[str] = collections.Counter()  # By stage.
         self.stage = "start"
-        self.persist = persist
+        self.retry = retry
         self._show = show
         self._discard = discard
 
@@ -35,7 +39,7 @@ class Procedure:
             self.captures[self.stage] += 1 + self._discard
             return step()
 
-        result: Result = await self.persist(counted)
+        result: Result = await self.retry(counted)
         if self._show:
             self._show(self.stage, self.captures[self.stage])
         return result

@@ -2,6 +2,8 @@
 
 import asyncio
 import functools
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +11,9 @@ from hil.calibration.file import SurfacePart, rounded
 from hil.calibration.power import finished_reading, power_db
 from hil.calibration.procedure import CalibrationFailed, Procedure
 from hil.calibration.tiles import SurfaceModel, fit_surface
-from hil.drivers import Meter, Reading, SettingError
+from hil.drivers import Meter, Reading, SettingError, Verifiable
 from hil.drivers.arms import Complexes, Integers
-from hil.drivers.serial.ris import SerialRis
+from hil.drivers.instruments import Surface
 from hil.drivers.surface import CellState, SurfaceArms, SurfaceControl
 
 MOST_TILES = 64
@@ -26,38 +28,31 @@ _MOST_MISSED_IN_A_ROW = 8
 
 
 class Tiling:
-    """`tile` is rows and columns of cells. Left out: the bench's own groups, or else up to 4 x 4 tiles."""
+    """`tile` is rows and columns of cells. Left out: the groups of the bench's `entry`, or up to 4 x 4 tiles."""
 
-    def __init__(self, surface: SerialRis, tile: tuple[int, int] | None = None) -> None:
-        rows, columns = surface.shape
-        self.tile = tile or _usual_tile(surface)
+    def __init__(
+        self, surface: Surface, entry: Mapping[str, Any], tile: tuple[int, int] | None = None
+    ) -> None:
+        self.tile = tile or _usual_tile(*surface.shape, entry)
         arms = SurfaceArms.model_validate({"tile": self.tile})
-        self.of_cell = SurfaceControl(
-            "cells", arms, surface.shape, surface.positions, surface.states
-        ).group_of_cell
-        self.count = rows * columns // (self.tile[0] * self.tile[1])
+        control = SurfaceControl("cells", arms, surface.shape, surface.positions, surface.states)
+        self.of_cell, self.count = control.group_of_cell, int(control.group_of_cell.max()) + 1
         if self.count > MOST_TILES:
             raise SettingError(f"this makes {self.count:,} tiles, and at most {MOST_TILES} can be probed")
 
 
-def _usual_tile(surface: SerialRis) -> tuple[int, int]:
-    rows, columns = surface.shape
-    settings = surface.settings
-    own = settings.tile or {"columns": (rows, 1), "rows": (1, columns)}.get(settings.group)
+def _usual_tile(rows: int, columns: int, entry: Mapping[str, Any]) -> tuple[int, int]:
+    own = entry.get("tile") or {"columns": (rows, 1), "rows": (1, columns)}.get(entry.get("group", ""))
     if own and 1 < rows * columns // (own[0] * own[1]) <= MOST_TILES:
-        return own
-    down, across = (next(parts for parts in (4, 3, 2, 1) if cells % parts == 0) for cells in surface.shape)
+        return own[0], own[1]
+    down, across = (next(parts for parts in (4, 3, 2, 1) if cells % parts == 0) for cells in (rows, columns))
     return rows // down, columns // across
 
 
 async def calibrate_surface(
-    surface: SerialRis,
-    meter: Meter,
-    tiling: Tiling,
-    procedure: Procedure,
-    direct_path: bool = True,
+    surface: Surface, meter: Meter, tiling: Tiling, procedure: Procedure, direct_path: bool = True
 ) -> SurfacePart:
-    """Without a `direct_path`, all that the meter hears comes by way of the surface."""
+    """Fit tiles and levels to random patterns. Without a `direct_path`, all signal comes by the surface."""
     nominal = surface.states
     count = READINGS_PER_UNKNOWN * 2 * (tiling.count + len(nominal)) + CHECKS
     levels = np.random.default_rng(0).integers(len(nominal), size=(count, tiling.count))
@@ -66,7 +61,8 @@ async def calibrate_surface(
         await surface.set_levels(by_tile[tiling.of_cell])
         await asyncio.sleep(surface.settle_s)
         reading = await finished_reading(meter)
-        await surface.verify()
+        if isinstance(surface, Verifiable):
+            await surface.verify()
         return reading
 
     async def read_db(by_tile: Integers) -> float:
@@ -78,15 +74,16 @@ async def calibrate_surface(
 
     procedure.stage = "tiles"
     read_dbs = np.array([await read_db(row) for row in levels])
-    await procedure.persist(lambda: surface.set_levels(np.zeros_like(tiling.of_cell)))
+    await procedure.retry(lambda: surface.set_levels(np.zeros_like(tiling.of_cell)))
     amplitudes = 10 ** ((read_dbs - read_dbs.mean()) / 20)
     best, draws = fit_surface(levels[CHECKS:], amplitudes[CHECKS:], nominal)
 
     predicted, checks = np.abs(best.fields(levels[:CHECKS])), amplitudes[:CHECKS]
     if np.mean((predicted - checks) ** 2) >= _MOST_UNEXPLAINED * checks.var():
         raise CalibrationFailed(
-            "the surface does not change the signal by more than the noise: check the source, aim both antennas "
-            "at the surface, block the direct path, or probe other tiles, such as whole columns"
+            "the surface does not change the signal by more than the noise",
+            "check the source, aim both antennas at the surface, block the direct path, or probe other tiles, "
+            "such as whole columns",
         )
     part = _tiles(best, draws)
     states, on_states = _states(best, draws, nominal, direct_path, bool(part.dead_tiles))
@@ -124,19 +121,19 @@ def _states(
     best: SurfaceModel, draws: SurfaceModel, nominal: Complexes, direct_path: bool, has_dead_tiles: bool
 ) -> tuple[tuple[CellState, ...] | None, str]:
     """The levels' reflections if they are resolved, and a remark on what is not."""
-    hindrance = None  # To knowing what all levels have in common.
+    obstacle = None  # To knowing what all levels have in common.
     if direct_path:
-        hindrance = "a direct path would look the same (block it, and give --no-direct-path)"
+        obstacle = "a direct path would look the same (block it, and give --no-direct-path)"
     elif has_dead_tiles:
-        hindrance = "a stuck tile acts as a direct path"
+        obstacle = "a stuck tile acts as a direct path"
     elif abs(best.paths.sum()) < _LEAST_COHERENCE * np.abs(best.paths).sum():
-        hindrance = "the tiles cancel when set alike (stand the antennas at mirror angles)"
-    if hindrance and len(nominal) == 2:
-        return None, f"The two levels are not resolved, because {hindrance}. The driver's own are kept."
+        obstacle = "the tiles cancel when set alike (stand the antennas at mirror angles)"
+    if obstacle and len(nominal) == 2:
+        return None, f"The two levels are not resolved, because {obstacle}. The driver's own are kept."
 
     def reflections(model: SurfaceModel) -> Complexes:
         """Scaled and turned to match the nominal states, since nothing here is absolute."""
-        common = np.asarray(nominal.mean() if hindrance else model.direct / model.paths.sum(axis=-1))
+        common = np.asarray(nominal.mean() if obstacle else model.direct / model.paths.sum(axis=-1))
         found = model.states + common[..., None]
         return np.asarray(found * (found.conj() @ nominal / np.sum(np.abs(found) ** 2, axis=-1))[..., None])
 
@@ -151,7 +148,7 @@ def _states(
         rounded(20 * np.log10(np.abs(relative)), 2),
     )
     remark = "Power cannot show which way the levels' phases turn, so that is as the driver had it."
-    if hindrance:
-        remark += f" So is the mean of their reflections, because {hindrance}."
+    if obstacle:
+        remark += f" So is the mean of their reflections, because {obstacle}."
     pairs = zip(phases_deg, gains_db, strict=True)
     return tuple(CellState(phase_deg=phase_deg, gain_db=gain_db) for phase_deg, gain_db in pairs), remark

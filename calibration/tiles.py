@@ -25,6 +25,7 @@ class SurfaceModel:
     states: Complexes  # By level.
 
     def fields(self, levels: Integers) -> Complexes:
+        """The (T,) fields at the meter under (T, tiles) levels."""
         return np.asarray(self.direct + self.states[levels] @ self.paths)
 
 

@@ -15,6 +15,7 @@ _BLOCK = 64
 
 
 def decibels(power: float) -> float:
+    """Of a power, not of an amplitude."""
     return 10 * math.log10(power)
 
 

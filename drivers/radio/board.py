@@ -10,10 +10,11 @@ from collections.abc import Awaitable, Iterable
 from hil.drivers.arms import Integers
 from hil.drivers.errors import DeviceFault
 from hil.drivers.radio.connection import Attribute
-from hil.drivers.radio.correction import ELEMENTS
 from hil.drivers.radio.link import IioLink, Write, together
 from hil.drivers.radio.muting import CHIPS, mute_board, pin
 
+ELEMENTS = 8
+FULL_GAIN_CODE = 127
 PHASE_STEPS = 128
 PHASE_STEP_DEG = 360 / PHASE_STEPS
 MEMORY_SLOTS = 121
@@ -64,7 +65,9 @@ def _pll(name: str) -> Attribute:
     return Attribute(PLL, name, "altvoltage0", output=True)
 
 
-class Board:
+class PhaserBoard:
+    """Sets the beamformers and the LO over one link to the Pi."""
+
     def __init__(self, link: IioLink) -> None:
         self._link = link
         self._pins: dict[str, Attribute] = {}
@@ -74,10 +77,12 @@ class Board:
 
     @property
     def has_memory(self) -> bool:
+        """Whether the Pi's kernel offers the chips' beam memory."""
         needed = [Attribute(chip, name) for chip in CHIPS for name in (SLOT, *MEMORY_SWITCHES)]
         return all(map(self._link.has, [*needed, _element(0, "beam_pos_save")]))
 
     async def mute(self) -> None:
+        """Reconnect, and take the LO from the transmit mixer."""
         self._pins = await mute_board(self._link)
 
     async def set_up(self, lo_hz: float) -> None:
@@ -93,6 +98,7 @@ class Board:
         await self.tune(lo_hz)
 
     async def tune(self, lo_hz: float) -> None:
+        """Set the board's LO, and wait for it to lock if it has moved."""
         link = self._link
         writes = [
             pin(self._pins, "VCTRL_1", 1),
@@ -106,6 +112,7 @@ class Board:
             await asyncio.sleep(LO_SETTLE_S)
 
     async def feed_transmit_mixer(self) -> None:
+        """Give the LO to the transmit mixer, which undoes `mute`."""
         await self._link.set([pin(self._pins, "VCTRL_2", 1)])
 
     async def set_elements(self, phase_steps: Integers, gain_codes: Integers) -> None:
@@ -139,6 +146,7 @@ class Board:
             await together(store_element(index), store_element(index + 4))
 
     async def recall(self, slot: int) -> None:
+        """Latch the beam that `store` put in this slot."""
         if not self._uses_memory:
             await self._use_memory(True)
         # On the lane of each chip's first element, which is idle now.
@@ -159,6 +167,7 @@ class Board:
         await together(*checks)
 
     async def temperature_c(self) -> float | None:
+        """From the board's AD7291, if the Pi offers it."""
         raw, scale = (Attribute("ad7291", name, "temp0") for name in ("mean_raw", "scale"))
         if not (self._link.has(raw) and self._link.has(scale)):
             return None

@@ -17,16 +17,16 @@ def clipped_sum(streams: Complexes) -> Complexes:
 
 
 class LowerBound:
-    """Clipping only lowers a power. It ruins an SNR or a rate, so those go by the strongest sound reading."""
+    """Clipping only lowers a power. It ruins an SNR or a rate, so those go by the strongest unclipped one."""
 
     def __init__(self, metric: str) -> None:
         self._metric = metric
         self._strongest_power_db = self._its_reward_db = -np.inf
 
-    def note(self, sound: Reading) -> None:
-        """Take in a reading that did not clip."""
-        if sound.reward_db is not None and (power_db := _power_db(sound)) > self._strongest_power_db:
-            self._strongest_power_db, self._its_reward_db = power_db, sound.reward_db
+    def record(self, unclipped: Reading) -> None:
+        """Remember this reading if it is the strongest so far."""
+        if unclipped.reward_db is not None and (power_db := _power_db(unclipped)) > self._strongest_power_db:
+            self._strongest_power_db, self._its_reward_db = power_db, unclipped.reward_db
 
     def at_least_db(self, clipped: Reading) -> float:
         """From what was read in a `clipped_sum`. The noise is taken not to have risen."""

@@ -29,6 +29,8 @@ USB_REMEDIES = {
 
 
 class Attribute(NamedTuple):
+    """Names an IIO attribute of a device, or of one of its channels."""
+
     device: str  # A name or a label.
     name: str
     channel: str = ""
@@ -50,6 +52,8 @@ class Catalogue:
 
 
 class Connection:
+    """Each call has a deadline, and raises `DeviceFault` when it fails."""
+
     def __init__(self, uri: str, timeout_s: float) -> None:
         self.uri = uri
         self.broken = False  # A late reply may be waiting in the socket, to answer the next request.
@@ -61,6 +65,8 @@ class Connection:
         self._buffers: dict[str, Any] = {}
 
     async def open(self, address: str, known: Catalogue | None) -> Catalogue:
+        """Connect, and list what the server offers unless that is `known`."""
+
         def create() -> None:
             self._context = load_libiio().Context(address)
 
@@ -73,14 +79,16 @@ class Connection:
             raise (
                 fault if is_usb(address) else DeviceFault(fault.status, f"{fault}; {RESTART_RELAY}")
             ) from None
-        catalogue = known or await self._call(lambda: _survey(self._context), "connecting", SLOW)
+        catalogue = known or await self._call(lambda: _list_catalogue(self._context), "connecting", SLOW)
         self._device_ids = catalogue.device_ids
         return catalogue
 
     async def read(self, attribute: Attribute) -> str:
+        """The attribute's text, in one round trip."""
         return await self._call(lambda: str(self._handle(attribute).value), attribute)
 
     async def write(self, attribute: Attribute, text: str) -> None:
+        """Returns once the server has acknowledged it."""
         await self._call(lambda: setattr(self._handle(attribute), "value", text), attribute)
 
     async def use_context(self, job: Callable[[Any], None], what: str) -> None:
@@ -104,6 +112,8 @@ class Connection:
         await self._call(create, f"opening the buffer of {device}", SLOW)
 
     async def refill(self, device: str) -> bytearray:
+        """The next block of the device's open buffer, as raw bytes."""
+
         def take() -> bytearray:
             buffer = self._buffers[device]
             buffer.refill()
@@ -189,7 +199,7 @@ class Connection:
         self._context = None
 
 
-def _survey(context: Any) -> Catalogue:
+def _list_catalogue(context: Any) -> Catalogue:
     found = Catalogue()
     for key in ("hw_model", "hw_serial", "hw_carrier", "fw_version", "ad9361-phy,model", "local,kernel"):
         if key in context.attrs:

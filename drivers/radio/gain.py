@@ -29,7 +29,7 @@ class ReceiveGain:
         """A burst, or a UE's pass by the source, must not cost gain for good."""
         return self._quiet_captures == QUIET_CAPTURES
 
-    def note(self, headroom_db: float) -> None:
-        """Take in a capture's headroom."""
+    def record_headroom(self, headroom_db: float) -> None:
+        """Count the captures in a row that are far from clipping."""
         quiet = headroom_db > QUIET_HEADROOM_DB
         self._quiet_captures = self._quiet_captures % QUIET_CAPTURES + 1 if quiet else 0

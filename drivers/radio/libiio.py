@@ -50,7 +50,7 @@ def quietly(job: Callable[[], Result]) -> Result:
 
 
 class _CStderr:
-    """Points C's `stderr` at nothing while any thread is inside. Python writes to the descriptor, and is heard."""
+    """Points C's `stderr` at nothing while any thread is inside. Python's own output is unaffected."""
 
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None)

@@ -1,4 +1,4 @@
-"""The connections to one iiod server, and what we believe its attributes hold."""
+"""The connections to one iiod server, and what was last written to each attribute."""
 
 import asyncio
 import contextlib
@@ -14,18 +14,21 @@ from hil.drivers.radio.settings import IIOD_PORT, host_and_port, is_usb
 from hil.drivers.worker import Worker
 
 LOOKUP_TIMEOUT_S = 10.0
-DOUBT_S = 300.0  # Longer than TCP keeps resending the data of a closed socket.
+LATE_WRITE_S = 300.0  # Longer than TCP keeps resending the data of a closed socket.
 
 logger = logging.getLogger(__name__)
 
 
 class Write(NamedTuple):
+    """A value for an attribute, and how to verify it."""
+
     attribute: Attribute
     text: str
     tolerance: float | None = 0.0  # Of the number that is read back. None: it cannot be read back.
     alias: float | None = None  # What some kernels read back instead.
 
     def agrees_with(self, answer: str) -> bool:
+        """Whether what was read back is this value."""
         try:
             number = float(answer.split()[0])
             return number == self.alias or abs(number - float(self.text)) <= (self.tolerance or 0.0)
@@ -51,21 +54,25 @@ class IioLink:
         self._timeout_s = timeout_s
         self._lanes: list[Connection] = []
         self._written: dict[Attribute, Write] = {}
-        self._doubted_until_s: dict[Write, float] = {}  # Never acknowledged, so they may yet land.
+        self._unacknowledged_until_s: dict[Write, float] = {}  # These may yet land.
 
     def lane(self, index: int = 0) -> Connection:
+        """One of the connections. Lanes share them if there are too few."""
         if not self._lanes:
             raise DeviceFault("link-lost", f"{self.uri} is not connected")
         return self._lanes[index % len(self._lanes)]
 
     def has(self, attribute: Attribute) -> bool:
+        """Whether the server offers it."""
         return attribute in self.catalogue.attributes
 
     def require(self, devices: Iterable[str], hint: str) -> None:
+        """Raise `DeviceUnusable` unless the server has all these IIO devices."""
         if missing := [name for name in devices if name not in self.catalogue.device_ids]:
             raise DeviceUnusable(f"{self.uri} has no {missing[0]}: {hint}")
 
     async def look_up(self) -> None:
+        """Resolve the host's name into `address`, under a deadline."""
         if is_usb(self.uri):
             return
         host, port = host_and_port(self.uri)
@@ -83,7 +90,7 @@ class IioLink:
         self.address = f"ip:{number}" if port == IIOD_PORT else f"ip:{bracketed}:{port}"
 
     async def open(self) -> None:
-        """Drop every connection and belief, and start again with one lane."""
+        """Drop every connection and remembered write, and start again with one lane."""
         await self.close()
         await self.widen(1)
 
@@ -109,15 +116,18 @@ class IioLink:
         await together(*(lane.close() for lane in lanes))
 
     def holds(self, write: Write) -> bool:
+        """Whether this was the last write to its attribute."""
         return self._written.get(write.attribute) == write
 
     async def read(self, attribute: Attribute, lane: int = 0) -> str:
+        """Ask the server for an attribute's text."""
         return await self.lane(lane).read(attribute)
 
     async def write(self, write: Write, lane: int = 0) -> None:
+        """Write and remember a value, without reading it back."""
         if not self.has(write.attribute):
             raise DeviceUnusable(f"{self.uri} has no '{write.attribute}': update its firmware")
-        with self.doubting(write):
+        with self.watching_for_late(write):
             await self.lane(lane).write(write.attribute, write.text)
         self._written[write.attribute] = write
 
@@ -140,17 +150,19 @@ class IioLink:
             )
 
     @contextlib.contextmanager
-    def doubting(self, write: Write) -> Iterator[None]:
+    def watching_for_late(self, write: Write) -> Iterator[None]:
         """If the block fails, `write` may still be on its way."""
         try:
             yield
         except BaseException:
-            self._doubted_until_s[write] = time.monotonic() + DOUBT_S
+            self._unacknowledged_until_s[write] = time.monotonic() + LATE_WRITE_S
             raise
 
-    async def check_doubts(self) -> None:
+    async def check_late_writes(self) -> None:
         """Raise if a write that was given up has landed since. It costs nothing on a sound link."""
         now_s = time.monotonic()
-        self._doubted_until_s = {write: end for write, end in self._doubted_until_s.items() if end > now_s}
-        for attribute in {write.attribute for write in self._doubted_until_s if not self.holds(write)}:
+        self._unacknowledged_until_s = {
+            write: end for write, end in self._unacknowledged_until_s.items() if end > now_s
+        }
+        for attribute in {write.attribute for write in self._unacknowledged_until_s if not self.holds(write)}:
             await self.check(attribute)

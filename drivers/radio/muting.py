@@ -18,10 +18,12 @@ Step = Callable[[IioLink], Awaitable[object]]
 
 
 def tx_gain(transmitter: int) -> Attribute:
+    """The gain of TX1 (0) or TX2 (1)."""
     return Attribute(PHY, "hardwaregain", f"voltage{transmitter}", output=True)
 
 
 def dds(index: int, name: str) -> Attribute:
+    """An attribute of one of the eight tone generators."""
     return Attribute(DAC, name, f"altvoltage{index}", output=True)
 
 
@@ -45,13 +47,14 @@ async def mute_board(link: IioLink) -> dict[str, Attribute]:
     return pins
 
 
-async def power_down_board(link: IioLink) -> None:
+async def _power_down_board(link: IioLink) -> None:
     pins = await mute_board(link)
     resets = [Write(Attribute(chip, "reset"), "1", None) for chip in CHIPS]
     await _attempt_each(link, [pin(pins, "VCTRL_1", 0), *(one for one in resets if link.has(one.attribute))])
 
 
 def pin(pins: dict[str, Attribute], label: str, level: int) -> Write:
+    """The write that sets one of the Pi's output pins."""
     if label not in pins:
         raise DeviceUnusable(f"the Pi has no pin labelled {label}: load the rpi-cn0566 overlay")
     return Write(pins[label], str(level))
@@ -60,7 +63,7 @@ def pin(pins: dict[str, Attribute], label: str, level: int) -> Write:
 async def make_safe(links: Sequence[IioLink], attempts: int, first: Step | None = None) -> None:
     """Mute a Pluto and, if a second link is given, power down that board. Raises unless all is confirmed."""
 
-    async def insist(link: IioLink, mute: Step) -> None:
+    async def mute_with_retries(link: IioLink, mute: Step) -> None:
         if first:
             await first(link)
         try:
@@ -72,7 +75,7 @@ async def make_safe(links: Sequence[IioLink], attempts: int, first: Step | None 
         finally:
             await link.close()
 
-    await together(*map(insist, links, (mute_sdr, power_down_board)))
+    await together(*map(mute_with_retries, links, (mute_sdr, _power_down_board)))
 
 
 async def _attempt_each(link: IioLink, steps: Sequence[Write]) -> None:

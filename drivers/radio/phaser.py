@@ -12,8 +12,15 @@ from hil.drivers.array import array_arms
 from hil.drivers.diagnostics import DeviceChecks
 from hil.drivers.errors import DeviceUnusable, SettingError
 from hil.drivers.geometry import panel_positions, wavelength_m
-from hil.drivers.radio.board import MEMORY_SLOTS, PHASE_STEP_DEG, PHASE_STEPS, Board
-from hil.drivers.radio.correction import ELEMENTS, FULL_GAIN_CODE, Correction
+from hil.drivers.instruments import ArrayLayout, Correction
+from hil.drivers.radio.board import (
+    ELEMENTS,
+    FULL_GAIN_CODE,
+    MEMORY_SLOTS,
+    PHASE_STEP_DEG,
+    PHASE_STEPS,
+    PhaserBoard,
+)
 from hil.drivers.radio.link import IioLink, together
 from hil.drivers.radio.radio import Radio
 from hil.drivers.radio.sdr import RATE_LIMIT, TWO_RECEIVER_RATE_HZ
@@ -33,11 +40,13 @@ def _steps(phase_deg: ArrayLike) -> Integers:
 
 
 class Phaser(Radio):
-    """Element 1 is the reference. `set_elements`, `capture`, `retune` and `temperature_c` serve calibration."""
+    """The driver `phaser`: a `PhasedArray` that steers and measures. Element 1 is the phase reference."""
 
     Settings = PhaserSettings
     twin = "hil.sims.twins.radio.phaser:PhaserTwin"
     default_gain_db = 6
+    layout = ArrayLayout((1, 1, 1, 1, 0, 0, 0, 0), PHASE_STEPS, FULL_GAIN_CODE)
+    source_band_hz = (10.0e9, 10.7e9)  # Where an HB100 may be, whatever its label says.
 
     def __init__(self, settings: PhaserSettings) -> None:
         if settings.uri == settings.sdr_uri:
@@ -53,9 +62,9 @@ class Phaser(Radio):
             raise SettingError(message, "reference" if self.signal.reference else "sample_rate_hz")
         self.settings = settings
         self.settle_s = settings.settle_ms / 1000
-        self._board = Board(self._links[1])
+        self._board = PhaserBoard(self._links[1])
         self._arms_deg: Floats = np.zeros((1, ELEMENTS))
-        self._gain_codes = self._correction.gain_codes()
+        self._gain_codes = self._correction.gain_codes(self.layout)
         self._arm: int | None = None
         self._raw: tuple[Integers, Integers] | None = None  # In force instead of an arm.
         self._cables: str | None = None
@@ -77,7 +86,7 @@ class Phaser(Radio):
 
     def calibrate(self, correction: Correction) -> None:
         super().calibrate(correction)
-        self._gain_codes = correction.gain_codes()
+        self._gain_codes = correction.gain_codes(self.layout)
         self._balance_db = np.array(correction.receiver_db, float)
         if correction.source_hz and not self._transmit:
             self._refuse_out_of_band(correction.source_hz)
@@ -107,6 +116,7 @@ class Phaser(Radio):
         await self._sdr.tune(self._lo_hz + self.centre_hz - centre_hz)
 
     async def temperature_c(self) -> float | None:
+        """Of the board, near the beamformers."""
         return await self._board.temperature_c()
 
     @property
@@ -160,7 +170,7 @@ class Phaser(Radio):
     async def _test_cables(self) -> str:
         cables = await find_cables(self._board, self._sdr)
         if cables == "swapped":
-            if any(self._correction.phase_deg) or any(self._correction.receiver_db):
+            if np.any(self._correction.phase_deg) or any(self._correction.receiver_db):
                 raise DeviceUnusable(f"{SWAPPED_CABLES}, or the calibration does not hold")
             logger.warning(SWAPPED_CABLES)
         return cables

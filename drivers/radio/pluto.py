@@ -10,6 +10,8 @@ BAND_HZ = (70e6, 6e9)  # As an AD9364. Connecting finds out whether this one is.
 
 
 class Pluto(Radio):
+    """The driver `pluto`, which uses RX1 and TX1."""
+
     Settings = PlutoSettings
     twin = "hil.sims.twins.radio.pluto:PlutoTwin"
     default_gain_db = 20

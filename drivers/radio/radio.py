@@ -11,18 +11,18 @@ import numpy as np
 from hil.drivers.capabilities import Metric, Reading
 from hil.drivers.diagnostics import DeviceChecks
 from hil.drivers.errors import DeviceFault, DeviceUnusable, SettingError
+from hil.drivers.instruments import Capture, Correction, GainState
 from hil.drivers.locks import DeviceLock
 from hil.drivers.preparation import BenchAccess
 from hil.drivers.radio.clipping import LowerBound, clipped_sum
-from hil.drivers.radio.correction import Correction
 from hil.drivers.radio.gain import BACK_OFF_DB, ReceiveGain
 from hil.drivers.radio.libiio import load_libiio, load_pyadi
 from hil.drivers.radio.link import IioLink, together
 from hil.drivers.radio.muting import make_safe, mute_sdr
-from hil.drivers.radio.sdr import PROBE_GAINS_DB, Capture, Sdr, gain_range_db
+from hil.drivers.radio.sdr import PROBE_GAINS_DB, Sdr, gain_range_db
 from hil.drivers.radio.settings import RadioSettings
-from hil.drivers.radio.signals import Signal
-from hil.drivers.radio.survey import Survey
+from hil.drivers.radio.signals import RadioSignal
+from hil.drivers.radio.survey import HeadroomSurvey
 from hil.drivers.radio.watchdog import Watchdog, wait_for_other_watchdog
 
 MUTE_ATTEMPTS = 3
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 class Radio(abc.ABC):
-    """`uris` are the Pluto's and, on a Phaser, then the Pi's."""
+    """A `SampleReceiver` that may also transmit. `uris` are the Pluto's and, on a Phaser, then the Pi's."""
 
     default_gain_db: int
 
@@ -41,14 +41,15 @@ class Radio(abc.ABC):
     ) -> None:
         self.band_hz = band_hz
         self.frequency_hz = settings.frequency_hz
-        self.signal = Signal(settings, mirrored=len(uris) > 1)
+        self.signal = RadioSignal(settings, mirrored=len(uris) > 1)
         self._transmit = settings.transmit
         self._radio_settings = settings
         self._gain = ReceiveGain(settings.rx_gain_db, self.default_gain_db)
         self._lower_bound = LowerBound(self.metric.name)
-        self._survey: Survey | None = None
+        self._survey: HeadroomSurvey | None = None
         self._serial: str | None = None
         self._correction = Correction()
+        self._spurs_found_at_discard = -1
         self._balance_db = np.zeros(receivers)
         capture_s = self.signal.samples * (1 / self.signal.sample_rate_hz + receivers / USB_SAMPLES_PER_S)
         self._links = [IioLink(uri, settings.timeout_s + round(capture_s, 1)) for uri in uris]
@@ -59,12 +60,13 @@ class Radio(abc.ABC):
         self._has_captured = False
         self._refuse_out_of_band(self.frequency_hz)
         lowest_db, highest_db = gain_range_db(self._lo_hz)
-        if not lowest_db <= self.rx_gain_db <= highest_db:
-            message = f"in this band the gain is {lowest_db} to {highest_db} dB, not {self.rx_gain_db}"
+        if not lowest_db <= self._gain.db <= highest_db:
+            message = f"in this band the gain is {lowest_db} to {highest_db} dB, not {self._gain.db}"
             raise SettingError(message, "rx_gain_db")
 
     @property
     def metric(self) -> Metric:
+        """What `measure` gives."""
         return self.signal.metric
 
     @property
@@ -73,23 +75,12 @@ class Radio(abc.ABC):
         return self.frequency_hz - self.signal.offset_hz
 
     @property
-    def rx_gain_db(self) -> int:
-        """The gain in force."""
-        return self._gain.db
-
-    @property
-    def nominal_gain_db(self) -> int:
-        """The gain to which every power is referred: the bench's, or else the driver's default."""
-        return self._gain.nominal_db
-
-    @property
-    def gain_is_fixed(self) -> bool:
-        """Whether the bench gives `rx_gain_db`."""
-        return self._gain.is_fixed
-
-    @property
-    def lowest_gain_db(self) -> int:
-        return gain_range_db(self._lo_hz)[0] - math.floor(float(self._balance_db.min()))
+    def rx_gain(self) -> GainState:
+        """The limits leave room for the receivers' balance."""
+        gain, (lowest_db, highest_db) = self._gain, gain_range_db(self._lo_hz)
+        lowest_db -= math.floor(self._balance_db.min())
+        highest_db -= math.floor(self._balance_db.max())
+        return GainState(gain.db, gain.nominal_db, lowest_db, highest_db, gain.is_fixed)
 
     @property
     def discard(self) -> int:
@@ -101,10 +92,10 @@ class Radio(abc.ABC):
         self._sdr.discard = captures
 
     def calibrate(self, correction: Correction) -> None:
-        """Before `connect`."""
+        """Adopt the offset to dBm, shifted to the nominal gain."""
         self._correction = correction
         offset_db, at_gain_db = correction.dbm_offset_db, correction.offset_rx_gain_db
-        shift_db = 0 if at_gain_db is None else at_gain_db - self.nominal_gain_db
+        shift_db = 0 if at_gain_db is None else at_gain_db - self._gain.nominal_db
         self.signal.dbm_offset_db = None if offset_db is None else offset_db + shift_db
 
     def load_libraries(self) -> str:
@@ -125,17 +116,17 @@ class Radio(abc.ABC):
             await together(*(self._claim_and_mute(link) for link in self._links))
             self._identify()
             findings = await self._set_up()
-        except DeviceUnusable as complaint:
+        except DeviceUnusable as error:
             if not self._has_worked:
                 raise
             # It was set up rightly a moment ago, so it is still starting, or its answer was garbled.
-            raise DeviceFault("rejected", str(complaint)) from None
+            raise DeviceFault("rejected", str(error)) from None
         self._has_worked = True
         return {
             "serial": self._serial,
             "sdr": self._links[0].catalogue.identity,
             "frequency_hz": self.frequency_hz,
-            "rx_gain_db": self.rx_gain_db,
+            "rx_gain_db": self._gain.db,
             "discard": self._sdr.discard,
             "transmitting": bool(self._transmit),
             **findings,
@@ -154,9 +145,9 @@ class Radio(abc.ABC):
                 raise DeviceFault("link-lost", message) from None
         finally:
             if self._watchdog:
-                self._watchdog.dismiss(muted)
+                self._watchdog.release(muted)
                 self._watchdog = None
-            await self._let_go()
+            await self._release()
 
     async def make_safe(self) -> None:
         """Mute, without `connect`. Raises if another process holds the radio, or if it cannot confirm."""
@@ -164,11 +155,11 @@ class Radio(abc.ABC):
         try:
             await make_safe(self._links, MUTE_ATTEMPTS, self._claim)
         finally:
-            await self._let_go()
+            await self._release()
 
     async def prepare(self, bench: BenchAccess, earlier: Mapping[str, Any] | None) -> Mapping[str, Any]:
         """Wait for the signal, and lower a gain that is not fixed until the strongest arm has headroom."""
-        survey = self._survey = self._survey or Survey(bench, self._radio_settings.signal_wait_s)
+        survey = self._survey = self._survey or HeadroomSurvey(bench, self._radio_settings.signal_wait_s)
         await survey.run()
         if earlier and earlier["detected"] and survey.full_scale_gain_db > earlier["rx_gain_db"]:
             await self._move_gain(earlier["rx_gain_db"])
@@ -180,21 +171,21 @@ class Radio(abc.ABC):
                 "no signal was found on the arms tried, so rewards are noise until one is: run `hil doctor`"
             )
         if survey.clipped:
-            remedy = "lower or remove rx_gain_db" if self.gain_is_fixed else "weaken the source"
+            remedy = "lower or remove rx_gain_db" if self._gain.is_fixed else "weaken the source"
             logger.warning("the strongest arms clip the receiver, and will give no reward: %s", remedy)
         return {
             "detected": survey.detected,
-            "rx_gain_db": self.rx_gain_db,
-            "headroom_db": round(survey.full_scale_gain_db - self.rx_gain_db, 1),
+            "rx_gain_db": self._gain.db,
+            "headroom_db": round(survey.full_scale_gain_db - self._gain.db, 1),
         }
 
     async def measure(self) -> Reading:
         reading = await self._read()
         if self.signal.unconfirmed:
             reading = await self._read()
-        if self.signal.strayed_hz and not self._transmit:
-            self.frequency_hz += self.signal.strayed_hz
-            self.signal.forget(self.signal.followed_hz + self.signal.strayed_hz)
+        if self.signal.retune_by_hz and not self._transmit:
+            self.frequency_hz += self.signal.retune_by_hz
+            self.signal.restart_tracking(self.signal.followed_hz + self.signal.retune_by_hz)
             await self._tune()
         return reading
 
@@ -202,20 +193,22 @@ class Radio(abc.ABC):
         """For a radio that does not measure. One that does is checked with each capture."""
         if not self._has_captured:
             await self._check()
-            await self._check_doubts()
+            await self._check_late_writes()
 
     async def capture(self) -> Capture:
         """Each receiver's samples, taken after this call, with the radio seen to hold its settings."""
         self._has_captured = True
         capture: Capture = (await together(self._sdr.capture(), self._check()))[0]
-        await self._check_doubts()  # Afterwards, so that nothing can land between the check and the samples.
+        await (
+            self._check_late_writes()
+        )  # Afterwards, so that nothing can land between the check and the samples.
         return capture
 
     async def retune(self, frequency_hz: float) -> None:
         """Expect the signal here from now on. A radio that transmits moves its source too."""
         self._refuse_out_of_band(frequency_hz)
         self.frequency_hz = frequency_hz
-        self.signal.forget()
+        self.signal.restart_tracking()
         await (self.connect() if self._transmit else self._tune())
 
     async def set_rx_gain(self, gain_db: int) -> None:
@@ -256,11 +249,14 @@ class Radio(abc.ABC):
             await self._sdr.set_gains(self._rx_gains_db())
         else:
             await self._sdr.open_buffer()
-        await self.signal.find_spurs(self._lo_hz, self._sdr.tune, self._sdr.capture)
+        # In stale captures the source keeps its place too, so spurs are found again if more are discarded.
+        if self.signal.is_tone and self.discard > self._spurs_found_at_discard:
+            await self.signal.find_spurs(self._lo_hz, self._sdr.tune, self._sdr.capture)
+            self._spurs_found_at_discard = self.discard
         if not self._transmit:
             return
         if self._watchdog and not self._watchdog.alive:
-            self._watchdog.dismiss(muted=True)
+            self._watchdog.release(muted=True)
             self._watchdog = None
         addresses = [link.address for link in self._links]
         self._watchdog = self._watchdog or Watchdog(addresses, self._radio_settings.timeout_s)
@@ -270,11 +266,11 @@ class Radio(abc.ABC):
     async def _read(self) -> Reading:
         """A capture that clips is taken again at a lower gain, if the gain may be lowered."""
         if self._gain.has_room_to_rise:
-            await self._move_gain(self.rx_gain_db + BACK_OFF_DB)
+            await self._move_gain(self._gain.db + BACK_OFF_DB)
         capture = await self.capture()
-        while capture.clipped and await self._move_gain(self.rx_gain_db - BACK_OFF_DB):
+        while capture.clipped and await self._move_gain(self._gain.db - BACK_OFF_DB):
             capture = await self.capture()
-        self._gain.note(capture.headroom_db)
+        self._gain.record_headroom(capture.headroom_db)
         # The receivers' gains go in whole decibels, so the rest of their balance is made here.
         weights = 10 ** (self._balance_db % 1 / 20)
         summed = (
@@ -282,22 +278,22 @@ class Radio(abc.ABC):
         )
         read = self.signal.reading(self._gain.to_nominal * summed)
         details = read.details or {}
-        levels = {"rx_gain_db": self.rx_gain_db, "headroom_db": round(capture.headroom_db, 1)}
+        levels = {"rx_gain_db": self._gain.db, "headroom_db": round(capture.headroom_db, 1)}
         if capture.clipped:
             bound = {"at_least_db": self._lower_bound.at_least_db(read), "detected": details["detected"]}
             return Reading(None, "clipped", details=bound | levels)
-        self._lower_bound.note(read)
+        self._lower_bound.record(read)
         return Reading(read.reward_db, details={**details, **levels})
 
     async def _move_gain(self, wanted_db: float) -> bool:
         """As far as the bench and the chip allow. Returns whether it changed."""
-        gain_db = self._gain.limited_db(wanted_db, self.lowest_gain_db)
-        if changed := gain_db != self.rx_gain_db:
+        gain_db = self._gain.limited_db(wanted_db, self.rx_gain.lowest_db)
+        if changed := gain_db != self._gain.db:
             await self.set_rx_gain(gain_db)
         return changed
 
     def _rx_gains_db(self) -> list[int]:
-        return [self.rx_gain_db + math.floor(balance_db) for balance_db in self._balance_db]
+        return [self._gain.db + math.floor(balance_db) for balance_db in self._balance_db]
 
     def _identify(self) -> None:
         """After a fault, an address may lead to another unit: every Pluto starts with the same one."""
@@ -332,7 +328,7 @@ class Radio(abc.ABC):
             await wait_for_other_watchdog(link.address)
         await self._mute(link)
 
-    async def _let_go(self) -> None:
+    async def _release(self) -> None:
         self._serial = self._survey = None
         try:
             await together(*(link.close() for link in self._links))
@@ -340,6 +336,6 @@ class Radio(abc.ABC):
             while self._locks:
                 self._locks.popitem()[1].release()
 
-    async def _check_doubts(self) -> None:
+    async def _check_late_writes(self) -> None:
         for link in self._links:
-            await link.check_doubts()
+            await link.check_late_writes()

@@ -3,18 +3,18 @@
 import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hil.drivers.arms import Complexes
 from hil.drivers.errors import DeviceFault, DeviceUnusable
+from hil.drivers.instruments import Capture
 from hil.drivers.radio.connection import Attribute, Catalogue
 from hil.drivers.radio.libiio import load_pyadi
 from hil.drivers.radio.link import IioLink, Write
 from hil.drivers.radio.muting import DAC, PHY, TX_LO_OFF, dds, tx_gain
 from hil.drivers.radio.settings import MOST_STALE_BLOCKS
-from hil.drivers.radio.signals import Signal
+from hil.drivers.radio.signals import RadioSignal
 
 ADC = "cf-ad9361-lpc"
 FULL_SCALE = 2048
@@ -24,8 +24,8 @@ STOCK_BAND_HZ = (325e6, 3.8e9)
 TWO_RECEIVER_RATE_HZ = 30.72e6
 SYNTHESISER_STEP_HZ = 10.0
 STOCK_STALE_BLOCKS = 3  # Of the four that a Pluto queues unless it is told otherwise.
-PROBE_GAINS_DB = (0, 40)
-PROBE_RISE = 4.0
+PROBE_GAINS_DB = (0, 40)  # A step that shows even in noise alone.
+PROBE_RISE = 4.0  # Of power, by which a capture shows that step.
 CONTROL, CAPTURE = range(2)  # Lanes.
 
 RX_LO = Attribute(PHY, "frequency", "altvoltage0", output=True)
@@ -54,19 +54,6 @@ class OutOfTuningRange(DeviceUnusable):
     """A stock Pluto was asked for a frequency that only an AD9364 reaches."""
 
 
-class Capture(NamedTuple):
-    streams: Complexes  # (receivers, samples) with 1.0 at full scale, and the spectrum as it is on the air.
-    peak: float  # The largest I or Q, over full scale.
-
-    @property
-    def clipped(self) -> bool:
-        return self.peak >= (FULL_SCALE - 1) / FULL_SCALE
-
-    @property
-    def headroom_db(self) -> float:
-        return 20 * math.log10(1 / max(self.peak, 1 / FULL_SCALE))
-
-
 def gain_range_db(lo_hz: float) -> tuple[int, int]:
     """The chip has a gain table for each of three bands."""
     return (-1, 73) if lo_hz <= 1.3e9 else (-3, 71) if lo_hz <= 4e9 else (-10, 62)
@@ -83,7 +70,9 @@ def _receiver(index: int, name: str) -> Attribute:
 
 
 class Sdr:
-    def __init__(self, link: IioLink, signal: Signal, receivers: int, discard: int | None) -> None:
+    """Sets up an AD936x over one link, and captures. `discard` is None until stale blocks are counted."""
+
+    def __init__(self, link: IioLink, signal: RadioSignal, receivers: int, discard: int | None) -> None:
         self.discard = discard
         self._link = link
         self._signal = signal
@@ -113,10 +102,12 @@ class Sdr:
         await link.widen(CAPTURE + 1)
 
     async def open_buffer(self) -> None:
+        """Start receiving, on a lane of its own."""
         await self._link.lane(CAPTURE).open_buffer(ADC, range(2 * self._receivers), self._signal.samples)
         await self._next_block()  # The first block fills when the buffer opens, not when it is read.
 
     async def tune(self, lo_hz: float, oscillator: Attribute = RX_LO) -> None:
+        """Set the receive LO, or else `oscillator`."""
         try:
             await self._link.set([Write(oscillator, str(round(lo_hz)), SYNTHESISER_STEP_HZ)])
         except DeviceFault as fault:
@@ -127,8 +118,8 @@ class Sdr:
             raise
 
     async def set_gains(self, gains_db: Sequence[int]) -> None:
+        """Set each receiver's. Automatic control drops a gain without an error, so the mode goes first."""
         for index, gain_db in enumerate(gains_db):
-            # Under automatic control a gain is dropped without an error, so the mode goes first.
             await self._link.set([Write(_receiver(index, "gain_control_mode"), "manual")])
             await self._link.set([Write(_receiver(index, "hardwaregain"), str(gain_db), 0.5)])
 
@@ -173,6 +164,7 @@ class Sdr:
         return stale
 
     async def capture(self) -> Capture:
+        """The first block after the stale ones."""
         for _ in range(self.discard or 0):
             await self._next_block()
         return await self._next_block()
@@ -180,7 +172,7 @@ class Sdr:
     async def _set_rate(self, rate_hz: int) -> None:
         link = self._link
         try:
-            with link.doubting(Write(FIR_ON, "0")):
+            with link.watching_for_late(Write(FIR_ON, "0")):
                 await link.lane().use_context(
                     lambda context: _load_rate(context, rate_hz), "setting the sample rate"
                 )

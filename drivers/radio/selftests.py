@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable
 import numpy as np
 
 from hil.drivers.arms import Floats
-from hil.drivers.radio.board import Board
-from hil.drivers.radio.correction import ELEMENTS, FULL_GAIN_CODE
+from hil.drivers.radio.board import ELEMENTS, FULL_GAIN_CODE, PhaserBoard
 from hil.drivers.radio.sdr import Sdr
 
 CLEAR_RATIO = 4.0  # Of powers: more than noise or a spur can make of it.
@@ -20,7 +19,7 @@ async def _powers(sdr: Sdr) -> Floats:
     return np.asarray(np.vstack([streams, streams.sum(axis=0)]).var(axis=1) + 1e-12)
 
 
-async def find_cables(board: Board, sdr: Sdr) -> str:
+async def find_cables(board: PhaserBoard, sdr: Sdr) -> str:
     """`straight`, `swapped` or, with too weak a signal, `unknown`. One element at each end is on in turn."""
     powers = []
     for element in (0, ELEMENTS - 1):

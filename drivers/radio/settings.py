@@ -73,6 +73,8 @@ class ReferenceSignalSettings(Settings):
 
 
 class RadioSettings(Settings):
+    """The keys that `phaser` and `pluto` share."""
+
     uri: Uri
     frequency_hz: FrequencyHz
     metric: Literal["tone_power", "tone_snr", "rsrp", "sinr", "rate"] | None = None
@@ -88,10 +90,14 @@ class RadioSettings(Settings):
 
 
 class PlutoSettings(RadioSettings):
+    """The keys of `pluto`."""
+
     converter_hz: float = Field(0.0, ge=0)  # The LO of an external mixer, which adds it to the Pluto's own.
 
 
 class PhaserSettings(RadioSettings, ArrayArms):
+    """The keys of `phaser`. `uri` is its Pi, and `sdr_uri` its Pluto."""
+
     uri: NetworkUri
     sdr_uri: Uri
     spacing_mm: float = Field(14.0, gt=0, le=100)

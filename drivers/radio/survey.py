@@ -22,7 +22,7 @@ COMPLETE_MARGIN_DB, PARTIAL_MARGIN_DB = 6.0, 20.0
 logger = logging.getLogger(__name__)
 
 
-class Survey:
+class HeadroomSurvey:
     """After a fault, `run` goes on from where it was, so a link that often fails cannot keep it from ending."""
 
     def __init__(self, bench: BenchAccess, signal_wait_s: float) -> None:

@@ -27,7 +27,7 @@ from hil.drivers.worker import Worker
 ROLE = "controller's watchdog"
 START_TIMEOUT_S = 30.0
 HANDOVER_S = 5.0  # How long a new controller waits for the last one's watchdog.
-PATIENCE_S = 30.0  # How long a watchdog keeps trying a radio that does not answer.
+KEEP_TRYING_S = 30.0  # How long a watchdog keeps trying a radio that does not answer.
 RETRY_S = 0.1
 HEARTBEAT_S = 0.1
 POLL_S = 0.05
@@ -37,6 +37,7 @@ SHOWN_FRAMES = 6  # Enough to reach the policy from within a wait for its pool.
 
 
 async def wait_for_other_watchdog(address: str) -> None:
+    """Return once no earlier controller's watchdog is muting this radio, or raise `DeviceUnusable`."""
     lock = DeviceLock(address, ROLE)
     for _ in range(round(HANDOVER_S / RETRY_S)):
         with contextlib.suppress(DeviceUnusable):
@@ -77,6 +78,7 @@ class Watchdog:
         return self._process.poll() is None and not spoke
 
     async def wait_until_ready(self) -> None:
+        """Return once it guards the radio. Nothing may be transmitted before."""
         if self._ready:
             return
         worker = Worker("the watchdog")
@@ -89,8 +91,8 @@ class Watchdog:
                 f"the watchdog ({sys.executable} -m {__name__}) did not start, so nothing is sent"
             )
 
-    def dismiss(self, muted: bool) -> None:
-        """Unless the radio is known to be muted, the watchdog sets about it."""
+    def release(self, muted: bool) -> None:
+        """Unless the radio is known to be muted, the watchdog now mutes it."""
         self._next_beat.cancel()
         if muted:
             self._process.kill()
@@ -140,7 +142,7 @@ def _stack(controller: int, thread: int, log: int) -> str:
     return "".join(f"{frame}\n" for frame in own.splitlines()[1 : 1 + SHOWN_FRAMES])
 
 
-def _say(text: str) -> None:
+def _print_error(text: str) -> None:
     """Neither a terminal that has hung up nor a full pipe may hold back the muting."""
     with contextlib.suppress(OSError):
         if select.select([], [sys.stderr], [], 0)[1]:
@@ -172,17 +174,19 @@ def _watch(
         for number in _hangs(controller, logs, sizes):
             print("muting", flush=True)
             stack = _stack(controller, thread, logs[STACKS_SIGNAL])
-            _say(f"hil: {number.name} has not stopped the run. It is waiting for:\n{stack}")
+            _print_error(f"hil: {number.name} has not stopped the run. It is waiting for:\n{stack}")
             # Ctrl-C must not cost a notebook its kernel, unless the radio can be reached no other way.
             if number == signal.SIGINT and _mute(addresses, timeout_s):
-                _say(f"The transmitter is muted. To end the run: kill {controller}\n")
+                _print_error(f"The transmitter is muted. To end the run: kill {controller}\n")
             else:
-                _say("It is killed, and the transmitter is being muted. 'hil resume' carries the run on.\n")
+                _print_error(
+                    "It is killed, and the transmitter is being muted. 'hil resume' carries the run on.\n"
+                )
                 os.kill(controller, signal.SIGKILL)
     os.dup2(
         os.open(os.devnull, os.O_WRONLY), 2
     )  # Whoever reads the controller's output need not wait for us.
-    give_up_s = time.monotonic() + PATIENCE_S
+    give_up_s = time.monotonic() + KEEP_TRYING_S
     while not _mute(addresses, timeout_s) and time.monotonic() < give_up_s:
         time.sleep(RETRY_S)
 

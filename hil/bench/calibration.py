@@ -1,7 +1,9 @@
 """Reads a calibration file, and hands each part to the device that it was made for."""
 
+import functools
 import hashlib
 import json
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,26 +13,27 @@ from hil.bench.bench import Bench
 from hil.calibration.file import FORMAT_VERSION, ArrayPart, Calibration, Identity
 from hil.config.node import ConfigNode
 from hil.config.yaml_file import read_yaml
-from hil.drivers import SettingError
-from hil.drivers.identity import serial_of
-from hil.drivers.radio.correction import Correction
-from hil.drivers.radio.phaser import Phaser
-from hil.drivers.radio.radio import Radio
-from hil.drivers.serial.ris import SerialRis
-from hil.drivers.serials import same_unit
+from hil.drivers import Tuned
+from hil.drivers.identity import same_unit, serial_of
+from hil.drivers.instruments import Correction, PhasedArray, SampleReceiver, SelfCalibrating, Surface
 from hil.errors import BadInput
+from hil.record.run import reading
 
-BAND_TOLERANCE = 0.005
-TAKERS: dict[str, tuple[type, str]] = {
-    "array": (Phaser, "a Phaser"),
-    "surface": (SerialRis, "a serial surface"),
-    "power": (Radio, "a Phaser or Pluto that measures"),
+BAND_TOLERANCE = 0.005  # Of the frequency: about 50 MHz at X band.
+# Each kind of part, in the order of measuring, with the devices that it is for.
+PART_KINDS: dict[str, tuple[type, str]] = {
+    "drivers": (SelfCalibrating, "a driver that calibrates itself"),
+    "array": (PhasedArray, "a Phaser or another array"),
+    "surface": (Surface, "a serial surface or another real one"),
+    "power": (SampleReceiver, "a radio that measures"),
 }
 _AGAIN = "run 'hil calibrate' again"
 
 
 @dataclass(frozen=True)
 class CalibrationFile:
+    """A file that has been read. `node` locates its keys for messages."""
+
     path: Path
     sha256: str
     content: Calibration
@@ -70,81 +73,134 @@ def _in_json_terms(path: Path, error: BadInput) -> BadInput:
 
 
 def transmitters(entries: Mapping[str, Any]) -> list[str]:
+    """The names of the devices whose entries in the bench file say `transmit`."""
     return [name for name, entry in entries.items() if entry.get("transmit")]
 
 
-def has_own_source(radio: Radio, entries: Mapping[str, Any]) -> bool:
+def has_own_source(receiver: SampleReceiver, entries: Mapping[str, Any]) -> bool:
     """If so, the signal is at the frequency that the bench states, and is not searched for."""
-    return bool(radio.signal.reference or transmitters(entries))
+    return not receiver.signal.is_tone or bool(transmitters(entries))
 
 
-def takers(kind: str, devices: Mapping[str, Any], meter: str) -> list[str]:
+def devices_for(kind: str, devices: Mapping[str, Any], meter: str) -> list[str]:
     """The names of the devices that can take one kind of part."""
     names = [meter] if kind == "power" else devices
-    return [name for name in names if isinstance(devices[name], TAKERS[kind][0])]
+    return [name for name in names if isinstance(devices[name], PART_KINDS[kind][0])]
 
 
-class AppliedCalibration:
-    """Puts a calibration in force, ahead of the devices' `control`. It touches no hardware."""
+def identify(name: str, device: object, entry: Mapping[str, Any]) -> Identity:
+    """A device that is not yet connected or corrected. A driver's file goes without its folder, so it may move."""
+    frequency_hz = device.frequency_hz if isinstance(device, Tuned) else None
+    return Identity(name=name, driver=Path(entry["driver"]).name, frequency_hz=frequency_hz)
+
+
+class BenchCalibration:
+    """Matches each part of a file to its device, or raises `BadInput`. No device changes until `apply`."""
 
     def __init__(
         self, file: CalibrationFile, devices: Mapping[str, Any], entries: Mapping[str, Any], meter: str
     ) -> None:
-        self.file = file
-        self._names = {
-            kind: self._taker(kind, part.device, takers(kind, devices, meter), entries)
-            for kind, part in file.content.parts().items()
+        self.file, self._devices, self._entries = file, devices, entries
+        content = file.content
+        self.names = {keys: self._match(keys, part.device, meter) for keys, part in content.parts().items()}
+        self.corrections: dict[str, Correction] = {}  # By the receiver's name.
+        self._driver_values = {
+            name: (file.node / "drivers" / name / "values").read(devices[name].Calibration)
+            for name in content.drivers or ()
         }
-        content, corrections = file.content, {}
-        if name := self._names.get("array"):
-            corrections[name] = content.array_correction()
-            # A frequency that the user has changed since is where the source is now.
-            array = content.array or ArrayPart()
-            unmoved = array.device.frequency_hz in (None, entries[name]["frequency_hz"])
-            if unmoved and not has_own_source(devices[name], entries):
-                corrections[name] = replace(corrections[name], source_hz=array.source_hz)
-        if content.power:
-            corrections[meter] = replace(
-                corrections.get(meter, Correction()),
-                dbm_offset_db=content.power.dbm_offset_db,
-                offset_rx_gain_db=content.power.rx_gain_db,
+        if name := self.names.get(("array",)):
+            self.corrections[name] = self._array_correction(name, devices[name])
+        if power := content.power:
+            gain = devices[meter].rx_gain
+            if power.rx_gain_db is not None and not gain.lowest_db <= power.rx_gain_db <= gain.highest_db:
+                message = f"the gain of '{meter}' is {gain.lowest_db} to {gain.highest_db} dB"
+                raise (file.node / "power" / "rx_gain_db").error(message)
+            self.corrections[meter] = replace(
+                self.corrections.get(meter, Correction()),
+                dbm_offset_db=power.dbm_offset_db,
+                offset_rx_gain_db=power.rx_gain_db,
             )
-        for name, correction in corrections.items():
-            self._hand_over(devices[name], correction, file.node / "array" / "source_hz")
-        if name := self._names.get("array"):  # Where it will really listen.
-            self._check_band(name, devices[name].frequency_hz, content.frequency_hz)
         if content.surface and content.surface.states is not None:
-            surface = devices[self._names["surface"]]
-            self._hand_over(surface, content.surface.reflections(), file.node / "surface" / "states")
+            levels = len(devices[self.names["surface",]].states)
+            if len(content.surface.states) != levels:
+                raise (file.node / "surface" / "states").error(
+                    f"it must hold {levels} states for this surface"
+                )
+
+    def apply(self) -> None:
+        """Hand each part to its device, ahead of `control`. It touches no hardware."""
+        self.apply_driver_parts()
+        for name, correction in self.corrections.items():
+            with self.file.node.locate_errors():
+                self._devices[name].calibrate(correction)
+        if (surface := self.file.content.surface) and surface.states is not None:
+            with (self.file.node / "surface" / "states").locate_errors():
+                self._devices[self.names["surface",]].calibrate(surface.reflections())
+
+    def apply_driver_parts(self) -> None:
+        """Hand back only what the drivers measured themselves."""
+        for name, values in self._driver_values.items():
+            with (self.file.node / "drivers" / name / "values").locate_errors():
+                self._devices[name].apply_calibration(values)
 
     def mark(self, bench: Bench) -> None:
+        """Have the bench record this file, and check the serial numbers when it connects."""
         bench.calibration = {"state": "calibrated", "file": str(self.file.path), "sha256": self.file.sha256}
         bench.check_identities = self.check_identities
 
     def check_identities(self, identities: Mapping[str, Mapping[str, Any]]) -> None:
-        for kind, part in self.file.content.parts().items():
-            name, made_for = self._names[kind], part.device.serial
+        """Raise `BadInput` if a connected device is not the unit that its part was made for."""
+        for keys, part in self.file.content.parts().items():
+            name, made_for = self.names[keys], part.device.serial
             found = serial_of(identities[name])
             if made_for and found and not same_unit(found, made_for):
-                raise (self.file.node / kind / "device" / "serial").error(
+                raise (self._node(keys) / "device" / "serial").error(
                     f"it was made for another device, {made_for}, and '{name}' is {found}; {_AGAIN}"
                 )
 
-    def _taker(self, kind: str, made_for: Identity, names: list[str], entries: Mapping[str, Any]) -> str:
-        node = self.file.node / kind
+    def _node(self, keys: tuple[str, ...]) -> ConfigNode:
+        return functools.reduce(operator.truediv, keys, self.file.node)
+
+    def _match(self, keys: tuple[str, ...], made_for: Identity, meter: str) -> str:
+        node, (kind, *named) = self._node(keys), keys
+        names = [name for name in devices_for(kind, self._devices, meter) if not named or name in named]
         if not names:
             node = node if node.value is not None else self.file.node / "phase_deg"
-            raise node.error(f"this is for {TAKERS[kind][1]}, and the bench has none")
+            raise node.error(
+                f"this is for {PART_KINDS[kind][1]}, and the bench has none{' of this name' * len(named)}"
+            )
         if len(names) > 1 and made_for.name not in names:
             raise (node / "device" / "name").error(f"say which device this is for: {' or '.join(names)}")
         name = made_for.name if made_for.name and made_for.name in names else names[0]
-        driver, frequency_hz = entries[name]["driver"], entries[name]["frequency_hz"]
-        if made_for.driver and made_for.driver.lower() != driver.lower():
+        found = identify(name, self._devices[name], self._entries[name])
+        if made_for.driver and Path(made_for.driver).name.lower() != str(found.driver).lower():
             raise (node / "device" / "driver").error(
-                f"it was made for another device, a {made_for.driver}, and '{name}' is a {driver}; {_AGAIN}"
+                f"it was made for another device, a {made_for.driver}, and '{name}' is a {found.driver}; {_AGAIN}"
             )
-        self._check_band(name, frequency_hz, self.file.content.frequency_hz, made_for.frequency_hz)
+        if found.frequency_hz:
+            self._check_band(name, found.frequency_hz, self.file.content.frequency_hz, made_for.frequency_hz)
         return name
+
+    def _array_correction(self, name: str, array: PhasedArray) -> Correction:
+        content, node, layout = self.file.content, self.file.node, array.layout
+        part, (low_hz, high_hz) = content.array or ArrayPart(), array.band_hz
+        for at, values in ((node / "gain", content.gain), (node / "array" / "gain_curves", part.gain_curves)):
+            if values is not None and len(values) != layout.elements:
+                raise at.error(
+                    f"'{name}' needs {layout.elements}, one for each element; there are {len(values)}"
+                )
+        if any(max(curve)[0] > layout.full_gain_code for curve in part.gain_curves or ()):
+            raise (node / "array" / "gain_curves").error(f"a gain code is 0 to {layout.full_gain_code}")
+        # A frequency that the user has changed since is where the source is now.
+        unmoved = part.device.frequency_hz in (None, array.frequency_hz)
+        source_hz = part.source_hz if unmoved and not has_own_source(array, self._entries) else None
+        if source_hz and not low_hz <= source_hz <= high_hz:
+            band = f"{low_hz / 1e9:g} to {high_hz / 1e9:g} GHz"
+            raise (node / "array" / "source_hz").error(
+                f"this radio works from {band}, not at {source_hz / 1e9:g}"
+            )
+        self._check_band(name, source_hz or array.frequency_hz, content.frequency_hz)
+        return replace(content.array_correction(layout), source_hz=source_hz)
 
     def _check_band(self, name: str, frequency_hz: float, *fitting_hz: float | None) -> None:
         known_hz = [hz for hz in fitting_hz if hz]
@@ -154,9 +210,19 @@ class AppliedCalibration:
                 f"and '{name}' works at {frequency_hz / 1e9:g} GHz; {_AGAIN}"
             )
 
-    @staticmethod
-    def _hand_over(device: Any, correction: object, node: ConfigNode) -> None:
-        try:
-            device.calibrate(correction)
-        except SettingError as error:
-            raise node.error(str(error)) from None
+
+def load_calibration(
+    bench: ConfigNode, path: Path, devices: Mapping[str, Any], entries: Mapping[str, Any], meter: str
+) -> BenchCalibration:
+    """Read the file that a bench names, and match it to the devices. Raises `BadInput`."""
+    with reading(path):
+        if not path.is_file():
+            raise (bench / "calibration").error(f"there is no file {path}; run 'hil calibrate'")
+    return BenchCalibration(read_calibration(path), devices, entries, meter)
+
+
+def AppliedCalibration(*arguments: Any) -> BenchCalibration:
+    """Until the bench is built with `BenchCalibration`."""
+    calibration = BenchCalibration(*arguments)
+    calibration.apply()
+    return calibration

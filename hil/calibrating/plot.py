@@ -1,16 +1,18 @@
 """The before-and-after picture of a calibration."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
-from hil.calibrating.measuring import Measuring
 from hil.calibration.array import beam_pattern_db, steering_deg
 from hil.calibration.file import ArrayPart, Calibration, SurfacePart
+from hil.drivers import Tuned
 from hil.drivers.arms import Floats
-from hil.drivers.serial.ris import SerialRis
+from hil.drivers.instruments import Surface
 from hil.record.writer import replace_file
 from hil.report.style import COLOURS, INK, MUTED, short, styled
 
@@ -18,15 +20,18 @@ _BEFORE, _AFTER = COLOURS[1], COLOURS[0]
 _FLOOR_DB = -35
 
 
-def write_plot(file: Path, calibration: Calibration, measuring: Measuring) -> None:
-    names = {kind: name for kind, name in measuring.kinds.items() if kind != "power"}
+def write_plot(
+    file: Path, calibration: Calibration, names: Mapping[str, str], devices: Mapping[str, Any]
+) -> None:
+    """Write a PNG with a row for each of `names`, which gives the device of `array`, of `surface` or of both."""
     picture = io.BytesIO()
     with styled():
         figure = Figure((7.2, 3.3 * len(names)), layout="constrained")
         rows = figure.subfigures(len(names), 1, squeeze=False).flat
         for row, (kind, name) in zip(rows, names.items(), strict=True):
-            device = measuring.bench.devices[name]
-            row.suptitle(f"{short(name)} at {device.frequency_hz / 1e9:.4f} GHz", weight="bold", size=10)
+            device = devices[name]
+            tuning = f" at {device.frequency_hz / 1e9:.4f} GHz" if isinstance(device, Tuned) else ""
+            row.suptitle(f"{short(name)}{tuning}", weight="bold", size=10)
             if kind == "array" and calibration.array:
                 _draw_array(row, calibration, calibration.array, device.positions)
             elif calibration.surface:
@@ -48,15 +53,8 @@ def _draw_array(row: SubFigure, calibration: Calibration, array: ArrayPart, posi
     beam.plot(sweep_deg, beam_pattern_db(arriving, positions, sweep_deg), color=MUTED, label="theory")
     if array.pattern:
         measured_db = np.maximum(array.pattern.measured_db, _FLOOR_DB)
-        beam.plot(
-            array.pattern.azimuth_deg,
-            measured_db,
-            "o",
-            ms=3,
-            color=_AFTER,
-            label="after, measured",
-            clip_on=False,
-        )
+        dots: dict[str, Any] = {"ms": 3, "color": _AFTER, "label": "after, measured", "clip_on": False}
+        beam.plot(array.pattern.azimuth_deg, measured_db, "o", **dots)
     beam.set(xlabel="Beam azimuth (degrees)", ylabel="Power (dB)", xlim=(-60, 60), ylim=(_FLOOR_DB, 2))
     beam.set_title("Beam swept past the source")
     row.legend(loc="outside lower center", ncols=3)
@@ -78,7 +76,7 @@ def _draw_array(row: SubFigure, calibration: Calibration, array: ArrayPart, posi
     axes["gain"].set_xlabel("Element")
 
 
-def _draw_surface(row: SubFigure, part: SurfacePart, surface: SerialRis) -> None:
+def _draw_surface(row: SubFigure, part: SurfacePart, surface: Surface) -> None:
     levels, tiles = row.subplots(1, 2)
     before, after = surface.states / surface.states[0], part.reflections()
     levels.plot(

@@ -1,8 +1,9 @@
 """A calibration in a few lines of text."""
 
+import reprlib
 from collections.abc import Iterable, Iterator
 
-from hil.calibration.file import ArrayPart, Calibration, SurfacePart
+from hil.calibration.file import ArrayPart, Calibration, DriverPart, SurfacePart
 
 _UNITS = {
     "phase_rms_deg": "{:.1f} degrees rms",
@@ -14,19 +15,23 @@ _UNITS = {
 
 
 def summarise(calibration: Calibration) -> Iterator[str]:
-    for kind, part in calibration.parts().items():
-        yield f"{kind.capitalize()} of '{part.device.name}'" if part.device.name else kind.capitalize()
+    """The lines that `hil calibrate` prints."""
+    for (kind, *_), part in calibration.parts().items():
+        title = "Own calibration" if kind == "drivers" else kind.capitalize()
+        yield f"{title} of '{part.device.name}'" if part.device.name else title
         lines: list[tuple[str, str]] = []
         if isinstance(part, ArrayPart):
             lines += _array(calibration, part)
         elif isinstance(part, SurfacePart):
             lines += _surface(part)
+        elif isinstance(part, DriverPart):
+            lines += [(key, reprlib.repr(value)) for key, value in part.values.items()]
         elif calibration.power:
             lines.append(("offset", f"dBm is dBFS {calibration.power.dbm_offset_db:+.2f}"))
         left = [form.format(part.residuals[key]) for key, form in _UNITS.items() if key in part.residuals]
         lines.append(("residual", ", ".join(left)))
         lines.append(("captures", ", ".join(f"{stage} {count}" for stage, count in part.captures.items())))
-        yield from (f"  {title:<10}{text}" for title, text in lines if text)
+        yield from (f"  {label:<9} {text}" for label, text in lines if text)
         yield from (f"  {remark}" for remark in part.remarks)
 
 

@@ -1,81 +1,91 @@
-"""Checks of a Phaser's elements: which receiver each reaches, whether it lives, and how well they add up."""
+"""Checks of an array's elements: which receiver each reaches, whether it responds, and how well they add up."""
 
 import contextlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from hil.calibration.array import residuals, steering_deg
-from hil.calibration.elements import DEAD_AMPLITUDE, ElementFit, ElementProbe
-from hil.calibration.file import Calibration
-from hil.calibration.procedure import CalibrationFailed
-from hil.doctor.receiver import Receiver
+from hil.calibration.elements import (
+    DEAD_AMPLITUDE,
+    ElementFit,
+    ElementProbe,
+    SilentReceiver,
+    describe_cabling,
+)
+from hil.calibration.procedure import CalibrationFailed, Procedure
+from hil.doctor.response import Survey
+from hil.doctor.session import DiagnosticSession
 from hil.drivers.arms import Arm
 from hil.drivers.diagnostics import CannotCheck, Check
-from hil.drivers.radio.correction import FULL_GAIN_CODE, Correction
-from hil.drivers.radio.phaser import Phaser
-from hil.drivers.serial.ris import SerialRis
+from hil.drivers.instruments import Correction, PhasedArray, Surface
 
-MOST_CAPTURES = 40
+MOST_BATCHES = 5  # Of captures for one fit, where the signal is noisy.
 MOST_ERROR_DEG = 8.0
 # What the beam may lose. Away from where the source stood for the calibration, echoes alone cost more.
 POOR_FIT_DB, BAD_FIT_DB, BAD_FIT_ELSEWHERE_DB = 0.3, 0.8, 2.0
 SAME_PLACE_DEG = 5.0
 AZIMUTHS_DEG = np.linspace(-90, 90, 721)
-SECOND_OPINIONS = 3
+OTHER_PATTERNS = 3  # Of a surface, under which an element must stay weak to be called dead.
 _TOO_WEAK = "needs a stronger or steadier signal"
 _RECALIBRATE = "run 'hil calibrate', with the source in clear view"
 
 
-class Array:
-    def __init__(self, receiver: Receiver, phaser: Phaser, calibration: Calibration | None) -> None:
-        self._receiver, self._phaser = receiver, phaser
-        self._correction = calibration.array_correction() if calibration and calibration.gain else None
-        self._calibrated_at_deg = (
-            calibration.array.source_azimuth_deg if calibration and calibration.array else 0
-        )
-        self._fit: ElementFit | None = None
-        self._unfitted = "needs a signal"
+@dataclass
+class ArrayChecks:
+    """Make `check_cables` first: it measures the elements for the other two."""
 
-    async def check_cables(self, check: Check, heard: bool) -> None:
-        session = self._receiver.session
+    session: DiagnosticSession
+    array: PhasedArray
+    correction: Correction | None  # The calibration in force.
+    calibrated_at_deg: float  # Where its source stood.
+    surveys: dict[str, Survey]
+    gain_db: int  # At which no arm clips.
+    restore: Callable[[], Awaitable[None]]  # Undoes what a probe has set.
+    _fit: ElementFit | None = None
+    _unfitted: str = "needs a signal"
+
+    async def check_cables(self, check: Check, has_signal: bool) -> None:
+        """Whether each group of elements reaches its own receiver."""
+        session = self.session
         session.need(session.meter)
         try:
-            self._fit = await self._measure() if heard else None
-        except CalibrationFailed as error:
-            problem, _, remedy = str(error).partition(": ")
-            if "cable" in remedy:
-                self._unfitted = "needs both receive cables"
-                return check.fail(problem, remedy)
+            self._fit = await self._measure(Correction()) if has_signal else None
+        except SilentReceiver as error:
+            self._unfitted = "needs both receive cables"
+            return check.fail(error.problem, error.remedy)
+        except CalibrationFailed:
             self._unfitted = _TOO_WEAK
         verdicts = {"swapped" if self._fit.swapped else "straight"} if self._fit else set()
         if session.diagnosis.find("stale captures").status != "fault":
-            verdicts.add(
-                session.bench.identities[session.meter]["cables"]
-            )  # Coarser, but it needs less signal.
+            # A driver's own test as it connects is coarser, but needs less signal.
+            verdicts.add(session.bench.identities[session.meter].get("cables", "unknown"))
         verdicts.discard("unknown")
         if len(verdicts) > 1:
             self._fit, self._unfitted = None, _TOO_WEAK
         if verdicts == {"swapped"}:
-            message = "the receive cables are swapped: elements 1 to 4 reach RX1, and 5 to 8 reach RX2"
-            return check.fail(message, "exchange the two cables at the Pluto")
+            message = f"the receive cables are swapped: {describe_cabling(self.array.layout, swapped=True)}"
+            return check.fail(message, "exchange the two cables at the receiver")
         if verdicts == {"straight"}:
-            return check.ok("elements 1 to 4 reach RX2, and 5 to 8 reach RX1")
+            return check.ok(describe_cabling(self.array.layout))
         raise CannotCheck(self._unfitted)
 
     async def check_elements(self, check: Check) -> None:
+        """Name each dead element."""
         fit = self._fitted()
         levels_db = np.round(20 * np.log10(np.maximum(np.abs(fit.responses) / fit.strongest, 1e-3)), 1)
         figures = {"levels_db": levels_db.tolist(), "receivers": (fit.receivers + 1).tolist()}
         dead, alive = _surely_dead(fit), fit.alive
         # A surface's wave and the direct one can cancel at an element, but not under every pattern.
-        for name, survey in self._receiver.surveys.items():
-            for arm in survey.ranked[1 : 1 + SECOND_OPINIONS] if name != self._receiver.session.meter else ():
+        for name, survey in self.surveys.items():
+            for arm in survey.ranked[1 : 1 + OTHER_PATTERNS] if name != self.session.meter else ():
                 if not alive.all():
                     with contextlib.suppress(CalibrationFailed):
-                        other = await self._measure(control=name, arm=arm)
+                        other = await self._measure(Correction(), name, arm)
                         dead, alive = dead & ~other.alive, alive | other.alive
-        allowed_for = np.array((self._correction or Correction()).gain) == 0
+        allowed_for = np.array((self.correction or Correction()).gain) == 0
         if (dead & ~allowed_for).any():
             remedy = "move the source to rule out an echo, then look for damage; 'hil calibrate' turns it off"
             check.fail(_name_dead(dead), remedy, **figures)
@@ -88,26 +98,26 @@ class Array:
 
     async def check_fit(self, check: Check) -> None:
         """The source's direction is unknown, so only what no direction explains counts as error."""
-        fit, correction = self._fitted(), self._correction
+        fit, correction = self._fitted(), self.correction
         if correction is None:
             raise CannotCheck("needs a calibration of the array in force")
         if fit.swapped:
             raise CannotCheck("needs the cables as they should be")
         try:
-            left = await self._measure(correction.gain_codes(), correction.phase_deg)
+            left = await self._measure(correction)
         except CalibrationFailed:
             raise CannotCheck(_TOO_WEAK) from None
         used = fit.alive & (np.array(correction.gain) > 0)
-        steered = left.responses * np.exp(1j * np.radians(steering_deg(self._phaser.positions, AZIMUTHS_DEG)))
+        steered = left.responses * np.exp(1j * np.radians(steering_deg(self.array.positions, AZIMUTHS_DEG)))
         best = int(np.abs(steered[:, used].sum(axis=1)).argmax())
         figures = residuals(steered[best, used]) | {"source_azimuth_deg": float(AZIMUTHS_DEG[best])}
         errors = (
             "{phase_rms_deg:.1f} degrees and {gain_rms_db:.1f} dB rms are left, and the beam loses "
             "{beam_loss_db:.2f} dB, if the source is at {source_azimuth_deg:g} degrees"
         ).format(**figures)
-        moved = abs(AZIMUTHS_DEG[best] - self._calibrated_at_deg) > SAME_PLACE_DEG
+        moved = abs(AZIMUTHS_DEG[best] - self.calibrated_at_deg) > SAME_PLACE_DEG
         # A surface adds a second wave on purpose, so the array cannot be blamed for sure.
-        has_surface = any(isinstance(device, SerialRis) for device in self._receiver.session.devices.values())
+        has_surface = any(isinstance(device, Surface) for device in self.session.devices.values())
         if not has_surface and figures["beam_loss_db"] > (BAD_FIT_ELSEWHERE_DB if moved else BAD_FIT_DB):
             check.fail(f"the calibration does not fit the array: {errors}", _RECALIBRATE, **figures)
         elif figures["beam_loss_db"] > POOR_FIT_DB:
@@ -117,30 +127,22 @@ class Array:
             check.ok(errors, **figures)
 
     def _fitted(self) -> ElementFit:
-        session = self._receiver.session
-        session.need(session.meter)
+        self.session.need(self.session.meter)
         if self._fit is None:
             raise CannotCheck(self._unfitted)
         return self._fit
 
-    async def _measure(
-        self,
-        codes: ArrayLike = FULL_GAIN_CODE,
-        base_deg: ArrayLike = 0.0,
-        control: str | None = None,
-        arm: Arm = 0,
-    ) -> ElementFit:
+    async def _measure(self, correction: Correction, control: str | None = None, arm: Arm = 0) -> ElementFit:
         """With a surface or a stage where the signal is strongest, unless `control` is to be at `arm`."""
-        receiver, session = self._receiver, self._receiver.session
-        await session.read(control, arm)
-        probe = ElementProbe(self._phaser, session.procedure)
-        probe.rx_gain_db = receiver.gain_db
+        await self.session.read(control, arm)
+        probe = ElementProbe(self.array, Procedure(self.session.retry))
+        probe.rx_gain_db = self.gain_db
         try:
-            fit = await probe.measure(codes, base_deg, MOST_CAPTURES)
+            fit = await probe.measure(correction, MOST_BATCHES)
         except CalibrationFailed:
-            await receiver.restore()
+            await self.restore()
             raise
-        await receiver.restore()
+        await self.restore()
         if fit.error_deg > MOST_ERROR_DEG:  # A leak or a spur alone can be fitted, to elements made of noise.
             raise CalibrationFailed(_TOO_WEAK)
         return fit
@@ -152,3 +154,11 @@ def _surely_dead(fit: ElementFit) -> NDArray[np.bool_]:
 
 def _name_dead(dead: NDArray[np.bool_]) -> str:
     return ", ".join(f"element {index + 1} is dead" for index in np.flatnonzero(dead))
+
+
+def Array(receiver, array, calibration):  # type: ignore[no-untyped-def]
+    """Until the checklist calls `check_signal`."""
+    correction = calibration.array_correction(array.layout) if calibration and calibration.gain else None
+    at_deg = calibration.array.source_azimuth_deg if calibration and calibration.array else 0
+    surveys, gain_db = receiver.surveys, receiver.gain_db
+    return ArrayChecks(receiver.session, array, correction, at_deg, surveys, gain_db, receiver.restore)

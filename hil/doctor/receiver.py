@@ -1,54 +1,83 @@
-"""Checks of a radio that measures: stale captures, headroom and the source."""
+"""Checks of a meter that hands out samples: stale captures, the source, headroom and an array's elements."""
 
-import itertools
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from hil.bench.calibration import has_own_source, transmitters
-from hil.calibration.power import power_db
+from hil.calibration.file import Calibration
+from hil.calibration.power import finished_reading, power_db
+from hil.calibration.procedure import Procedure
 from hil.calibration.source import NoSource, find_source
+from hil.doctor.array import ArrayChecks
 from hil.doctor.response import Survey, survey_controls
 from hil.doctor.session import DiagnosticSession
 from hil.drivers import Cells, Reading
 from hil.drivers.diagnostics import CannotCheck, Check
-from hil.drivers.meters import Peak, find_tones
-from hil.drivers.radio.phaser import Phaser
-from hil.drivers.radio.pluto import Pluto
-from hil.drivers.radio.sdr import PROBE_GAINS_DB, PROBE_RISE
-from hil.drivers.radio.settings import MOST_STALE_BLOCKS
-from hil.drivers.radio.signals import TONE_SEARCH
+from hil.drivers.instruments import Correction, PhasedArray, SampleReceiver
 
 BACK_OFF_DB = 12
 LITTLE_HEADROOM_DB, GOOD_HEADROOM_DB = 3.0, 9.0
 WEAK_SNR_DB = 0.0
-LEAST_DROP_DB = 3.0
+LEAST_DROP_DB = 3.0  # With every element off. A spur does not drop at all.
 LOOKS = 5
-# A Pluto's search for its tone, in fractions of the sample rate.
-SEARCH_STEP, SEARCH_STEPS, SAME_TONE = 0.17, 10, 0.01
+MOST_STALE_CAPTURES = 64
+# Stale captures are those that miss a step in gain, which is large enough to show in noise alone.
+GAIN_STEP_DB, LEAST_POWER_RISE = 40, 4.0
 
 
-class Receiver:
+async def check_signal(
+    session: DiagnosticSession, calibration: Calibration | None
+) -> dict[str, Survey] | None:
+    """Make every check of the bench's meter, a `SampleReceiver`. Returns the surveys, if there is a signal."""
+    name, radio = session.meter, session.devices[session.meter]
+    correction = None
+    if isinstance(radio, PhasedArray) and calibration and calibration.gain:
+        correction = calibration.array_correction(radio.layout)
+    receiver, has_signal = _ReceiverChecks(session, radio, correction or Correction()), False
+    with session.checking("stale captures", name) as check:
+        await receiver.check_stale_captures(check)
+    with session.checking("source", name) as check:
+        # A refused file may have known where the source is.
+        has_signal = await receiver.check_source(
+            check, session.diagnosis.find("calibration").status == "fault"
+        )
+    with session.checking("headroom", name) as check:
+        await receiver.check_headroom(check, has_signal)
+    if isinstance(radio, PhasedArray):
+        at_deg = calibration.array.source_azimuth_deg if calibration and calibration.array else 0
+        array = ArrayChecks(
+            session, radio, correction, at_deg, receiver.surveys, receiver.gain_db, receiver.restore
+        )
+        with session.checking("cables", name) as check:
+            await array.check_cables(check, has_signal)
+        with session.checking("elements", name) as check:
+            await array.check_elements(check)
+        with session.checking("calibration fit", name) as check:
+            await array.check_fit(check)
+    return receiver.surveys if has_signal else None
+
+
+class _ReceiverChecks:
     """Works round each fault that it finds, so that the checks that follow can still be made."""
 
-    def __init__(self, session: DiagnosticSession, radio: Phaser | Pluto) -> None:
-        self.session, self.radio = session, radio
-        self.gain_db = radio.nominal_gain_db
+    def __init__(self, session: DiagnosticSession, radio: SampleReceiver, correction: Correction) -> None:
+        self.session, self.radio, self._correction = session, radio, correction
+        self.gain_db = radio.rx_gain.nominal_db
         self.surveys: dict[str, Survey] = {}
         self.saturated = False  # Even at the lowest gain.
 
     async def check_stale_captures(self, check: Check) -> None:
         self.session.need(self.session.meter)
         radio, discarded = self.radio, self.radio.discard
-        stale = await self.session.persist(self._count_stale)
+        stale = await self.session.retry(self._count_stale)
         radio.discard = max(stale or 0, discarded)
         if stale is None:
             raise CannotCheck("a step in gain does not show in the samples")
         message = f"{stale} stale captures follow each change, and the driver discards {discarded}"
         if stale > discarded:
-            radio.signal.forget_spurs()  # In stale captures the source stays put too.
-            await self.session.persist(radio.connect)
+            # What the driver measured as it connected came from stale captures too.
+            await self.session.retry(self.session.devices[self.session.meter].connect)
             check.fail(f"{message}, so rewards go to earlier arms", f"set discard to {stale}", stale=stale)
         elif stale:
             remedy = "rewards are right, but steps are slower: look for a relay that buffers, or old firmware"
@@ -61,167 +90,139 @@ class Receiver:
         while True:
             self.surveys = await survey_controls(self.session)
             readings = [await self.session.read(), *(r for s in self.surveys.values() for r in s.readings)]
-            self.gain_db = self.radio.rx_gain_db  # One that is not fixed comes down by itself.
+            self.gain_db = self.radio.rx_gain.db  # One that is not fixed comes down by itself.
             clipped = any(reading.status == "clipped" for reading in readings)
-            if not clipped or self.gain_db == self.radio.lowest_gain_db:
+            if not clipped or self.gain_db == self.radio.rx_gain.lowest_db:
                 self.saturated = clipped
                 return
-            self.gain_db = max(self.gain_db - BACK_OFF_DB, self.radio.lowest_gain_db)
+            self.gain_db = max(self.gain_db - BACK_OFF_DB, self.radio.rx_gain.lowest_db)
             await self.restore()
 
     async def restore(self) -> None:
         """Undo what a probe has set."""
         radio = self.radio
-        await self.session.persist(lambda: radio.set_rx_gain(self.gain_db))
-        if isinstance(radio, Phaser):
-            await self.session.persist(lambda: radio.apply(0))
+        await self.session.retry(lambda: radio.set_rx_gain(self.gain_db))
+        if isinstance(radio, PhasedArray):
+            codes = self._correction.gain_codes(radio.layout)
+            await self.session.retry(lambda: radio.set_elements(self._correction.phase_deg, codes))
 
-    async def check_headroom(self, check: Check, heard: bool) -> None:
-        radio, lowest_db = self.radio, self.radio.lowest_gain_db
+    async def check_headroom(self, check: Check, has_signal: bool) -> None:
+        radio, lowest_db = self.radio, self.radio.rx_gain.lowest_db
         await self.session.read()
-        peak = max([(await self.session.persist(radio.capture)).peak for _ in range(LOOKS)])
+        peak = max([(await self.session.retry(radio.capture)).peak for _ in range(LOOKS)])
         # Where the bench does not fix the gain, a run may go down to the lowest.
-        judged_db = radio.nominal_gain_db if radio.gain_is_fixed else lowest_db
-        headroom_db = round(-20 * math.log10(max(peak, 1e-6)) - (judged_db - radio.rx_gain_db), 1)
-        better_db = judged_db + math.floor(headroom_db - GOOD_HEADROOM_DB)
+        run_gain_db = radio.rx_gain.nominal_db if radio.rx_gain.is_fixed else lowest_db
+        headroom_db = round(-20 * math.log10(max(peak, 1e-6)) - (run_gain_db - radio.rx_gain.db), 1)
+        better_db = run_gain_db + math.floor(headroom_db - GOOD_HEADROOM_DB)
         remedy = f"set rx_gain_db to {better_db}, or remove it"
         if self.saturated or better_db < lowest_db:
-            remedy = "weaken the source or move it away" + (
-                ", and remove rx_gain_db" if radio.gain_is_fixed else ""
-            )
+            remedy = "weaken the source or move it away" + ", and remove rx_gain_db" * radio.rx_gain.is_fixed
         if self.saturated:
             check.fail("clipping, even at the lowest gain", remedy)
-        elif self.gain_db < judged_db:
-            message = f"clipping at rx_gain_db {judged_db}: the strongest arms give no reward"
+        elif self.gain_db < run_gain_db:
+            message = f"clipping at rx_gain_db {run_gain_db}: the strongest arms give no reward"
             check.fail(message, remedy, headroom_db=headroom_db)
-        elif not heard:
+        elif not has_signal:
             raise CannotCheck("needs a signal")
         elif headroom_db < LITTLE_HEADROOM_DB:
             check.warn(f"only {headroom_db:g} dB on the strongest arm tried", remedy, headroom_db=headroom_db)
         else:
             has_cells = any(isinstance(arms, Cells) for arms in self.session.controls.values())
             caveat = "; a learnt pattern will be stronger" if has_cells else ""
-            at_gain = "" if radio.gain_is_fixed else ", at the lowest gain that a run may choose"
+            at_gain = "" if radio.rx_gain.is_fixed else ", at the lowest gain that a run may choose"
             check.ok(
                 f"{headroom_db:g} dB on the strongest arm tried{at_gain}{caveat}", headroom_db=headroom_db
             )
 
     async def check_source(self, check: Check, recalibration_due: bool) -> bool:
-        """Whether a signal is heard, if need be after retuning to it."""
+        """Whether there is a signal, if need be after retuning to it."""
         session, radio = self.session, self.radio
         expected_hz = radio.frequency_hz
         await self.survey()
         if self.saturated:
             raise CannotCheck("needs some headroom")
-        if reading := await self._heard():
-            self._describe(check, reading)
+        if reading := await self._detection():
+            self._describe(check, reading, expected_hz)
             return True
         entries = session.bench.resolved["devices"]
         session.need(*transmitters(entries))
         if has_own_source(radio, entries):
             session.need(*session.controls)
             remedy = "check the source's antenna, its level and that both ends have the same signal settings"
-            check.fail(f"no source: no signal is heard at {expected_hz / 1e9:g} GHz", remedy)
+            check.fail(f"no source: no signal is received at {expected_hz / 1e9:g} GHz", remedy)
             return False
         try:
-            found_hz = await self._search()
+            found_hz = (await find_source(radio, Procedure(session.retry))).frequency_hz
         except NoSource as error:
             session.need(*session.controls)  # The way from the source may lead through one that is out.
-            message, _, remedy = str(error).partition(": ")
-            check.fail(f"{message}: no tone is heard", remedy)
+            check.fail(f"{error.problem}: no tone is received", error.remedy)
             return False
 
+        off_hz, tuned_hz = found_hz - expected_hz, radio.frequency_hz
+        await self.restore()
         await self.survey()
-        off_hz = found_hz - expected_hz
-        if abs(off_hz) < TONE_SEARCH * radio.signal.sample_rate_hz and (reading := await self._heard()):
-            self._describe(check, reading)
+        if abs(off_hz) < radio.signal.search_hz and (reading := await self._detection()):
+            self._describe(check, reading, tuned_hz)
             return True
         message = (
             f"the source is off frequency: its tone is at {found_hz / 1e9:.4f} GHz, "
             f"{abs(off_hz) / 1e6:.1f} MHz from the {expected_hz / 1e9:g} GHz expected"
         )
         remedy = f"set frequency_hz to {found_hz / 1e9:.4f}e9"
-        remedy += ", or run 'hil calibrate'" if isinstance(radio, Phaser) else ""
+        remedy += ", or run 'hil calibrate'" if isinstance(radio, PhasedArray) else ""
         check.note("warning" if recalibration_due else "fault", message, remedy, source_hz=round(found_hz))
         return not self.saturated
 
-    def _describe(self, check: Check, reading: Reading) -> None:
+    def _describe(self, check: Check, reading: Reading, tuned_hz: float) -> None:
         details = reading.details or {}
         snr_db = round(details.get("snr_db", details.get("sinr_db")), 1)
-        signal = self.radio.signal
-        source_hz = round(self.radio.frequency_hz - signal.followed_hz + details["offset_hz"])
-        what = "the reference signal" if signal.reference else "a tone"
+        source_hz = round(tuned_hz + details["offset_hz"])
+        what = "a tone" if self.radio.signal.is_tone else "the reference signal"
         message = f"{what} at {source_hz / 1e9:.4f} GHz, {snr_db:g} dB over the noise"
         if snr_db < WEAK_SNR_DB:
             check.warn(message, "bring the source closer, or aim it", source_hz=source_hz, snr_db=snr_db)
         else:
             check.ok(message, source_hz=source_hz, snr_db=snr_db)
 
-    async def _heard(self) -> Reading | None:
-        """A reading of the strongest arm. A spur ignores a Phaser's elements, and does not count."""
+    async def _detection(self) -> Reading | None:
+        """A reading of the strongest arm. A spur ignores an array's elements, and does not count."""
         radio = self.radio
         readings = [await self.session.read() for _ in range(LOOKS)]
-        heard = [reading for reading in readings if (reading.details or {}).get("detected")]
-        if len(heard) < 2:
+        found = [reading for reading in readings if (reading.details or {}).get("detected")]
+        if len(found) < 2:
             return None
-        if not isinstance(radio, Phaser) or radio.settings.transmit:  # Its own leak may outweigh the path.
-            return heard[-1]
+        if not isinstance(radio, PhasedArray) or radio.signal.self_transmitted:
+            return found[-1]  # A transmitter's own leak may outweigh the path.
 
-        async def shut() -> Reading:
+        async def read_with_elements_off() -> Reading:
             await radio.set_elements(0.0, 0)
-            return await radio.measure()
+            return await finished_reading(radio)
 
-        left_db = power_db(await self.session.persist(shut)) or 0.0
+        left_db = power_db(await self.session.retry(read_with_elements_off)) or 0.0
         await self.restore()
-        strongest_db = max(power_db(reading) or 0.0 for reading in heard)
-        return heard[-1] if left_db < strongest_db - LEAST_DROP_DB else None
+        strongest_db = max(power_db(reading) or 0.0 for reading in found)
+        return found[-1] if left_db < strongest_db - LEAST_DROP_DB else None
 
     async def _count_stale(self) -> int | None:
-        """The driver makes no count of its own if the bench states one."""
-        radio = self.radio
+        """A driver may make no count of its own, as when the bench states one."""
+        radio, gain = self.radio, self.radio.rx_gain
 
         async def powers(gain_db: int) -> list[float]:
             await radio.set_rx_gain(gain_db)
-            blocks = range(MOST_STALE_BLOCKS + 1)
+            blocks = range(MOST_STALE_CAPTURES + 1)
             return [float((await radio.capture()).streams.var(axis=1).sum()) for _ in blocks]
 
         radio.discard = 0
-        before, after = [await powers(gain_db) for gain_db in PROBE_GAINS_DB]
+        low_db = max(gain.lowest_db, min(0, gain.highest_db - GAIN_STEP_DB))
+        before, after = await powers(low_db), await powers(min(low_db + GAIN_STEP_DB, gain.highest_db))
         await powers(self.gain_db)
-        if after[-1] <= PROBE_RISE * before[-1]:
+        if after[-1] <= LEAST_POWER_RISE * before[-1]:
             return None
-        return int(np.argmax(np.array(after) > max(PROBE_RISE * before[-1], after[-1] / 100)))
+        return int(np.argmax(np.array(after) > max(LEAST_POWER_RISE * before[-1], after[-1] / 100)))
 
-    async def _search(self) -> float:
-        """Leaves the radio tuned to the tone, or where it was."""
-        radio, session = self.radio, self.session
-        if isinstance(radio, Phaser):
-            found = await find_source(radio, session.procedure)
-            await self.restore()
-            return found.frequency_hz
-        stated_hz, rate_hz = radio.frequency_hz, radio.signal.sample_rate_hz
-        tunings_hz = stated_hz + SEARCH_STEP * rate_hz * np.arange(-SEARCH_STEPS, SEARCH_STEPS + 1)
-        windows = [await self._lines(hz) for hz in np.unique(np.clip(tunings_hz, *radio.band_hz)).tolist()]
-        # A spur or an image moves on the air with the tuning. The source shows in two windows alike.
-        steady = [
-            line
-            for window, following in itertools.pairwise(windows)
-            for line, other in itertools.product(window, following)
-            if abs(line.frequency_hz - other.frequency_hz) < SAME_TONE * rate_hz
-        ]
-        found_hz = max(steady, key=lambda line: line.power_db).frequency_hz if steady else stated_hz
-        await session.persist(lambda: radio.retune(float(np.clip(found_hz, *radio.band_hz))))
-        if not steady:
-            reach = f"{SEARCH_STEP * SEARCH_STEPS * rate_hz / 1e6:.0f} MHz of {stated_hz / 1e9:g} GHz"
-            raise NoSource(f"no source was found within {reach}: power it, aim it, and check frequency_hz")
-        return found_hz
 
-    async def _lines(self, frequency_hz: float) -> list[Peak]:
-        radio = self.radio
+class Receiver(_ReceiverChecks):
+    """Until the checklist calls `check_signal`."""
 
-        async def look() -> list[Peak]:
-            await radio.retune(frequency_hz)
-            return find_tones((await radio.capture()).streams, radio.signal.sample_rate_hz)
-
-        lines = await self.session.persist(look)
-        return [replace(line, frequency_hz=radio.centre_hz + line.frequency_hz) for line in lines]
+    def __init__(self, session: DiagnosticSession, radio: SampleReceiver) -> None:
+        super().__init__(session, radio, Correction())

@@ -13,6 +13,7 @@ from hil.drivers import SettingError
 from hil.errors import BadInput
 from support.calibrating import phaser_bench
 
+PHASER = load_bench(phaser_bench()).meter
 PHASES = [0.0, 16.875, 87.1875, 8.4375, 154.6875, -174.375, 154.6875, -112.5]
 GAINS = [0.8, 0.9, 1.0, 0.75, 0.85, 0.95, 0.9, 0.8]
 
@@ -33,9 +34,9 @@ def folder(tmp_path):
 
 def test_an_import_sets_what_the_stock_code_sets(folder):
     calibrate(phaser_bench(), folder / "cal.json", import_adi=folder)
-    correction = read_calibration(folder / "cal.json").content.array_correction()
+    correction = read_calibration(folder / "cal.json").content.array_correction(PHASER.layout)
     assert list(correction.phase_deg) == PHASES
-    assert correction.gain_codes() == pytest.approx(127 * np.array(GAINS), abs=0.501)
+    assert correction.gain_codes(PHASER.layout) == pytest.approx(127 * np.array(GAINS), abs=0.501)
     assert correction.receiver_db == (0, 2)
     assert (
         load_bench(phaser_bench() | {"calibration": str(folder / "cal.json")}).meter.frequency_hz == 10.493e9
@@ -46,12 +47,12 @@ def test_files_of_numpy_1_and_of_protocol_3(folder):
     old = pickled(PHASES, 3).replace(b"numpy._core", b"numpy.core")
     assert b"numpy.core.multiarray" in old
     (folder / "phase_cal_val.pkl").write_bytes(old)
-    assert list(import_adi(folder).phase_deg) == PHASES
+    assert list(import_adi(folder, PHASER).phase_deg) == PHASES
 
 
 def test_what_is_missing_is_said(folder):
     (folder / "channel_cal_val.pkl").unlink()
-    assert "There was no channel_cal_val.pkl." in import_adi(folder).array.remarks
+    assert "There was no channel_cal_val.pkl." in import_adi(folder, PHASER).array.remarks
     (folder / "gain_cal_val.pkl").unlink()
     with pytest.raises(BadInput, match=r"gain_cal_val\.pkl: No such file"):
         calibrate(phaser_bench(), folder / "cal.json", import_adi=folder)
@@ -65,7 +66,7 @@ def test_code_is_never_run(folder):
 
     (folder / "gain_cal_val.pkl").write_bytes(pickle.dumps(MakesAFolder(), 4))
     with pytest.raises(SettingError, match=r"names '\w+\.mkdir', and only plain numbers"):
-        import_adi(folder)
+        import_adi(folder, PHASER)
     assert not (folder / "ran").exists()
 
 
@@ -84,7 +85,7 @@ def test_code_is_never_run(folder):
 def test_a_bad_pickle_is_refused_by_name(folder, content, message):
     (folder / "gain_cal_val.pkl").write_bytes(content)
     with pytest.raises(SettingError, match=rf"gain_cal_val\.pkl: .*{message}"):
-        import_adi(folder)
+        import_adi(folder, PHASER)
 
 
 @settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -93,6 +94,6 @@ def test_damage_gives_a_message_or_gains_in_range(folder, damage):
     content = bytes(damage.get(at, byte) for at, byte in enumerate(pickled(GAINS)))
     (folder / "gain_cal_val.pkl").write_bytes(content)
     try:
-        assert all(0 < gain <= 1 for gain in import_adi(folder).gain)
+        assert all(0 < gain <= 1 for gain in import_adi(folder, PHASER).gain)
     except SettingError as error:
         assert "gain_cal_val.pkl" in str(error)

@@ -1,4 +1,4 @@
-"""`hil calibrate` through the real drivers, judged by the twins' hidden truth."""
+"""`hil calibrate` through the real drivers, compared with the twins' hidden truth."""
 
 import asyncio
 import json
@@ -14,6 +14,7 @@ from hil.calibrating import calibrate, load_uncalibrated, read_calibration
 from hil.calibration.elements import ElementProbe
 from hil.calibration.source import find_source
 from hil.config.bench_file import templates
+from hil.drivers.instruments import Correction
 from hil.errors import BadInput, DeviceFailed
 from hil.twins import Twins
 from support import require_libiio
@@ -117,7 +118,7 @@ def test_a_failure_keeps_the_old_file(out, quirks, message):
 
 
 def test_a_dead_element_clipping_and_passing_faults(out):
-    def trouble(stage, captures):
+    def inject_faults(stage, captures):
         if captures == 7 and stage in kinds:
             twins.devices["array"].faults.inject(kinds.pop(stage))
 
@@ -125,7 +126,7 @@ def test_a_dead_element_clipping_and_passing_faults(out):
     with faulty_phaser(6, settings={"rx_gain_db": 36}) as twins:
         twins.devices["array"].faults.late_s = 0.05
         twins.air.world.element_errors[0] *= 0.01
-        found = calibrate(twins.bench, out, plot=False, show=trouble)
+        found = calibrate(twins.bench, out, plot=False, show=inject_faults)
         assert_on_target(true_responses(twins, out)[1:])
     assert twins.devices["array"].faults.injected.total() == 3
     assert (found.array.dead_elements, found.gain[0]) == ((1,), 0)
@@ -144,7 +145,7 @@ def test_a_bench_with_its_own_source(out, signal_sent):
 
 def test_a_source_under_the_dc_offset_and_a_stronger_spur():
     async def look(phaser):
-        return await find_source(phaser), await ElementProbe(phaser).measure()
+        return await find_source(phaser), await ElementProbe(phaser).measure(Correction())
 
     exact = {"clock_ppm": 0.0, "clock_drift_ppm": 0.0, "line_width_hz": 0.0}  # To stay under DC.
     first_pass_centre_hz = 10.0e9 + 16.2e6 * 20.25

@@ -16,6 +16,8 @@ from hil.drivers.serial.ris import SerialRis
 from support.calibrating import surface_bench
 from support.serial_bench import build
 
+RECEIVERS = np.repeat([1, 0], 4)
+
 
 def noise(random, *shape):
     return random.standard_normal((*shape, 2)) @ [1, 1j] / np.sqrt(2)
@@ -27,8 +29,8 @@ def array_readings(random, truth, sign=1, swapped=False, spread=0.0):
     parts = truth * np.exp(1j * np.radians(phase_deg))
     sums = np.column_stack([parts[:, 4:].sum(axis=1) + 0.1, parts[:, :4].sum(axis=1) - 0.2j])
     source = random.uniform(0.8, 1.2, (16, 1)) * np.exp(2j * np.pi * random.random((16, 1)))
-    heard = source * (sums if sign > 0 else sums.conj()) + spread * noise(random, 16, 2)
-    return phase_deg, heard[:, ::-1] if swapped else heard
+    received = source * (sums if sign > 0 else sums.conj()) + spread * noise(random, 16, 2)
+    return phase_deg, received[:, ::-1] if swapped else received
 
 
 def any_errors(random):
@@ -40,7 +42,7 @@ def any_errors(random):
 def test_elements_are_found_whatever_the_sign_and_the_cabling(seed, sign, swapped):
     random = np.random.default_rng(seed)
     truth = any_errors(random)
-    fit = fit_elements(*array_readings(random, truth, sign, swapped))
+    fit = fit_elements(*array_readings(random, truth, sign, swapped), RECEIVERS)
     assert fit.responses / fit.responses[0] == pytest.approx(truth / truth[0], abs=1e-6)
     assert fit.swapped == swapped
 
@@ -49,7 +51,7 @@ def test_the_stated_error_is_the_real_one():
     random, real, stated = np.random.default_rng(1), [], []
     for _ in range(60):
         truth = any_errors(random)
-        fit = fit_elements(*array_readings(random, truth, spread=0.03))
+        fit = fit_elements(*array_readings(random, truth, spread=0.03), RECEIVERS)
         real.append(np.angle(fit.responses / truth * np.vdot(fit.responses, truth), deg=True).std())
         stated.append(fit.error_deg)
     assert np.mean(stated) == pytest.approx(np.mean(real), rel=0.2)
@@ -57,22 +59,24 @@ def test_the_stated_error_is_the_real_one():
 
 def test_a_silent_receiver_is_named():
     random = np.random.default_rng(1)
-    phase_deg, heard = array_readings(random, any_errors(random))
-    with pytest.raises(CalibrationFailed, match="RX2 hears next to nothing"):
-        fit_elements(phase_deg, heard * [1, 0.01])
+    phase_deg, received = array_readings(random, any_errors(random))
+    with pytest.raises(CalibrationFailed, match="RX2 receives next to nothing"):
+        fit_elements(phase_deg, received * [1, 0.01], RECEIVERS)
 
 
 def probed(states, paths, direct, noise_db=0.1, **options):
-    """A surface of 16 tiles, heard by a meter that reports late, as a UE does."""
+    """A surface of 16 tiles, read by a meter that reports late, as a UE does."""
     nominal = build(SerialRis, surface_bench(bits=len(states).bit_length() - 1)["devices"]["surface"])
-    tiling, random, heard = Tiling(nominal), np.random.default_rng(2), []
+    tiling, random, received = Tiling(nominal, {}), np.random.default_rng(2), []
 
     async def set_levels(levels):
-        heard.append(direct + np.asarray(states)[levels.reshape(8, 8)[::2, ::2].ravel()] @ paths)
+        received.append(direct + np.asarray(states)[levels.reshape(8, 8)[::2, ::2].ravel()] @ paths)
 
     async def measure():
         report = asyncio.get_running_loop().create_future()
-        report.set_result(Reading(20 * np.log10(abs(heard[-1])) - 70 + noise_db * random.standard_normal()))
+        report.set_result(
+            Reading(20 * np.log10(abs(received[-1])) - 70 + noise_db * random.standard_normal())
+        )
         return PendingReading(report, 1.0)
 
     surface = SimpleNamespace(

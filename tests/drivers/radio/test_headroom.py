@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import hil
 from hil.drivers import DeviceFault
-from hil.drivers.radio import Correction, gain, survey
+from hil.drivers.instruments import Correction
+from hil.drivers.radio import gain, survey
 from hil.drivers.radio.clipping import clipped_sum
 from hil.twins import Twins
 from support import require_libiio

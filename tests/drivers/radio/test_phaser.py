@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from hil.drivers import Controllable, Device, DeviceUnusable, Meter, SettingError, Tuned, Verifiable, Worker
-from hil.drivers.radio import Correction
+from hil.drivers.instruments import Correction
 from hil.drivers.radio.connection import Connection
 from hil.drivers.radio.phaser import Phaser
 from hil.sims.twins.radio.beamformer import Adar1000
@@ -272,7 +272,7 @@ def test_calibration_undoes_planted_errors_and_gives_dbm():
 @given(st.floats(0.05, 1), st.floats(0.5, 2))
 def test_a_gain_curve_is_inverted_to_the_nearest_code(gain, exponent):
     curve = tuple((code, 3 * (code / 127) ** exponent) for code in range(128))
-    codes = Correction(gain=(gain,) * 7 + (0,), gain_curves=(curve,) * 8).gain_codes()
+    codes = Correction(gain=(gain,) * 7 + (0,), gain_curves=(curve,) * 8).gain_codes(Phaser.layout)
     assert abs(codes[0] - 127 * gain ** (1 / exponent)) < 0.8
     assert codes[7] == 0
 

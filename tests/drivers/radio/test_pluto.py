@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hil.drivers import Controllable, DeviceUnusable, Meter, SettingError
-from hil.drivers.radio import Correction
+from hil.drivers.instruments import Correction
 from hil.drivers.radio.pluto import Pluto
 from hil.sims.twins.radio import PhaserTwin, PlutoTwin
 from support.radios import drive, driver_for, line_of_sight, play, pluto_twin, reconnect
