@@ -23,7 +23,6 @@ from hil.drivers.remote import Remote
 from hil.drivers.settings import choose, nearest
 from hil.errors import describe
 from hil.plugins.loading import UserClass, find_driver
-from hil.record.run import reading
 
 FREQUENCY_TOLERANCE = 0.02  # Relative: as far as two devices' frequencies may differ and still be one band.
 
@@ -48,14 +47,10 @@ def build_bench(node: ConfigNode) -> Bench:
     meter = _device_that_is(Meter, "measure", file.measure, devices, node / "measure")
     calibration = None
     if file.calibration:
-        from hil.bench.calibration import AppliedCalibration, read_calibration
+        from hil.bench.calibration import load_calibration
 
-        with reading(file.calibration):
-            found = file.calibration.is_file()
-        if not found:
-            raise (node / "calibration").error(f"there is no file {file.calibration}; run 'hil calibrate'")
-        content = read_calibration(file.calibration)
-        calibration = AppliedCalibration(content, devices, resolved["devices"], meter)
+        calibration = load_calibration(node, file.calibration, devices, resolved["devices"], meter)
+        calibration.apply()
 
     controls: dict[str, ArmSet] = {}
     for given, mode in file.control.items():

@@ -57,7 +57,7 @@ def test_a_lag_is_a_fault_unless_the_bench_waits_for_it(box, only_fault):
     assert diagnosis.find("shortest TTI").figures["shortest_tti_ms"] >= 10
 
 
-def test_a_queue_of_readings_is_told_from_a_lag(box, only_fault):
+def test_a_queue_of_readings_is_not_taken_for_a_lag(box, only_fault):
     assert only_fault(diagnose(box(queued=3)), "settling", "stale").figures == {"stale_readings": 3}
 
 
@@ -104,9 +104,9 @@ def test_an_experiment_brings_its_tti_and_broker(box, hil_broker):
 
 
 def test_an_absent_broker_hides_nothing(only_fault):
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        diagnosis = diagnose("sim:phaser-walk", mqtt=f"mqtt://127.0.0.1:{unheard.getsockname()[1]}")
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        diagnosis = diagnose("sim:phaser-walk", mqtt=f"mqtt://127.0.0.1:{unused.getsockname()[1]}")
     only_fault(diagnosis, "broker", "nothing listens")
     assert diagnosis.find("effect").status == "ok"
     with pytest.raises(BadInput, match="--mqtt"):
@@ -132,7 +132,7 @@ def pace_events(recorded):
     return [event for event in events if event["kind"] == "pace"]
 
 
-def test_a_run_is_told_once_that_its_tti_is_too_short(tmp_path, caplog):
+def test_a_run_warns_once_that_its_tti_is_too_short(tmp_path, caplog):
     bench = scripted_bench(delay_s=0.005, script={2: "fault"})
     recorded = run(tmp_path, bench=bench, ttis=3, tti_ms=1, vary={"bench.devices.box.wait_s": [1, 2]})
     [warning], events = caplog.records, pace_events(recorded)
