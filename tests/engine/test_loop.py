@@ -71,7 +71,7 @@ def test_late_rewards_go_to_their_own_step_and_lines_stay_in_order(tmp_path):
     assert late == [(1, -1)]
 
 
-async def undetected(device):
+async def never_reported(device):
     """A reading that never comes, or with `refusals` one that fails."""
     future = asyncio.get_running_loop().create_future()
     if device.settings.refusals:
@@ -80,14 +80,14 @@ async def undetected(device):
 
 
 def test_a_pending_reading_that_fails_ends_the_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(Scripted, "measure", undetected)
+    monkeypatch.setattr(Scripted, "measure", never_reported)
     with pytest.raises(hil.DeviceFailed, match=r"reading of TTI \d+ failed: KeyError"):
         run(tmp_path, bench=scripted_bench(refusals=1))
 
 
 def test_a_sweep_that_nobody_answers_waits_once_a_pass_and_not_for_each_arm(tmp_path, monkeypatch):
     waits, wait = [], asyncio.wait
-    monkeypatch.setattr(Scripted, "measure", undetected)
+    monkeypatch.setattr(Scripted, "measure", never_reported)
     monkeypatch.setattr(
         asyncio, "wait", lambda *futures, timeout: waits.append(timeout) or wait(*futures, timeout=timeout)
     )
