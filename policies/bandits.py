@@ -1,16 +1,22 @@
-"""Codebook bandits: every arm is learned by itself, with no use of geometry."""
+"""Codebook bandits: every arm is learned by itself, with no use of geometry. Two of them forget old readings."""
 
+import heapq
 import math
 from abc import ABC, abstractmethod
 from collections import OrderedDict
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
 from hil.policies.base import Context, RewardOrigin
-from hil.policies.settings import Exploration, SpreadDb
-from hil.policies.spaces import MAX_ARMS, Arm, Floats, Space
+from hil.policies.settings import Discount, Exploration, SpreadDb
+from hil.policies.spaces import Arm, Floats, Space, can_be_listed
 
-MIN_NOISE_DB = 0.05
+SlidingWindow = Annotated[int, Field(ge=2, le=1_000_000)] | Literal["auto"]
+
+MIN_NOISE_DB = 0.05  # so that noiseless rewards still leave some exploration
+_MAX_ERROR = 1e6  # in noise deviations: caps a long-forgotten arm's standard error
 
 
 class CodebookBandit(ABC):
@@ -19,6 +25,8 @@ class CodebookBandit(ABC):
     The textbook rules assume rewards in [0, 1]. Here their scale is `noise_db`, by default the pooled spread of
     repeated readings, which starts from the spread between arms.
     """
+
+    serves = staticmethod(can_be_listed)
 
     def __init__(
         self, space: Space, seed: int = 0, exploration: Exploration = 1.0, noise_db: SpreadDb | None = None
@@ -32,13 +40,9 @@ class CodebookBandit(ABC):
         self._counts = [0.0] * space.size
         self._means_db = np.zeros(space.size)
         self._errors = np.ones(space.size)  # 1 / sqrt(count)
-        self._silent: set[int] = set()  # tried, but no reward has come
+        self._pending: set[int] = set()  # tried, but no reward has come
         self._readings = self._repeats = 0
         self._first_mean_db = self._first_squares = self._repeat_squares = 0.0
-
-    @staticmethod
-    def serves(space: Space) -> bool:
-        return space.size <= MAX_ARMS
 
     @abstractmethod
     def _deviations(self) -> Floats | float:
@@ -57,16 +61,15 @@ class CodebookBandit(ABC):
         while self._untried:
             index = self._untried.popitem()[0]
             if not self._counts[index]:
-                self._silent.add(index)
+                self._pending.add(index)
                 return self.space.arm_at(index)
-        if self._silent and self._rng.random() * (self._readings + 1) < len(self._silent):
+        if self._pending and self._rng.random() * (self._readings + 1) < len(self._pending):
             # Retried ever more seldom: the reward may have been lost, or the arm may never give one.
-            return self.space.arm_at(int(self._rng.choice(sorted(self._silent))))
-        scores = self._means_db + self._standard_errors() * (
-            self._exploration * self._noise_db() * self._deviations()
-        )
-        if self._silent:
-            scores[list(self._silent)] = -np.inf
+            return self.space.arm_at(int(self._rng.choice(sorted(self._pending))))
+        bonus_db = self._exploration * self._noise_db() * self._deviations()
+        scores = self._means_db + self._standard_errors() * bonus_db
+        if self._pending:
+            scores[list(self._pending)] = -np.inf
         return self.space.arm_at(int(scores.argmax()))
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
@@ -74,15 +77,15 @@ class CodebookBandit(ABC):
 
     def learn(self, t: int, index: int, reward_db: float) -> None:
         """`update`, for an arm and a reward that have been checked."""
-        self._silent.discard(index)
+        self._pending.discard(index)
         self._readings += 1
         count = self._counts[index] = self._counts[index] + 1
-        surprise_db = reward_db - float(self._means_db[index])
-        self._means_db[index] += surprise_db / count
+        error_db = reward_db - float(self._means_db[index])
+        self._means_db[index] += error_db / count
         self._errors[index] = count**-0.5
         if count > 1:
             self._repeats += 1
-            self._repeat_squares += surprise_db**2 * (count - 1) / count
+            self._repeat_squares += error_db**2 * (count - 1) / count
         else:
             step_db = reward_db - self._first_mean_db
             self._first_mean_db += step_db / (self._readings - self._repeats)
@@ -101,3 +104,74 @@ class Thompson(CodebookBandit):
 
     def _deviations(self) -> Floats:
         return self._rng.standard_normal(self.space.size)
+
+
+class SlidingUcb(CodebookBandit):
+    """UCB on the newest `window` readings (Garivier and Moulines 2011). An arm with none among them goes first."""
+
+    def __init__(
+        self,
+        space: Space,
+        seed: int = 0,
+        window: SlidingWindow = "auto",
+        exploration: Exploration = 0.7,
+        noise_db: SpreadDb | None = None,
+    ) -> None:
+        super().__init__(space, seed, exploration, noise_db)
+        self.window = max(10 * space.size, 100) if window == "auto" else window
+        self._kept: list[tuple[int, int, int, float]] = []
+
+    def _deviations(self) -> float:
+        return math.sqrt(2 * math.log(len(self._kept) + 1))
+
+    def learn(self, t: int, index: int, reward_db: float) -> None:
+        super().learn(t, index, reward_db)
+        heapq.heappush(self._kept, (t, self._readings, index, reward_db))
+        if len(self._kept) <= self.window:
+            return
+        _, _, index, old_db = heapq.heappop(self._kept)
+        count = self._counts[index] = self._counts[index] - 1
+        if count:
+            self._means_db[index] += (self._means_db[index] - old_db) / count
+            self._errors[index] = count**-0.5
+        else:
+            self._untried[index] = None
+            self._untried.move_to_end(index, last=False)
+
+
+class DiscountedUcb(CodebookBandit):
+    """UCB in which each newer reading multiplies a reading's weight by `discount` (Garivier and Moulines 2011)."""
+
+    def __init__(
+        self,
+        space: Space,
+        seed: int = 0,
+        discount: Discount | Literal["auto"] = "auto",
+        exploration: Exploration = 0.25,
+        noise_db: SpreadDb | None = None,
+    ) -> None:
+        super().__init__(space, seed, exploration, noise_db)
+        self.discount = 1 - 1 / max(2 * space.size, 30) if discount == "auto" else discount
+        # Plays count too, or a stale arm would be played again and again while its reward is on the way.
+        self._plays = np.full(space.size, _MAX_ERROR**-2)
+
+    def _standard_errors(self) -> Floats:
+        errors: Floats = np.minimum(self._errors, 1 / np.sqrt(self._plays))
+        return errors
+
+    def select(self, t: int, context: Context = None) -> Arm:
+        arm = super().select(t)
+        self._plays[self.space.index(arm)] += 1
+        return arm
+
+    def _deviations(self) -> float:
+        total_weight = (1 - self.discount**self._readings) / (1 - self.discount)
+        return math.sqrt(2 * math.log(total_weight + 1))
+
+    def learn(self, t: int, index: int, reward_db: float) -> None:
+        self._errors *= self.discount**-0.5
+        np.minimum(self._errors, _MAX_ERROR, out=self._errors)
+        self._plays = np.maximum(self._plays * self.discount, _MAX_ERROR**-2)
+        if self._counts[index]:
+            self._counts[index] = self._errors.item(index) ** -2
+        super().learn(t, index, reward_db)

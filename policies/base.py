@@ -1,13 +1,13 @@
 """What every policy is, and the checks that they share."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from hil.policies.spaces import Arm, Floats
 
 Context: TypeAlias = Sequence[float] | Floats | None
 
-MAX_REWARD_DB = 1_000.0
+MAX_REWARD_DB = 1_000.0  # far beyond any real power, so a larger reward is a fault
 _STEPS_PER_DB = 2.0**30
 
 
@@ -35,6 +35,7 @@ class PolicyError(ValueError):
 
 
 def checked_reward(reward_db: float) -> float:
+    """The reward as a float. Raises ValueError unless it is a number within ±1,000 dB."""
     try:
         if -MAX_REWARD_DB <= reward_db <= MAX_REWARD_DB:
             return float(reward_db)
@@ -50,8 +51,22 @@ class RewardOrigin:
         self.origin_db: float | None = None
 
     def relative(self, reward_db: float) -> float:
+        """The checked reward less the first one, in dB."""
         reward_db = checked_reward(reward_db)
         if self.origin_db is None:
             self.origin_db = reward_db
         # On a binary grid of 1e-9 dB the offset's rounding error is gone, and running sums are exact.
         return round((reward_db - self.origin_db) * _STEPS_PER_DB) / _STEPS_PER_DB
+
+
+class Noting:
+    """Gives a policy `notes()`: whatever it has put in `_notes` since the last call."""
+
+    _notes: dict[str, Any]
+
+    def notes(self) -> dict[str, Any] | None:
+        """Facts to record with this step, each given once, or None."""
+        if not self._notes:
+            return None
+        notes, self._notes = self._notes, {}
+        return notes

@@ -1,4 +1,4 @@
-"""The one way in which this package uses numba."""
+"""Compiles this package's inner loops with numba, at import and with a cache on disk."""
 
 import inspect
 import zlib
@@ -48,6 +48,6 @@ def compiled(arguments: str) -> Callable[[Function], Function]:
     return compile_now
 
 
-def helper(function: Function) -> Function:
-    """For functions that only compiled code calls."""
+def compiled_helper(function: Function) -> Function:
+    """Compile a function that only other compiled functions call."""
     return cast(Function, numba.njit(**_OPTIONS)(function))

@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 from hil.policies.compiled import compiled
 from hil.policies.spaces import Floats
 
-MIN_LENGTHSCALE = 1e-3
-MAX_LENGTHSCALE = 1e4
+MIN_LENGTHSCALE, MAX_LENGTHSCALE = 1e-3, 1e4  # radians or levels; a series grows as 1 / lengthscale
 
 # Terms times lengthscale that bring a series within 1e-6 of its limit, by nu.
 _TERMS = {1.5: 250.0, 2.5: 70.0, math.inf: 9.0}

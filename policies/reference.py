@@ -10,7 +10,7 @@ from hil.policies.spaces import Arm, Integers, Space
 _DRAWN_AT_ONCE = 1_024  # coordinates: a call to the generator costs as much as that many
 
 
-class _Unteachable:
+class _NonLearning:
     space: Space
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
@@ -18,7 +18,7 @@ class _Unteachable:
         checked_reward(reward_db)
 
 
-class Random(_Unteachable):
+class Random(_NonLearning):
     """A uniformly random arm in each TTI."""
 
     def __init__(self, space: Space, seed: int = 0) -> None:
@@ -36,7 +36,7 @@ class Random(_Unteachable):
         return self.space.decode(point)
 
 
-class Fixed(_Unteachable):
+class Fixed(_NonLearning):
     """Always `arm`; by default arm 0, or level 0 on every element."""
 
     def __init__(self, space: Space, seed: int = 0, arm: Arm = None) -> None:

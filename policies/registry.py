@@ -21,21 +21,21 @@ _SHIPPED = {
     "euclidean-gp-ucb": ("gp.ucb:EuclideanGpUcb", "The same GP-UCB with a Euclidean Matérn kernel"),
     "ucb1": ("bandits:Ucb1", "Tries every arm, then plays the highest upper confidence bound"),
     "thompson": ("bandits:Thompson", "Tries every arm, then plays the highest Gaussian posterior draw"),
-    "sweep": ("sweep:Sweep", "5G style: a periodic wide sweep, refinement around the winner, then hold"),
+    "sweep": ("sweep:BeamSweep", "5G style: a periodic wide sweep, refinement around the winner, then hold"),
     "adaptive-gp": ("gp.adaptive:AdaptiveGp", "GP-UCB that picks its own window, and resets on a change"),
     "restart-gp-ucb": ("gp.restart:RestartGpUcb", "GP-UCB that restarts at a fixed or tuned period"),
     "weighted-gp-ucb": ("gp.weighted:WeightedGpUcb", "GP-UCB that discounts old readings"),
     "rw-gpb": ("linear.ridge:RwGpb", "Recursive weighted GP at constant cost; takes context"),
     "decay-linucb": ("linear.ridge:DecayLinUcb", "Discounted linear UCB; takes context"),
     "exp3-linear": ("linear.exp3:Exp3Linear", "Exponential weights with Kiefer-Wolfowitz exploration"),
-    "sliding-ucb": ("forgetting:SlidingUcb", "UCB on a window of the newest readings"),
-    "discounted-ucb": ("forgetting:DiscountedUcb", "UCB that discounts old readings"),
+    "sliding-ucb": ("bandits:SlidingUcb", "UCB on a window of the newest readings"),
+    "discounted-ucb": ("bandits:DiscountedUcb", "UCB that discounts old readings"),
     "periodic": ("periodic:Periodic", "Estimates a period, then learns an arm for each place in it"),
     "unimodal": ("unimodal:Unimodal", "UB3: narrows a line of beams down to its peak, then holds it"),
-    "csm": ("probing:ConditionalSampleMean", "Surfaces: probes, then takes each cell's best mean level"),
+    "csm": ("surfaces:ConditionalSampleMean", "Surfaces: probes, then takes each cell's best mean level"),
     "cross-entropy": ("surfaces:CrossEntropy", "Surfaces: draws ever closer to its best draws"),
     "annealing": ("surfaces:Annealing", "Surfaces: simulated annealing on groups of cells"),
-    "phase-retrieval": ("probing:PhaseRetrieval", "Surfaces: fits each cell's path, then aligns them"),
+    "phase-retrieval": ("surfaces:PhaseRetrieval", "Surfaces: fits each cell's path, then aligns them"),
     "random": ("reference:Random", "A uniformly random arm in each TTI"),
     "fixed": ("reference:Fixed", "The same arm in every TTI"),
 }
@@ -61,6 +61,7 @@ def _suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def find_policy(name: str) -> Any:
+    """The class of the shipped policy or plug-in with this name. Raises `PolicyError` if there is none."""
     key = name.strip().lower()
     if key in _SHIPPED:
         return pkgutil.resolve_name(f"hil.policies.{_SHIPPED[key][0]}")
@@ -103,6 +104,7 @@ def _coerce(value: Any, annotation: Any) -> Any:
 
 
 def checked_settings(name: str, factory: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, spelled and typed as the factory's signature has them. Raises `PolicyError` for a bad one."""
     signature = inspect.signature(factory)
     try:
         signature.bind_partial(None, seed=0)
@@ -118,10 +120,8 @@ def checked_settings(name: str, factory: Any, given: Mapping[str, Any]) -> dict[
         hints = {}
     if get_origin(hints.get(open_ended)) is Unpack:  # `**shared: Unpack[SomeTypedDict]` names its settings
         shared = get_type_hints(get_args(hints[open_ended])[0], include_extras=True)
-        named |= {
-            key.lower(): inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None)
-            for key in shared
-        }
+        for key in shared:
+            named[key.lower()] = inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None)
         hints, open_ended = hints | shared, ""
 
     settings: dict[str, Any] = {}
@@ -164,7 +164,6 @@ def make_policy(policy: str | Callable[..., Any], space: Space, /, seed: int = 0
         as_given = next((key for key in settings if key.lower() == at_fault), at_fault)
         raise PolicyError(f"{name}: {error}", as_given) from error
     if not isinstance(built, Policy):
-        raise PolicyError(
-            f"{name} needs the methods select(t, context) and update(t, arm, reward_db, context)"
-        )
+        methods = "select(t, context) and update(t, arm, reward_db, context)"
+        raise PolicyError(f"{name} needs the methods {methods}")
     return built

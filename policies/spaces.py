@@ -3,8 +3,8 @@
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,12 +15,10 @@ Integers: TypeAlias = NDArray[np.int64]
 
 # An int, an int64 array of levels, or a pair of arms: which one depends on the space.
 Arm: TypeAlias = Any
+Table = TypeVar("Table")
 
-MAX_ARMS = 65_536
-MAX_ANGLES = 256
-MAX_ELEMENTS = 16_384
-MAX_LEVELS = 1_024
-UNIT_TOLERANCE = 1e-3
+MAX_ARMS, MAX_ANGLES, MAX_ELEMENTS, MAX_LEVELS = 65_536, 256, 16_384, 1_024  # they bound time and memory
+UNIT_TOLERANCE = 1e-3  # on the length of a unit vector, so that rounded coordinates pass
 
 
 def _whole(value: Any, what: str, low: int, high: int) -> int:
@@ -66,7 +64,13 @@ class Space(ABC):
     def __init__(self, radices: Sequence[int]) -> None:
         self.radices: Integers = np.array(radices, dtype=np.int64)
         self.size: int = math.prod(radices)
-        self.cache: dict[Any, Any] = {}  # tables that policies on this space share and never change
+        self._cache: dict[Hashable, Any] = {}
+
+    def cached(self, key: Hashable, build: Callable[[], Table]) -> Table:
+        """A table that is built once, shared by the policies on this space, and never changed."""
+        if key not in self._cache:
+            self._cache[key] = build()
+        return cast(Table, self._cache[key])
 
     @property
     def parts(self) -> tuple["Space", ...]:
@@ -89,6 +93,7 @@ class Space(ABC):
         return index
 
     def arm_at(self, index: int) -> Arm:
+        """The arm at a place from 0 to `size` - 1: the inverse of `index`."""
         point = np.zeros_like(self.radices)
         for place in reversed(range(len(point))):
             index, point[place] = divmod(index, int(self.radices[place]))
@@ -230,3 +235,8 @@ class Product(Space):
     def decode(self, point: Integers) -> tuple[Arm, Arm]:
         split = len(self.first.radices)
         return self.first.decode(point[:split]), self.second.decode(point[split:])
+
+
+def can_be_listed(space: Space) -> bool:
+    """Whether the space is small enough for a policy to keep a number for each arm."""
+    return space.size <= MAX_ARMS

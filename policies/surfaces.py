@@ -1,19 +1,26 @@
-"""Ways to set a surface's cells from power readings alone, with no model of how configurations are related."""
+"""Methods that set a surface's cells from power readings alone: by random search, or by probing and solving."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
-from hil.policies.base import Context, PolicyError, RewardOrigin
+from hil.policies.base import Context, Noting, PolicyError, RewardOrigin
 from hil.policies.settings import Count, SpreadDb
-from hil.policies.spaces import Arm, DiscreteTorus, Integers, Space
+from hil.policies.spaces import Arm, Complexes, DiscreteTorus, Floats, Integers, Space
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
+MAX_PROBED_CELLS = 2**23  # probes times cells; it bounds memory
+MAX_RETRIEVED_CELLS = 1_024  # phase retrieval costs its cube
+_PROJECTIONS, _COMMON_PHASES = 150, 64  # its iterations, and the phases that it tries to align to
 
-class SurfacePolicy:
+
+class _SurfacePolicy:
+    """The random numbers and the reward's origin that every method here needs."""
+
     def __init__(self, space: DiscreteTorus, seed: int) -> None:
         self.space = space
         self._rng = np.random.default_rng(seed)
@@ -28,7 +35,7 @@ class SurfacePolicy:
         return self._rng.integers(self.space.levels, size=self.space.elements)
 
 
-class CrossEntropy(SurfacePolicy):
+class CrossEntropy(_SurfacePolicy):
     """Draws each cell's level from its own distribution, which moves towards the best of every `population` draws.
 
     A reconstruction of Chen et al. 2023. `mutations` cells in a draw are uniform on average, so that no level
@@ -47,8 +54,8 @@ class CrossEntropy(SurfacePolicy):
         super().__init__(space, seed)
         self._population, self._elite, self._rate = population, max(1, round(elite * population)), rate
         self._uniform = min(mutations / space.elements, 0.1)
-        self.chances = np.full((space.elements, space.levels), 1 / space.levels)
-        self._thresholds = self.chances.cumsum(axis=1)[:, :-1].T.copy()
+        self.probabilities = np.full((space.elements, space.levels), 1 / space.levels)
+        self._thresholds = self.probabilities.cumsum(axis=1)[:, :-1].T.copy()
         self._generation: list[tuple[float, Integers]] = []
 
     def select(self, t: int, context: Context = None) -> Arm:
@@ -59,14 +66,14 @@ class CrossEntropy(SurfacePolicy):
         self._generation.append((self._origin.relative(reward_db), levels))
         if len(self._generation) < self._population:
             return
-        self.chances *= 1 - self._rate
+        self.probabilities *= 1 - self._rate
         for _, best in sorted(self._generation, key=lambda draw: -draw[0])[: self._elite]:
-            self.chances[self._cells, best] += self._rate / self._elite
-        mixed = (1 - self._uniform) * self.chances + self._uniform / self.space.levels
+            self.probabilities[self._cells, best] += self._rate / self._elite
+        mixed = (1 - self._uniform) * self.probabilities + self._uniform / self.space.levels
         self._thresholds, self._generation = mixed.cumsum(axis=1)[:, :-1].T.copy(), []
 
 
-class Annealing(SurfacePolicy):
+class Annealing(_SurfacePolicy):
     """Changes `group` random cells, and accepts a loss of d dB with chance exp(-d / temperature).
 
     One cell of many moves the power by less than the noise, so the default group is one in 32. The
@@ -105,3 +112,103 @@ class Annealing(SurfacePolicy):
         if self._level_db - reward_db <= tolerated_db or np.array_equal(levels, self._levels):
             self._levels, self._level_db = levels, reward_db
         self._temperature_db = max(self._temperature_db * self._cooling, min(self._temperature_db, 0.01))
+
+
+class _ProbeThenHold(_SurfacePolicy, Noting, ABC):
+    """Solves when `probes` rewards have come. With a `period` of its own TTIs, it then starts again."""
+
+    def __init__(
+        self, space: DiscreteTorus, seed: int = 0, probes: Count | None = None, period: Count | None = None
+    ) -> None:
+        super().__init__(space, seed)
+        most = MAX_PROBED_CELLS // space.elements
+        self._probes, self._period = probes or min(self._default_probes(), most), period
+        if self._probes > most:
+            raise PolicyError(f"on {space!r} probes must be {most:,} or less, to bound memory", "probes")
+        if period is not None and period <= self._probes:
+            raise PolicyError(f"period must be above the {self._probes} probes", "period")
+        self._readings: list[tuple[Integers, float]] = []
+        self._held: Integers | None = None
+        self._selects = self._began_t = 0
+        self._notes = {}
+
+    @abstractmethod
+    def _default_probes(self) -> int: ...
+
+    @abstractmethod
+    def _solve(self, probes: Integers, powers: Floats) -> Integers:
+        """The best levels, from a row of levels for each probe and its linear power."""
+
+    def select(self, t: int, context: Context = None) -> Arm:
+        if self._held is not None and self._period and self._selects >= self._period:
+            self._held, self._selects, self._began_t = None, 0, t
+        self._selects += 1
+        return self._random_levels() if self._held is None else self._held.copy()
+
+    def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
+        reading = self.space.encode(arm), self._origin.relative(reward_db)
+        if self._held is not None or t < self._began_t:
+            return
+        self._readings.append(reading)
+        if len(self._readings) == self._probes:
+            probes, rewards_db = map(np.array, zip(*self._readings, strict=True))
+            self._held = self._solve(probes, 10 ** ((rewards_db - rewards_db.max()) / 10))
+            self._readings, self._notes = [], {"solved_from_probes": self._probes}
+
+
+class ConditionalSampleMean(_ProbeThenHold):
+    """CSM (Ren et al. 2021): each cell takes the level under which the mean linear power was highest.
+
+    It needs a direct path, which gives the cells a common phase to agree on.
+    """
+
+    def _default_probes(self) -> int:
+        return max(4 * self.space.elements, 16 * self.space.levels)
+
+    def _solve(self, probes: Integers, powers: Floats) -> Integers:
+        size = self.space.elements * self.space.levels
+        places = (probes + self._cells * self.space.levels).ravel()
+        totals = np.bincount(places, np.repeat(powers, self.space.elements), size)
+        means = totals / np.maximum(np.bincount(places, minlength=size), 1)
+        return np.asarray(means.reshape(self.space.elements, -1).argmax(axis=1))
+
+
+class PhaseRetrieval(_ProbeThenHold):
+    """Fits `power = |direct + cells . states|^2` by alternating projections from a spectral start; narrowband.
+
+    A reconstruction in the spirit of Sun et al. 2024. It trusts the space's `states`.
+    """
+
+    @staticmethod
+    def serves(space: Space) -> bool:
+        """Surfaces of up to 1,024 cells."""
+        return isinstance(space, DiscreteTorus) and space.elements <= MAX_RETRIEVED_CELLS
+
+    def _default_probes(self) -> int:
+        # A 1-bit probe weighs the paths by real numbers alone, and tells less.
+        return (6 if self.space.levels == 2 else 3) * self.space.elements + 32
+
+    def _solve(self, probes: Integers, powers: Floats) -> Integers:
+        # What all states share is part of the direct path.
+        states = self.space.states - self.space.states.mean()
+        states = states / (states.std() or 1.0)
+        paths = _retrieve(np.c_[np.ones(len(probes)), states[probes]], powers)
+        reflections = paths[1:, None] * states
+        turns = np.exp(2j * np.pi * np.arange(_COMMON_PHASES) / _COMMON_PHASES)
+        aligned: list[Integers] = [(reflections / turn).real.argmax(axis=1) for turn in turns]
+        return max(aligned, key=lambda levels: abs(paths[0] + paths[1:] @ states[levels]))
+
+
+def _retrieve(design: Complexes, powers: Floats) -> Complexes:
+    """The paths for which `|design @ paths|^2` is nearest the powers, up to a common phase."""
+    weights = 1 - powers.mean() / np.maximum(powers, powers.mean() / 2)
+    adjoint = design.conj().T
+    vectors = np.linalg.eigh((adjoint * weights) @ design)[1]
+    inverse = np.linalg.solve(adjoint @ design + 1e-6 * np.eye(len(adjoint)), adjoint)
+    # With 1-bit cells the design is real, and the paths' two parts lie in two eigenvectors.
+    paths = vectors[:, -1:] + vectors[:, -2:-1] * [0.01j, 0.7j]
+    amplitudes = np.sqrt(powers)[:, None]
+    for _ in range(_PROJECTIONS):
+        fields = design @ paths
+        paths = inverse @ (amplitudes * fields / np.maximum(np.abs(fields), 1e-300))
+    return np.asarray(paths[:, np.square(np.abs(design @ paths) - amplitudes).sum(axis=0).argmin()])

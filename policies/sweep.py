@@ -7,14 +7,13 @@ import numpy as np
 
 from hil.policies.base import Context, PolicyError, RewardOrigin
 from hil.policies.settings import Count
-from hil.policies.spaces import MAX_ARMS, Arm, FiniteSpace, Floats, Space
+from hil.policies.spaces import Arm, FiniteSpace, Floats, Space, can_be_listed
 
-PERIOD_IN_SWEEPS = 4
+PERIOD_IN_SWEEPS = 4  # the default period, so that probing takes at most a quarter of the TTIs
 
 
 def _squared_distances(coordinates: Floats, index: int) -> Floats:
-    distances: Floats = np.square(coordinates - coordinates[index]).sum(axis=1)
-    return distances
+    return np.asarray(np.square(coordinates - coordinates[index]).sum(axis=1))
 
 
 def _sectors(space: Space, wide: int | None) -> dict[int, list[int]]:
@@ -41,20 +40,20 @@ def _sectors(space: Space, wide: int | None) -> dict[int, list[int]]:
     return sectors
 
 
-class Sweep:
+class BeamSweep:
     """Every `period` of its TTIs: probe `wide` spread arms, then the winner's neighbours, then hold the best.
 
     Each probe costs a TTI. Without a geometry it probes every arm. While an arm's reward is on its way,
     that of the sweep before stands in for it.
     """
 
+    serves = staticmethod(can_be_listed)
+
     def __init__(
         self, space: Space, seed: int = 0, period: Count | None = None, wide: Count | None = None
     ) -> None:
         self.space = space
-        if ("sectors", wide) not in space.cache:
-            space.cache["sectors", wide] = _sectors(space, wide)
-        self._sectors: dict[int, list[int]] = space.cache["sectors", wide]
+        self._sectors = space.cached(("sectors", wide), lambda: _sectors(space, wide))
         probes = len(self._sectors) + max(map(len, self._sectors.values()))
         if period is not None and period <= probes:
             raise PolicyError(f"period must be above the {probes} TTIs that one sweep can take", "period")
@@ -64,46 +63,42 @@ class Sweep:
         self._selects = 0
         self._queue: list[int] = []
         self._refined: int | None = None  # the sector that this sweep has probed
-        self._unheard: deque[int] = deque()  # when each sweep began that has had no reward yet
-        self._heard_since = 0  # when the newest sweep began that has had one
-        self._heard_db: dict[int, float] = {}  # each arm's first reading in that sweep
+        self._unrewarded: deque[int] = deque()  # when each sweep began that has had no reward yet
+        self._latest_start = 0  # when the newest sweep began that has had one
+        self._latest_db: dict[int, float] = {}  # each arm's first reading in that sweep
         self._earlier_db: dict[int, float] = {}  # and in the one before
-        self._has_news = False
+        self._must_rank = False
         self._best = self._wide[0]
-
-    @staticmethod
-    def serves(space: Space) -> bool:
-        return space.size <= MAX_ARMS
 
     def select(self, t: int, context: Context = None) -> Arm:
         if self._selects % self._period == 0:
-            self._unheard.append(t)
-            self._queue, self._refined, self._has_news = self._wide[::-1], None, True
+            self._unrewarded.append(t)
+            self._queue, self._refined, self._must_rank = self._wide[::-1], None, True
         self._selects += 1
-        if self._has_news and not self._queue:
-            self._has_news = False
+        if self._must_rank and not self._queue:
+            self._must_rank = False
             self._rank()
         return self.space.arm_at(self._queue.pop() if self._queue else self._best)
 
     def _rank(self) -> None:
         """Finds the best arm in the winning sector, and queues that sector's probes if they are still due."""
-        newest_db = self._earlier_db | self._heard_db
-        heard = [index for index in self._wide if index in newest_db]
-        if not heard:
+        newest_db = self._earlier_db | self._latest_db
+        measured = [index for index in self._wide if index in newest_db]
+        if not measured:
             return
-        winner = max(heard, key=newest_db.__getitem__)
+        winner = max(measured, key=newest_db.__getitem__)
         around = self._sectors[winner]
         self._best = max([winner, *filter(newest_db.__contains__, around)], key=newest_db.__getitem__)
         if winner != self._refined:
             self._refined = winner
-            self._queue = [index for index in around[::-1] if self._unheard or index not in self._heard_db]
+            self._queue = [arm for arm in around[::-1] if self._unrewarded or arm not in self._latest_db]
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         index = self.space.index(arm)
         reward_db = self._origin.relative(reward_db)
-        while self._unheard and t >= self._unheard[0]:
-            self._heard_since = self._unheard.popleft()
-            self._earlier_db, self._heard_db = self._heard_db, {}
-        readings_db = self._heard_db if t >= self._heard_since else self._earlier_db
+        while self._unrewarded and t >= self._unrewarded[0]:
+            self._latest_start = self._unrewarded.popleft()
+            self._earlier_db, self._latest_db = self._latest_db, {}
+        readings_db = self._latest_db if t >= self._latest_start else self._earlier_db
         if index not in readings_db:
-            readings_db[index], self._has_news = reward_db, True
+            readings_db[index], self._must_rank = reward_db, True

@@ -8,7 +8,7 @@ from hil.policies.base import Context, PolicyError, RewardOrigin
 from hil.policies.settings import Count
 from hil.policies.spaces import Arm, FiniteSpace, Space
 
-_PATIENCE = 100  # TTIs that a phase waits for an arm's first reward
+_MAX_WAIT_TTIS = 100  # TTIs that a phase waits for an arm's first reward
 
 
 def _line(space: Space) -> list[int] | None:
@@ -57,6 +57,7 @@ class Unimodal:
 
     @staticmethod
     def serves(space: Space) -> bool:
+        """Arms on one arc, or a codebook in index order."""
         return _line(space) is not None
 
     def _begin_phase(self, t: int, phase: int, survivors: list[int]) -> None:
@@ -71,10 +72,10 @@ class Unimodal:
             share = (2 / 3) ** (self._phases + 1 - phase) / 3
         self._quota = len(self._probed) * max(1, int(share * self._budget / len(self._probed)))
         self._turn = 0
-        self._heard_db: dict[int, list[float]] = defaultdict(list)
+        self._readings_db: dict[int, list[float]] = defaultdict(list)
 
     def _end_phase(self, t: int) -> None:
-        best = max(self._heard_db, key=lambda index: np.mean(self._heard_db[index]))
+        best = max(self._readings_db, key=lambda index: np.mean(self._readings_db[index]))
         if len(self._survivors) < 4:
             survivors = [best]
         elif best in self._probed[:2]:
@@ -87,18 +88,18 @@ class Unimodal:
         if len(self._survivors) == 1 and self._period and self._selects >= self._period:
             self._selects = 0
             self._begin_phase(t, 1, self._line)
-        answered = len(self._heard_db) == len(self._probed)
-        if self._heard_db and self._turn >= self._quota + (0 if answered else _PATIENCE):
+        all_read = len(self._readings_db) == len(self._probed)
+        if self._readings_db and self._turn >= self._quota + (0 if all_read else _MAX_WAIT_TTIS):
             self._end_phase(t)
         self._selects += 1
         self._turn += 1
-        # Past its quota it plays only the silent beams: a meter that answers every fourth TTI hears just one.
+        # Past its quota it plays only beams with no reward: a meter that reports every fourth TTI reads just one.
         beams = self._probed
         if self._turn > self._quota and len(beams) > 1:
-            beams = [index for index in beams if index not in self._heard_db]
+            beams = [index for index in beams if index not in self._readings_db]
         return beams[(self._turn - 1) % len(beams)]
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         index, reward_db = self.space.index(arm), self._origin.relative(reward_db)
         if t >= self._began_t and len(self._survivors) > 1 and index in self._probed:
-            self._heard_db[index].append(reward_db)
+            self._readings_db[index].append(reward_db)

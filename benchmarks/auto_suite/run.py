@@ -14,7 +14,7 @@ from scipy import stats
 from tune import TUNED
 
 from hil.policies import Codebook, PolicyError, describe_policies, make_policy
-from hil.policies.auto.contest import Contest
+from hil.policies.auto.selection import ModelSelector
 
 FEW_TTIS = 15_000  # in all, for each policy at its defaults and for each model of the ablation
 
@@ -97,7 +97,7 @@ def ablation(scenes, trials):
         seeds = few_seeds(scene)
         means_db = [trials.losses_db(name, scene, "auto", seeds).mean()]
         for model in range(3):
-            with patch.object(Contest, "record", lambda self, _, model=model: setattr(self, "leader", model)):
+            with patch.object(ModelSelector, "record", lambda self, _, n=model: setattr(self, "leader", n)):
                 means_db.append(trials.losses_db(name, scene, f"auto {model}", seeds, "auto").mean())
         print(f"| {name} | {seeds} |", " | ".join(f"{mean_db:.2f}" for mean_db in means_db), "|", flush=True)
 

@@ -1,4 +1,4 @@
-"""A surface's cells, seen as plane waves."""
+"""The geometry of a surface's cells, and the transform between cells and plane waves."""
 
 import math
 
@@ -6,23 +6,22 @@ import numpy as np
 
 from hil.policies.spaces import Complexes, DiscreteTorus, Floats, Integers
 
-_MOST_LINES = 1_024
+_MAX_LINES = 1_024  # rows or columns of cells; it bounds the transform's cost on an irregular surface
 _FINEST_PITCH = 0.2  # wavelengths; an incoming and an outgoing wave together need no finer
-_ANGLE_BINS = 256
-_COMMON_PHASES = 16
+_ANGLE_BINS, _COMMON_PHASES = 256, 16  # per turn: they align to within 0.1 dB of trying every pattern
 
 
 def _lines(coordinates: Floats) -> tuple[Floats, Integers]:
     """The distinct coordinates, to a small part of a wavelength, and each cell's place among them."""
-    step = max(1 / 32, np.ptp(coordinates) / _MOST_LINES)
+    step = max(1 / 32, np.ptp(coordinates) / _MAX_LINES)
     _, line_of_cell = np.unique(np.rint((coordinates - coordinates.min()) / step), return_inverse=True)
     return np.bincount(line_of_cell, coordinates) / np.bincount(line_of_cell), line_of_cell
 
 
 class Aperture:
-    """Where the cells are, across and up, and what each level adds to the field.
+    """The cells' `positions` (2, M), across and up in wavelengths, and what each level adds to the field.
 
-    Without `positions` the cells are taken to fill a square at half a wavelength, row by row.
+    If the space gives no positions, the cells are taken to fill a square at half a wavelength, row by row.
     """
 
     def __init__(self, space: DiscreteTorus) -> None:
@@ -30,11 +29,11 @@ class Aperture:
             places = np.array(np.divmod(np.arange(space.elements), math.ceil(space.elements**0.5)))[::-1] / 2
         else:
             places = space.positions[:, 1:].T
-        self.places: Floats = places - places.mean(axis=1, keepdims=True)
-        self.lines, self.line_of_cell = zip(*map(_lines, self.places), strict=True)
+        self.positions: Floats = places - places.mean(axis=1, keepdims=True)
+        self.lines, self.line_of_cell = zip(*map(_lines, self.positions), strict=True)
         pitches = [max(np.median(np.diff(at)), _FINEST_PITCH) if len(at) > 1 else 1.0 for at in self.lines]
-        self.widths = np.ptp(self.places, axis=1) + pitches
-        self.beams = np.clip(np.rint(self.widths / pitches), 1, _MOST_LINES).astype(np.int64)
+        self.widths = np.ptp(self.positions, axis=1) + pitches
+        self.beams = np.clip(np.rint(self.widths / pitches), 1, _MAX_LINES).astype(np.int64)
         # What all levels reflect alike cannot be told from the direct path.
         centred = space.states - space.states.mean()
         self.states: Complexes = centred / (np.abs(centred).max() or 1.0)
@@ -43,11 +42,8 @@ class Aperture:
         self._state_at = self.states[self._level_at]
         self._shifts = np.arange(0, _ANGLE_BINS, _ANGLE_BINS // _COMMON_PHASES)[:, None]
 
-    def wave(self, direction: Floats) -> Complexes:
-        return np.asarray(np.exp(2j * np.pi * (direction @ self.places)))
-
     def aligned(self, cells: Complexes, direct: complex) -> Integers:
-        """The levels that give the strongest field: each cell's nearest to the best of a few common phases."""
+        """The levels (M,) that maximise `|direct + cells . states[levels]|`, over a few common phases."""
         reference = np.exp(-1j * np.angle(direct))
         angles = np.angle(cells * reference) * (_ANGLE_BINS / (2 * np.pi))
         bins = np.floor(angles).astype(np.int64) % _ANGLE_BINS + self._shifts
@@ -55,8 +51,11 @@ class Aperture:
         return np.asarray(self._level_at[bins[np.abs(fields).argmax()]], dtype=np.int64)
 
 
-class Waves:
-    """A grid of plane waves about broadside, `density` to a beam width, and at most about `most` of them."""
+class WaveGrid:
+    """A grid of plane waves about broadside: `density` to a beam width, and at most `most` in all.
+
+    `directions` is (W, 2), in sines across and up. Wave u has the phase `2 pi u . position` at a cell.
+    """
 
     def __init__(self, aperture: Aperture, density: int, most: int) -> None:
         counts = np.where(aperture.beams > 1, aperture.beams * density, 1)
@@ -75,11 +74,12 @@ class Waves:
         self._node_of_cell = np.ravel_multi_index(aperture.line_of_cell, self._shape)
 
     def responses(self, reflections: Complexes) -> Complexes:
-        """The field that each wave of unit amplitude would give."""
+        """The field (W,) that each wave of unit amplitude would give, from the cells' reflections (M,)."""
         nodes = np.zeros(math.prod(self._shape), complex)
         np.add.at(nodes, self._node_of_cell, reflections)
         return np.asarray((self._across @ nodes.reshape(self._shape) @ self._up.T).ravel())
 
     def at_cells(self, amplitudes: Complexes) -> Complexes:
+        """The sum (M,) at each cell of waves with these complex amplitudes (W,)."""
         nodes = self._across.T @ amplitudes.reshape(len(self._across), -1) @ self._up
         return np.asarray(nodes.take(self._node_of_cell))

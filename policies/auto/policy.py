@@ -1,42 +1,26 @@
-"""`auto`: checks what comes in, and hands it to the models that suit the kind of space."""
+"""The entry to `auto`: checks arms and rewards, and passes them to the models that suit the kind of space."""
 
-from typing import Any, Protocol
+from typing import Any
 
-from hil.policies.base import MAX_REWARD_DB, Context, RewardOrigin
+from hil.policies.base import MAX_REWARD_DB, Context, Policy, RewardOrigin
 from hil.policies.spaces import Arm, DiscreteTorus, FiniteSpace, Space
 
-_MOST_LISTED_PATTERNS = 2_048
+_MAX_LISTED_PATTERNS = 2_048  # a surface with no more patterns than this is played as a list of them
 
 
-class Models(Protocol):
-    """Rewards arrive checked, and relative to the first."""
-
-    @property
-    def leader(self) -> str:
-        """The name of the model that chooses."""
-
-    def choose(self, t: int) -> Arm: ...
-
-    def learn(self, t: int, arm: Arm, reward_db: float) -> None: ...
-
-
-def _models(space: Space, seed: int) -> Models:
-    # Importing compiles, so each kind of space imports only its own.
-    if isinstance(space, FiniteSpace):
-        from hil.policies.auto.listed import ListedModels
-
-        return ListedModels(space, seed)
-    if isinstance(space, DiscreteTorus) and space.size <= _MOST_LISTED_PATTERNS:
-        from hil.policies.auto.listed import ListedPatterns
-
-        return ListedPatterns(space, seed)
-    if isinstance(space, DiscreteTorus):
+def _models(space: Space, seed: int) -> Policy:
+    # Importing compiles, so each kind of space imports only its own models.
+    if isinstance(space, DiscreteTorus) and space.size > _MAX_LISTED_PATTERNS:
         from hil.policies.auto.surface import SurfaceModels
 
         return SurfaceModels(space, seed)
-    from hil.policies.auto.smooth import SmoothAlone
+    if isinstance(space, FiniteSpace | DiscreteTorus):
+        from hil.policies.auto.finite import FiniteModels
 
-    return SmoothAlone(space, seed)
+        return FiniteModels(space, seed)
+    from hil.policies.gp.ucb import GpUcb
+
+    return GpUcb(space, seed)  # no physical model describes a product's arms
 
 
 class Auto:
@@ -49,16 +33,17 @@ class Auto:
         self._noted = ""
 
     def select(self, t: int, context: Context = None) -> Arm:
-        return self._models.choose(t)
+        return self._models.select(t)
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         arm = self.space.decode(self.space.encode(arm))
         relative_db = self._origin.relative(reward_db)
-        self._models.learn(t, arm, min(max(relative_db, -MAX_REWARD_DB), MAX_REWARD_DB))
+        self._models.update(t, arm, min(max(relative_db, -MAX_REWARD_DB), MAX_REWARD_DB))
 
     def notes(self) -> dict[str, Any] | None:
         """The model that chooses, once after each change."""
-        if self._models.leader == self._noted:
+        leader = getattr(self._models, "leader", "smooth")  # on a product, the GP is the only model
+        if leader == self._noted:
             return None
-        self._noted = self._models.leader
-        return {"model": self._noted}
+        self._noted = leader
+        return {"model": leader}

@@ -2,33 +2,30 @@
 
 import math
 from collections import deque
-from typing import Annotated, Any, Unpack
+from typing import Annotated, Unpack
 
 import numpy as np
 from pydantic import Field
 
 from hil.policies.base import Context, PolicyError, checked_reward
 from hil.policies.compiled import compiled
-from hil.policies.gp.covariance import Covariance
-from hil.policies.gp.elastic import ElasticGp, Reading
-from hil.policies.gp.factor import solve_lower
-from hil.policies.gp.learner import Fit, Known
-from hil.policies.gp.posterior import Deviations
-from hil.policies.gp.ucb import GpSettings, GpUcb, Schedule
+from hil.policies.gp.cholesky import solve_lower
+from hil.policies.gp.model import ResizableGp
+from hil.policies.gp.posterior import ExplorationSds
+from hil.policies.gp.ucb import ExplorationSchedule, GpSettings, GpUcb
 from hil.policies.settings import Exploration
 from hil.policies.spaces import Arm, FiniteSpace, Floats, Space
 
-FINITE_WINDOWS = (25, 50, 100, 200, 400)
-SEARCHED_WINDOWS = (50, 100, 150, 200)
-ROUND = 25  # readings between two choices of window
-DRIFT_READINGS, VARIANCE_READINGS = 10, 20
-SETTLED_VARIANCE, LOST_VARIANCE = 0.4, 0.8
-KEPT_READINGS, QUIET_READINGS = 10, 50
-BOOST_READINGS = 25
+# The rules and numbers are ours, as the paper's were not available. Every count is of readings.
+FINITE_WINDOWS, LOCAL_SEARCH_WINDOWS = (25, 50, 100, 200, 400), (50, 100, 150, 200)
+ROUND = 25  # between two choices of window
+DRIFT_READINGS, VARIANCE_READINGS = 10, 20  # that each of the two triggers averages
+SETTLED_VARIANCE, LOST_VARIANCE = 0.4, 0.8  # of the prior's; a rise from one to the other resets
+KEPT_READINGS, QUIET_READINGS = 10, 50  # after a reset: those kept, and those with no further reset
+BOOST_READINGS = 25  # the time constant of the extra exploration after a reset
 
-Windows = Annotated[
-    list[Annotated[int, Field(ge=KEPT_READINGS, le=2048)]], Field(min_length=1, max_length=32)
-]
+_Window = Annotated[int, Field(ge=KEPT_READINGS, le=2048)]
+Windows = Annotated[list[_Window], Field(min_length=1, max_length=32)]
 
 
 @compiled("floats2 floats2 float floats floats")
@@ -43,16 +40,16 @@ def _extend(upper: Floats, rows: Floats, noise_ratio: float, whitened: Floats, l
         upper[i, i], whitened[i], log_sds[i] = sd, whitened[i] / sd, math.log(sd)
 
 
-class Evidence:
-    """The marginal likelihood of every window of frozen readings, worked out in equal parts over a round.
+class WindowEvidence:
+    """The marginal likelihood of every window of a copy of the readings, worked out in equal parts over a round.
 
     With the newest reading first, one factor holds them all.
     """
 
-    def __init__(self, covariance: Covariance, fit: Fit, history: list[Reading], upper: Floats) -> None:
-        self._covariance, self._fit, self._upper = covariance, fit, upper
+    def __init__(self, gp: ResizableGp, upper: Floats) -> None:
+        self._covariance, self._fit, self._upper, history = gp.covariance, gp.fit, upper, gp.readings.history
         self._points = np.array([reading.point for reading in history[::-1]]).reshape(len(history), -1)
-        self._whitened = np.array([reading.reward_db for reading in history[::-1]]) - fit.level_db
+        self._whitened = np.array([reading.reward_db for reading in history[::-1]]) - gp.fit.level_db
         self._log_sds = np.zeros(len(history))
         self._rows = self._parts = 0
 
@@ -60,8 +57,8 @@ class Evidence:
         """Do the next part, and say whether it was the last."""
         self._parts += 1
         rows = math.ceil(len(self._points) * (self._parts / (ROUND - 1)) ** 0.4)
-        gram = self._covariance.gram(self._fit.shape.rungs, self._points[:rows], self._rows)
-        _extend(self._upper, gram, self._fit.shape.noise_ratio, self._whitened, self._log_sds)
+        gram = self._covariance.gram(self._fit.params.length_ids, self._points[:rows], self._rows)
+        _extend(self._upper, gram, self._fit.params.noise_ratio, self._whitened, self._log_sds)
         self._rows = rows
         return self._parts == ROUND - 1
 
@@ -79,7 +76,8 @@ class AdaptiveGp(GpUcb):
     become unknown to it again. It then keeps 10 readings, and for a while multiplies beta by up to `1 + boost`.
     """
 
-    gp: ElasticGp
+    gp: ResizableGp
+    _gp_type = ResizableGp
 
     def __init__(
         self,
@@ -90,30 +88,24 @@ class AdaptiveGp(GpUcb):
         boost: Exploration = 1.0,
         **shared: Unpack[GpSettings],
     ) -> None:
-        self._windows = sorted(
-            set(windows or (FINITE_WINDOWS if isinstance(space, FiniteSpace) else SEARCHED_WINDOWS))
-        )
+        default = FINITE_WINDOWS if isinstance(space, FiniteSpace) else LOCAL_SEARCH_WINDOWS
+        self._windows = sorted(set(windows or default))
         try:
             super().__init__(space, seed, self._windows[-1], **shared)
         except PolicyError as error:
             raise PolicyError(str(error), "windows" if error.setting == "window" else error.setting) from None
         self._drift_z, self._boost = drift_z or math.inf, boost
         self._upper = np.zeros((self._windows[-1],) * 2)
-        self._evidence: Evidence | None = None
+        self._evidence: WindowEvidence | None = None
         self._errors: deque[float] = deque(maxlen=DRIFT_READINGS)
         self._variances: deque[float] = deque(maxlen=VARIANCE_READINGS)
         self._has_settled = False
         self._since_reset = math.inf
-        self._news: dict[str, Any] = {}
 
-    def _model(self, seed: int, covariance: Covariance, known: Known) -> ElasticGp:
-        self._covariance = covariance
-        return ElasticGp(self.space, seed, covariance, self.window, known)
-
-    def _deviations(self) -> Deviations:
+    def _exploration_sds(self) -> ExplorationSds:
         # The bound suits the readings in hand, which after a reset are fewer than the window.
-        self._schedule = Schedule(self.space, max(self.gp.readings.pooled, self._windows[0]))
-        finite, lattice = super()._deviations()
+        self._schedule = ExplorationSchedule(self.space, max(self.gp.readings.pooled, self._windows[0]))
+        finite, lattice = super()._exploration_sds()
         gain = math.sqrt(1 + self._boost * math.exp(-self._since_reset / BOOST_READINGS))
         return finite * gain, lattice * gain
 
@@ -121,20 +113,20 @@ class AdaptiveGp(GpUcb):
         mean_db, sd_db = self.gp.predict(arm)
         error_db, fit = checked_reward(reward_db) - mean_db, self.gp.fit
         if self.gp.readings.added:  # the first reading only shows the offset
-            self._errors.append(error_db / math.sqrt(sd_db**2 + fit.amplitude_db**2 * fit.shape.noise_ratio))
+            self._errors.append(error_db / math.sqrt(sd_db**2 + fit.amplitude_db**2 * fit.params.noise_ratio))
             self._variances.append((sd_db / fit.amplitude_db) ** 2)
         self.gp.observe(t, arm, reward_db)
         self._since_reset += 1
-        if cause := self._alarm():
+        if cause := self._reset_cause():
             self.gp.forget(KEPT_READINGS)
             self._since_reset, self._has_settled, self._evidence = 0, False, None
-            self._news |= {"reset": cause, "window": self.window}
+            self._notes |= {"reset": cause, "window": self.window}
         elif self._evidence and self._evidence.advance():
             self._choose_window(self._evidence)
         elif self.gp.readings.added % ROUND == 0:
-            self._evidence = Evidence(self._covariance, self.gp.fit, self.gp.readings.history, self._upper)
+            self._evidence = WindowEvidence(self.gp, self._upper)
 
-    def _alarm(self) -> str | None:
+    def _reset_cause(self) -> str | None:
         if min(self._since_reset, self.gp.readings.added) <= QUIET_READINGS:
             return None
         if abs(sum(self._errors)) > self._drift_z * math.sqrt(DRIFT_READINGS):
@@ -143,18 +135,13 @@ class AdaptiveGp(GpUcb):
         self._has_settled |= variance < SETTLED_VARIANCE
         return "variance" if self._has_settled and variance > LOST_VARIANCE else None
 
-    def _choose_window(self, evidence: Evidence) -> None:
+    def _choose_window(self, evidence: WindowEvidence) -> None:
         likelihoods = {window: evidence.per_reading(window) for window in self._windows}
         # Windows that hold all there is tie, and the longest wins.
         self.window = max(reversed(self._windows), key=likelihoods.__getitem__)
         self.gp.resize(self.window)
         self._evidence = None
-        self._news |= {
+        self._notes |= {
             "window": self.window,
             "likelihoods": {str(window): round(value, 4) for window, value in likelihoods.items()},
         }
-
-    def notes(self) -> dict[str, Any] | None:
-        """Each choice of window with its likelihoods, each reset with its cause, and new settings."""
-        news, self._news = self._news, {}
-        return news | (super().notes() or {}) or None

@@ -1,4 +1,4 @@
-"""A space's kernel as look-up tables, one for each lengthscale on a short ladder."""
+"""A space's kernel as look-up tables, one for each lengthscale on a short geometric grid."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,18 +11,18 @@ from hil.policies.compiled import compiled
 from hil.policies.spaces import DiscreteTorus, FiniteSpace, Floats, Integers, Rotations, Space, Sphere, Torus
 
 Profile: TypeAlias = Callable[[Floats, float, float], Floats]  # (angles, lengthscale, nu) to correlations
-Rungs: TypeAlias = tuple[int, ...]  # a place on each part's ladder
+LengthIds: TypeAlias = tuple[int, ...]  # an index into each part's `lengthscales`
 # "euclidean" takes phases as raw angles and "embedding" as cosines and sines. Elsewhere the two are the same.
 KernelName: TypeAlias = Literal["intrinsic", "euclidean", "embedding"]
 
-RUNG_RATIO = math.sqrt(2)
-_PIECES = 1024
+_GRID_RATIO = math.sqrt(2)  # between neighbouring lengthscales
+_PIECES = 1024  # cubic pieces in a table; enough to keep the posterior within 1e-6 dB
 _REACH = {1.5: 14.0, 2.5: 12.0, math.inf: 7.0}  # lengthscales beyond which a correlation is below 1e-9
 _FAR = 1e-12  # stands for no correlation, and keeps slow denormal numbers out of the factor
 # Minus the log of the mean correlation of two random configurations. Below the last, the model is all but linear,
 # and its bound keeps sending the search far from the best configuration.
 _DECAYS = (16.0, 8.0, 4.0, 2.0, 1.0, 0.5, 0.25)
-_CODEBOOK_SHARES = (0.05, 0.3, 0.55, 0.75, 0.9)
+_CODEBOOK_SHARES = (0.05, 0.3, 0.55, 0.75, 0.9)  # correlations between the arms of a codebook in a product
 _PROFILES: dict[type, Profile] = {
     Sphere: kernels.sphere_kernel,
     Torus: kernels.circle_kernel,
@@ -48,9 +48,8 @@ def scale_by_chords(
         for k in range(len(row)):
             piece = np.uint32(work[k])
             u = work[k] - piece
-            row[k] *= cubics[piece, 0] + u * (
-                cubics[piece, 1] + u * (cubics[piece, 2] + u * cubics[piece, 3])
-            )
+            slope = cubics[piece, 1] + u * (cubics[piece, 2] + u * cubics[piece, 3])
+            row[k] *= cubics[piece, 0] + u * slope
 
 
 @compiled("floats3 floats2 float floats floats2")
@@ -85,8 +84,7 @@ def euclidean_matern(distances: Floats, lengthscale: float, nu: float) -> Floats
     if nu == math.inf:
         return np.exp(-(z**2) / 2)
     z = z * math.sqrt(2 * nu)
-    correlations: Floats = (1 + z + (z**2 / 3 if nu == 2.5 else 0)) * np.exp(-z)
-    return correlations
+    return np.asarray((1 + z + (z**2 / 3 if nu == 2.5 else 0)) * np.exp(-z))
 
 
 def _cubic_pieces(profile: Profile | None, lengthscale: float, nu: float) -> tuple[Floats, float]:
@@ -121,12 +119,7 @@ class FiniteKernel:
     """Correlations between a finite space's arms: a product over the factors of its embedding."""
 
     def __init__(
-        self,
-        space: FiniteSpace,
-        nu: float,
-        lengthscale: float | None,
-        alone: bool,
-        kernel: KernelName = "intrinsic",
+        self, space: FiniteSpace, nu: float, lengthscale: float | None, alone: bool, kernel: KernelName
     ) -> None:
         self.size = space.size
         embedding = space.embedding()
@@ -136,16 +129,16 @@ class FiniteKernel:
             shares = (_FAR,) if alone else _CODEBOOK_SHARES
             self.features = np.arange(space.size, dtype=np.float64).reshape(1, 1, -1)
             self.tables = [(np.array([[1.0, 0, 0, 0], [share, 0, 0, 0]]), 1.0) for share in shares]
-            self.lengthscales, self.first_rung = [0.0] * len(shares), len(shares) // 2
+            self.lengthscales, self.first_id = [0.0] * len(shares), len(shares) // 2
             return
         if lengthscale is None:
             spacing, extent = _spacing_and_extent(embedding)
             likely = max(math.sqrt(spacing * extent) / 2.5, spacing / 2, 0.005)
-            ladder = [likely * RUNG_RATIO**step for step in range(-4, 7)]
-            self.lengthscales = [length for length in ladder if min(spacing / 2, likely) <= length]
-            self.first_rung = self.lengthscales.index(likely)
+            grid = [likely * _GRID_RATIO**step for step in range(-4, 7)]
+            self.lengthscales = [length for length in grid if min(spacing / 2, likely) <= length]
+            self.first_id = self.lengthscales.index(likely)
         else:
-            self.lengthscales, self.first_rung = [lengthscale], 0
+            self.lengthscales, self.first_id = [lengthscale], 0
         profile = None
         if kernel == "intrinsic":
             profile = next(profile for kind, profile in _PROFILES.items() if isinstance(space, kind))
@@ -155,14 +148,15 @@ class FiniteKernel:
         self.features = embedding.transpose(1, 2, 0).copy()
         self.tables = [_cubic_pieces(profile, length, nu) for length in self.lengthscales]
 
-    def fill_row(self, rung: int, arm: int, row: Floats) -> None:
+    def fill_row(self, length_id: int, arm: int, row: Floats) -> None:
         """Write the correlations of `arm` with every arm."""
         row.fill(1.0)
-        scale_by_chords(self.features, arm, *self.tables[rung], np.empty(self.size), row)
+        scale_by_chords(self.features, arm, *self.tables[length_id], np.empty(self.size), row)
 
-    def scale_gram(self, rung: int, points: Integers, columns: slice, gram: Floats) -> None:
+    def scale_gram(self, length_id: int, points: Integers, columns: slice, gram: Floats) -> None:
+        """Multiply the lower triangle of `gram` by the correlations between these columns of `points`."""
         features = self.features.take(points[:, columns.start], axis=2)
-        _scale_gram(features, *self.tables[rung], np.empty(len(points)), gram)
+        _scale_gram(features, *self.tables[length_id], np.empty(len(points)), gram)
 
 
 def _element_table(levels: int, lengthscale: float, nu: float, kernel: KernelName) -> Floats:
@@ -178,11 +172,11 @@ def _element_table(levels: int, lengthscale: float, nu: float, kernel: KernelNam
 class LatticeKernel:
     """Correlations on (Z_B)^M: a product of M look-ups in one element's kernel, by default the cycle graph's.
 
-    The ladder is set by the mean correlation of two random configurations, so lengthscales grow with M.
+    Lengthscales are chosen by the mean correlation of two random configurations, so they grow with M.
     """
 
     def __init__(
-        self, space: DiscreteTorus, nu: float, lengthscale: float | None, kernel: KernelName = "intrinsic"
+        self, space: DiscreteTorus, nu: float, lengthscale: float | None, kernel: KernelName
     ) -> None:
         if lengthscale is None:
             lengths = np.geomspace(0.05, kernels.MAX_LENGTHSCALE, 100)
@@ -193,54 +187,48 @@ class LatticeKernel:
             wanted = [decay for decay in _DECAYS if decay < decays[0] * 0.9]
             log_decays = np.log(np.maximum(decays, _FAR))
             self.lengthscales: list[float] = np.interp(-np.log(wanted), -log_decays, lengths).tolist()
-            self.first_rung = len(wanted) - 2
+            self.first_id = len(wanted) - 2
         else:
-            self.lengthscales, self.first_rung = [lengthscale], 0
-        self.tables = [
-            np.maximum(_element_table(space.levels, length, nu, kernel), _FAR) for length in self.lengthscales
-        ]
+            self.lengthscales, self.first_id = [lengthscale], 0
+        tables = [_element_table(space.levels, length, nu, kernel) for length in self.lengthscales]
+        self.tables = [np.maximum(table, _FAR) for table in tables]
 
-    def scale_row(self, rung: int, points: Integers, columns: slice, point: Integers, row: Floats) -> None:
-        _scale_by_levels(points, columns.start, point[columns], self.tables[rung], row)
+    def scale_row(
+        self, length_id: int, points: Integers, columns: slice, point: Integers, row: Floats
+    ) -> None:
+        """Multiply `row` by the correlations of `point` with each of `points`, in these columns."""
+        _scale_by_levels(points, columns.start, point[columns], self.tables[length_id], row)
 
-    def scale_gram(self, rung: int, points: Integers, columns: slice, gram: Floats) -> None:
-        _scale_gram_by_levels(points, columns.start, columns.stop, self.tables[rung], gram)
-
-
-def _part_kernel(
-    space: Space, nu: float, lengthscale: float | None, alone: bool, kernel: KernelName
-) -> FiniteKernel | LatticeKernel:
-    key = ("matern", nu, lengthscale, alone, kernel)
-    if key not in space.cache:
-        if isinstance(space, DiscreteTorus):
-            space.cache[key] = LatticeKernel(space, nu, lengthscale, kernel)
-        else:
-            assert isinstance(space, FiniteSpace)
-            space.cache[key] = FiniteKernel(space, nu, lengthscale, alone, kernel)
-    tables: FiniteKernel | LatticeKernel = space.cache[key]
-    return tables
+    def scale_gram(self, length_id: int, points: Integers, columns: slice, gram: Floats) -> None:
+        """Multiply the lower triangle of `gram` by the correlations between these columns of `points`."""
+        _scale_gram_by_levels(points, columns.start, columns.stop, self.tables[length_id], gram)
 
 
 class Covariance:
-    """The product of one kernel for each part of a space. A lengthscale of None gives its part a ladder."""
+    """The product of one kernel for each part of a space. A lengthscale of None gives its part a grid of them."""
 
     def __init__(
         self, space: Space, nu: float, lengthscales: Sequence[float | None], kernel: KernelName = "intrinsic"
     ) -> None:
-        self.parts = [
-            _part_kernel(p, nu, length, p is space, kernel)
-            for p, length in zip(space.parts, lengthscales, strict=True)
-        ]
+        def kernel_of(part: Space, length: float | None) -> FiniteKernel | LatticeKernel:
+            key = ("matern", nu, length, part is space, kernel)
+            if isinstance(part, DiscreteTorus):
+                return part.cached(key, lambda: LatticeKernel(part, nu, length, kernel))
+            assert isinstance(part, FiniteSpace)
+            return part.cached(key, lambda: FiniteKernel(part, nu, length, part is space, kernel))
+
+        self.parts = [kernel_of(*pair) for pair in zip(space.parts, lengthscales, strict=True)]
         ends = np.cumsum([len(part.radices) for part in space.parts]).tolist()
         self.columns = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-        self.first_rungs: Rungs = tuple(part.first_rung for part in self.parts)
+        self.first_ids: LengthIds = tuple(part.first_id for part in self.parts)
 
-    def lengthscales(self, rungs: Rungs) -> list[float]:
-        return [part.lengthscales[rung] for part, rung in zip(self.parts, rungs, strict=True)]
+    def lengthscales(self, length_ids: LengthIds) -> list[float]:
+        """Each part's lengthscale: in radians, in levels on a lattice, and 0 on a codebook."""
+        return [part.lengthscales[length_id] for part, length_id in zip(self.parts, length_ids, strict=True)]
 
-    def gram(self, rungs: Rungs, points: Integers, first_row: int = 0) -> Floats:
+    def gram(self, length_ids: LengthIds, points: Integers, first_row: int = 0) -> Floats:
         """Correlations between the points, from `first_row` on. Only the lower triangle is filled in."""
         gram = np.ones((len(points) - first_row, len(points)))
-        for part, rung, columns in zip(self.parts, rungs, self.columns, strict=True):
-            part.scale_gram(rung, points, columns, gram)
+        for part, length_id, columns in zip(self.parts, length_ids, self.columns, strict=True):
+            part.scale_gram(length_id, points, columns, gram)
         return gram

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hil.policies.base import checked_reward
-from hil.policies.gp.covariance import Covariance, KernelName, Rungs
-from hil.policies.gp.learner import MIN_NOISE_DB
+from hil.policies.gp.covariance import Covariance, KernelName, LengthIds
+from hil.policies.gp.hyperparameters import MIN_NOISE_DB
 from hil.policies.spaces import Arm, Codebook, DiscreteTorus, Floats, Integers, Space, Torus
 
-MIN_STRETCH_ARMS, MAX_STRETCH_ARMS = 8, 200  # distinct
-MAX_STRETCHES = 8
+MIN_STRETCH_ARMS, MAX_STRETCH_ARMS = 8, 200  # distinct arms: enough to fit, and few enough to factor quickly
+MAX_STRETCHES = 8  # bounds the time taken on a long run
 HELD_OUT_SHARE = 0.25
 _NOISE_RATIOS = 2.0 ** np.arange(-14, 5, 0.5)
 
@@ -31,22 +31,24 @@ class KernelScore:
 
     @property
     def log_density(self) -> float:
+        """The mean of `log_densities`; higher is better."""
         return float(self.log_densities.mean())
 
     @property
     def rms_error_db(self) -> float:
+        """The root mean square of `errors_db`; lower is better."""
         return math.sqrt(np.square(self.errors_db).mean())
 
 
 class _Stretch(NamedTuple):
     points: Integers
     rewards_db: Floats
-    training: int  # the first so many
+    training: int  # how many of the first points are fitted; the rest are held out
 
 
 class _Fit(NamedTuple):
     log_likelihood: float
-    rungs: Rungs
+    length_ids: LengthIds
     noise_ratio: float
     amplitude_db: float
 
@@ -68,17 +70,17 @@ def _stretches(
         if len(firsts) >= MIN_STRETCH_ARMS:
             steps = rng.permutation(list(firsts.values())).tolist()
             points = np.array([space.encode(arms[step]) for step in steps])
-            heard_db = np.array([checked_reward(rewards_db[step]) for step in steps])
+            readings_db = np.array([checked_reward(rewards_db[step]) for step in steps])
             training = round(len(steps) * (1 - HELD_OUT_SHARE))
-            stretches.append(_Stretch(points, heard_db - heard_db[:training].mean(), training))
+            stretches.append(_Stretch(points, readings_db - readings_db[:training].mean(), training))
     return stretches
 
 
-def _fit_noise(covariance: Covariance, rungs: Rungs, stretches: list[_Stretch]) -> _Fit:
+def _fit_noise(covariance: Covariance, length_ids: LengthIds, stretches: list[_Stretch]) -> _Fit:
     """The likeliest noise ratio and amplitude at these lengthscales. Each stretch's level is integrated out."""
     squares, log_det = np.zeros((2, len(_NOISE_RATIOS)))
     for points, rewards_db, training in stretches:
-        values, vectors = np.linalg.eigh(covariance.gram(rungs, points[:training]), UPLO="L")
+        values, vectors = np.linalg.eigh(covariance.gram(length_ids, points[:training]), UPLO="L")
         inverse = 1 / (np.maximum(values, 0) + _NOISE_RATIOS[:, None])
         ones, rewards = vectors.sum(axis=0), rewards_db[:training] @ vectors
         one_one = inverse @ ones**2
@@ -88,13 +90,13 @@ def _fit_noise(covariance: Covariance, rungs: Rungs, stretches: list[_Stretch]) 
     variances = np.maximum(squares / count, MIN_NOISE_DB**2)
     scores = -(squares / variances + count * np.log(variances) + log_det) / 2
     best = scores.argmax()
-    return _Fit(float(scores[best]), rungs, float(_NOISE_RATIOS[best]), math.sqrt(variances[best]))
+    return _Fit(float(scores[best]), length_ids, float(_NOISE_RATIOS[best]), math.sqrt(variances[best]))
 
 
 def _predict(covariance: Covariance, fit: _Fit, stretch: _Stretch) -> tuple[Floats, Floats]:
     """Errors and their predicted variances, at the held-out arms."""
     points, rewards_db, n = stretch
-    lower = np.tril(covariance.gram(fit.rungs, points), -1)
+    lower = np.tril(covariance.gram(fit.length_ids, points), -1)
     gram = lower + lower.T + (1 + fit.noise_ratio) * np.eye(len(points))
     solved = np.linalg.solve(gram[:n, :n], np.c_[np.ones(n), gram[:n, n:]])
     from_ones, weights = solved[:, 0], solved[:, 1:]
@@ -105,17 +107,17 @@ def _predict(covariance: Covariance, fit: _Fit, stretch: _Stretch) -> tuple[Floa
 
 
 def _score(covariance: Covariance, stretches: list[_Stretch]) -> KernelScore:
-    rungs = covariance.first_rungs
+    length_ids = covariance.first_ids
     for place, part in enumerate(covariance.parts):
-        ladder = [(*rungs[:place], rung, *rungs[place + 1 :]) for rung in range(len(part.lengthscales))]
-        fit = max(_fit_noise(covariance, other, stretches) for other in ladder)
-        rungs = fit.rungs
+        grid = [(*length_ids[:place], i, *length_ids[place + 1 :]) for i in range(len(part.lengthscales))]
+        fit = max(_fit_noise(covariance, other, stretches) for other in grid)
+        length_ids = fit.length_ids
     errors_db, variances = np.hstack([_predict(covariance, fit, stretch) for stretch in stretches])
     return KernelScore(
         log_densities=-(errors_db**2 / variances + np.log(2 * np.pi * variances)) / 2,
         errors_db=errors_db,
         stretches=np.repeat(np.arange(len(stretches)), [len(s.points) - s.training for s in stretches]),
-        lengthscales=covariance.lengthscales(rungs),
+        lengthscales=covariance.lengthscales(length_ids),
         amplitude_db=fit.amplitude_db,
         noise_db=fit.amplitude_db * math.sqrt(fit.noise_ratio),
     )

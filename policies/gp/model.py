@@ -2,23 +2,26 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hil.policies.base import PolicyError, RewardOrigin
-from hil.policies.gp.awaited import AwaitedTries
 from hil.policies.gp.covariance import Covariance
-from hil.policies.gp.learner import Fit, Known, Learner
-from hil.policies.gp.listed import ArmPosterior, ExhaustiveSearch
-from hil.policies.gp.posterior import Deviations, Posterior, Search
-from hil.policies.gp.readings import Readings
+from hil.policies.gp.exhaustive_search import ExhaustiveSearch, FinitePosterior
+from hil.policies.gp.hyperparameters import FixedSettings, GpFit, HyperparameterSearch
+from hil.policies.gp.pending import PendingPlays
+from hil.policies.gp.posterior import ExplorationSds, GpPosterior
+from hil.policies.gp.readings import PooledReadings, ResizableReadings
 from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers, Space
 
-MAX_SITES = 2_048
+if TYPE_CHECKING:
+    from hil.policies.gp.local_search import LocalSearch
+
+MAX_SITES = 2_048  # distinct arms held; a step costs its square
 MAX_TABLE = 2**25  # sites times arms, or times elements
 
 # Rough microseconds of learning in one step. They are constants, so that runs repeat on any machine.
-_LISTED_BUDGET = 60.0
-_SEARCHED_BUDGET = 300.0
+_FINITE_BUDGET, _LOCAL_SEARCH_BUDGET = 60.0, 300.0
+_AT_ONCE = 26  # readings that one step can afford to build a posterior from
 
 
 def _capacity(space: Space, window: int | None) -> int:
@@ -26,122 +29,120 @@ def _capacity(space: Space, window: int | None) -> int:
     width = sum(part.size if isinstance(part, FiniteSpace) else len(part.radices) for part in space.parts)
     most = min(MAX_SITES, MAX_TABLE // width)
     if min(space.size, window or space.size) > most:
-        raise PolicyError(
-            f"on {space!r} the window must be {most:,} or less, to bound time and memory", "window"
-        )
+        message = f"on {space!r} the window must be {most:,} or less, to bound time and memory"
+        raise PolicyError(message, "window")
     return min(space.size, (window or space.size) + 1)
 
 
 class GaussianProcess:
     """A GP over a space's rewards, with a constant level, on the newest `window` readings.
 
-    When the learner prefers another lengthscale or noise ratio, a second posterior is built over the next steps,
+    When the fit moves to another lengthscale or noise ratio, a second posterior is built over the next steps,
     while the first keeps serving. The one in use is always exact for the settings that `describe` gives.
     """
 
-    _readings_type: type[Readings] = Readings
+    _readings_type: type[PooledReadings] = PooledReadings
 
     def __init__(
-        self, space: Space, seed: int, covariance: Covariance, window: int | None, known: Known
+        self, space: Space, seed: int, covariance: Covariance, window: int | None, fixed: FixedSettings
     ) -> None:
         self.space = space
         self.readings = self._readings_type(window, _capacity(space, window), len(space.radices))
-        self._covariance = covariance
-        self._known = known
+        self.covariance = covariance
+        self._fixed = fixed
         self._origin = RewardOrigin()
-        self._listed = isinstance(space, FiniteSpace)
-        if self._listed:
-            self._budget = _LISTED_BUDGET * max(1.0, space.size / 1024)
-            self._search: Search = ExhaustiveSearch(space.size, seed)
+        self._finite = isinstance(space, FiniteSpace)
+        if self._finite:
+            self._budget = _FINITE_BUDGET * max(1.0, space.size / 1024)
+            self._search: ExhaustiveSearch | LocalSearch = ExhaustiveSearch(space.size, seed)
         else:
-            from hil.policies.gp import climb  # compiled only for the spaces that need it
+            from hil.policies.gp import local_search  # compiled only for the spaces that need it
 
-            self._budget = _SEARCHED_BUDGET * max(1.0, len(space.radices) / 100)
-            self._search = climb.LocalSearch(space, self.readings.capacity, seed)
-        self._awaited = AwaitedTries(space)
-        self._learner = Learner(covariance, self.readings, known)
-        self.fit = self._learner.first_fit
-        self._posterior, self._spare = self._new_posterior(), self._new_posterior()
-        self._posterior.reset(self.fit.shape)
-        self._next_fit: Fit | None = None
+            self._budget = _LOCAL_SEARCH_BUDGET * max(1.0, len(space.radices) / 100)
+            self._search = local_search.LocalSearch(space, self.readings.capacity, seed)
+        self._pending = PendingPlays(space)
+        self._fitter = HyperparameterSearch(covariance, self.readings, fixed)
+        self.fit = self._fitter.first_fit
+        self._posterior, self._next_posterior = self._new_posterior(), self._new_posterior()
+        self._posterior.reset(self.fit.params)
+        self._next_fit: GpFit | None = None
         self._backlog: list[int] = []
 
-    def _new_posterior(self) -> Posterior:
-        if self._listed:
-            return ArmPosterior(self._covariance, self.readings)
-        from hil.policies.gp.climb import PointPosterior
+    def _new_posterior(self) -> GpPosterior:
+        if self._finite:
+            return FinitePosterior(self.covariance, self.readings)
+        from hil.policies.gp.local_search import PointwisePosterior
 
-        return PointPosterior(self._covariance, self.readings)
+        return PointwisePosterior(self.covariance, self.readings)
 
-    def highest_bound(self, exploration: Deviations, t: int | None = None) -> Arm:
-        """The arm with the highest mean plus `exploration` standard deviations, to be tried in TTI `t`."""
-        awaited = self._awaited
-        arm = self._search.best(awaited.narrowed(self._posterior), self.fit, awaited.allowed(exploration))
-        if t is not None:
-            awaited.tried(t, arm, self._posterior)
+    def highest_bound(self, exploration: ExplorationSds, t: int) -> Arm:
+        """The arm with the highest mean plus `exploration` standard deviations, to be played in TTI `t`."""
+        pending = self._pending
+        arm = self._search.best(pending.narrowed(self._posterior), self.fit, pending.allowed(exploration))
+        pending.on_play(t, arm, self._posterior)
         return arm
 
     def observe(self, t: int, arm: Arm, reward_db: float) -> None:
+        """Learn the reward, in dB, of the arm that was applied in TTI `t`."""
         key: Hashable
         point: Integers | int
-        if self._listed:
+        if self._finite:
             key = point = self.space.index(arm)
         else:
             point = self.space.encode(arm)
             key = point.tobytes()
         changed = self.readings.add(t, key, point, self._relative(reward_db))
-        self._search.heard(key)
-        self._awaited.heard(t)
-        self._posterior.revise(changed)
+        self._search.on_reward(key)
+        self._pending.on_reward(t)
+        self._posterior.update_sites(changed)
         # Learning matters most at first, and the more the update itself cost, the less is left for it.
-        budget = self._budget * max(
-            0.15, max(0.5, 1 - self.readings.added / 300) - self._posterior.sites / 200
-        )
+        share = max(0.5, 1 - self.readings.added / 300) - self._posterior.sites / 200
+        budget = self._budget * max(0.15, share)
         if self._next_fit:
             self._rebuild(self._next_fit, changed, budget)
-        elif fit := self._learner.advance(self.fit.shape, budget):
-            if fit.shape == self.fit.shape:
+        elif fit := self._fitter.advance(self.fit.params, budget):
+            if fit.params == self.fit.params:
                 self.fit = fit
             else:
                 self._next_fit, self._backlog = fit, list(self.readings.slots.values())
-                self._spare.reset(fit.shape)
+                self._next_posterior.reset(fit.params)
 
     def _relative(self, reward_db: float) -> float:
         relative_db = self._origin.relative(reward_db)
-        if not self.readings.added and self._known.level_db is not None:
-            level_db = self._origin.relative(self._known.level_db)
-            self._learner.known = self._known._replace(level_db=level_db)
+        if not self.readings.added and self._fixed.level_db is not None:
+            level_db = self._origin.relative(self._fixed.level_db)
+            self._fitter.fixed = self._fixed._replace(level_db=level_db)
             self.fit = self.fit._replace(level_db=level_db)
         return relative_db
 
-    def _rebuild(self, fit: Fit, changed: list[int], budget: float) -> None:
-        """Keep the spare posterior current and give it a few more sites, newest first. Swap once it has all."""
-        spare = self._spare
-        due = [slot for slot in changed if spare.holds(slot) or spare.lacks(slot)]
-        rows_cost = self.space.size * (80 + spare.sites) / 20_000 if self._listed else 20
-        cost = 4 + spare.sites**2 / 5000 + rows_cost
+    def _rebuild(self, fit: GpFit, changed: list[int], budget: float) -> None:
+        """Keep the next posterior current and give it a few more sites, newest first. Swap once it has all."""
+        upcoming = self._next_posterior
+        due = upcoming.outdated(changed)
+        rows_cost = self.space.size * (80 + upcoming.sites) / 20_000 if self._finite else 20
+        cost = 4 + upcoming.sites**2 / 5000 + rows_cost
         quota = 2 * max(1, round(budget / cost / 2))  # two sites share one pass over the kernel rows
         if len(due) == quota and self.readings.added % 8 == 0:
             quota += 2
         while self._backlog:
             slot = self._backlog[-1]
-            if spare.lacks(slot) and slot not in due:
+            if upcoming.lacks(slot) and slot not in due:
                 if len(due) == quota:
                     break
                 due.append(slot)
             self._backlog.pop()
         for start in range(0, len(due), 2):
-            spare.revise(due[start : start + 2])
+            upcoming.update_sites(due[start : start + 2])
         if not self._backlog:
-            self._posterior, self._spare = spare, self._posterior
+            self._posterior, self._next_posterior = upcoming, self._posterior
             self.fit, self._next_fit = fit, None
 
     def _level_origin_db(self) -> float:
-        return (self._known.level_db or 0.0) if self._origin.origin_db is None else self._origin.origin_db
+        return (self._fixed.level_db or 0.0) if self._origin.origin_db is None else self._origin.origin_db
 
     def mean_and_sd(self) -> tuple[Floats, Floats]:
         """The reward of each arm of a finite space, without its noise, in dB."""
-        assert isinstance(self._posterior, ArmPosterior)
+        assert isinstance(self._posterior, FinitePosterior)
         mean_db, sd_db = self._posterior.mean_and_sd(self.fit)
         return mean_db + self._level_origin_db(), sd_db
 
@@ -153,11 +154,51 @@ class GaussianProcess:
 
     def describe(self) -> dict[str, Any]:
         """The settings in use, under the names that would fix them."""
-        shape, level_db, amplitude_db = self.fit
-        lengthscales = [length or None for length in self._covariance.lengthscales(shape.rungs)]
+        params, level_db, amplitude_db = self.fit
+        lengthscales = [length or None for length in self.covariance.lengthscales(params.length_ids)]
         return {
             "level_db": level_db + self._level_origin_db(),
             "amplitude_db": amplitude_db,
-            "noise_db": amplitude_db * math.sqrt(shape.noise_ratio),
+            "noise_db": amplitude_db * math.sqrt(params.noise_ratio),
             "lengthscale": lengthscales if len(lengthscales) > 1 else lengthscales[0],
         }
+
+
+class ResizableGp(GaussianProcess):
+    """A GP whose window can change length, over a few steps so that none is slow. Learned settings are kept."""
+
+    _readings_type = ResizableReadings
+    readings: ResizableReadings
+
+    def observe(self, t: int, arm: Arm, reward_db: float) -> None:
+        super().observe(t, arm, reward_db)
+        readings = self.readings
+        for _ in range(2 if self._finite else 1):
+            lacking = min(readings.window, len(readings.history)) - readings.pooled
+            if not lacking:
+                break
+            move = readings.widen if lacking > 0 else readings.narrow
+            changed = sorted({move() for _ in range(min(abs(lacking), 2))})
+            self._posterior.update_sites(changed)
+            if self._next_fit and (due := self._next_posterior.outdated(changed)):
+                self._next_posterior.update_sites(due)
+
+    def resize(self, window: int) -> None:
+        """Head for a window that is no longer than the first."""
+        self.readings.window = window
+        if self.readings.pooled - window > max(window - _AT_ONCE, _AT_ONCE):  # regrowing is the shorter way
+            self._start_from(min(window, _AT_ONCE))
+
+    def forget(self, keep: int) -> None:
+        """Drop all but the newest `keep` readings for good."""
+        self._start_from(keep)
+        del self.readings.history[: len(self.readings.history) - self.readings.pooled]
+
+    def _start_from(self, newest: int) -> None:
+        while self.readings.pooled > newest:
+            self.readings.narrow()
+        self.fit, self._next_fit = self._next_fit or self.fit, None
+        self._posterior.reset(self.fit.params)
+        slots = list(self.readings.slots.values())
+        for start in range(0, len(slots), 2):
+            self._posterior.update_sites(slots[start : start + 2])

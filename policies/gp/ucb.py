@@ -5,18 +5,18 @@ from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 from pydantic import BeforeValidator, Field
 
-from hil.policies.base import MAX_REWARD_DB, Context, PolicyError
+from hil.policies.base import MAX_REWARD_DB, Context, Noting, PolicyError
 from hil.policies.gp.covariance import Covariance, KernelName
-from hil.policies.gp.learner import Known
+from hil.policies.gp.hyperparameters import FixedSettings
 from hil.policies.gp.model import MAX_SITES, GaussianProcess
-from hil.policies.gp.posterior import Deviations
+from hil.policies.gp.posterior import ExplorationSds
 from hil.policies.kernels import MAX_LENGTHSCALE, MIN_LENGTHSCALE
 from hil.policies.settings import Exploration, SpreadDb
 from hil.policies.spaces import Arm, Codebook, FiniteSpace, Space
 
 MAX_WINDOW = 1_000_000
-SEARCHED_WINDOW = 150
-MIN_NOISE_TO_AMPLITUDE = 1e-4
+LOCAL_SEARCH_WINDOW = 150  # readings, on lattices and products, where almost every reading is a new site
+MIN_NOISE_TO_AMPLITUDE = 1e-4  # below it, rounding errors would outweigh the noise
 
 Window = Annotated[
     Annotated[int, Field(ge=2, le=MAX_WINDOW)] | Literal["auto"] | None,
@@ -38,8 +38,9 @@ class GpSettings(TypedDict, total=False):
 
 
 def default_window(space: Space) -> int | None:
+    """The readings remembered by default, or None for all. Large codebooks get fewer, to bound a step's cost."""
     if not isinstance(space, FiniteSpace):
-        return SEARCHED_WINDOW
+        return LOCAL_SEARCH_WINDOW
     return None if space.size <= MAX_SITES else min(max(200, 2**23 // space.size), MAX_SITES)
 
 
@@ -54,7 +55,7 @@ def _by_part(space: Space, lengthscale: float | list[float | None] | None) -> li
     return list(lengthscale)
 
 
-class Schedule:
+class ExplorationSchedule:
     """The default number of standard deviations in the bound.
 
     A first search must be wide, since a main lobe stands three or more deviations above the level. With a window
@@ -66,7 +67,8 @@ class Schedule:
         self._window = window or math.inf
         self._narrow = max(1.5, 0.45 * math.log(self._window))
 
-    def exploration(self, readings: int) -> Deviations:
+    def exploration(self, readings: int) -> ExplorationSds:
+        """The standard deviations to add after this many readings, by an empirical rule."""
         wide = math.sqrt(math.log(self._arms * (readings + 50) ** 2 / 400))
         narrow = min(self._narrow, wide)
         searching = math.exp(-((readings / (2 * self._window)) ** 2))
@@ -74,7 +76,7 @@ class Schedule:
         return narrow + (wide - narrow) * searching, 0.8 + 0.7 * searching
 
 
-class GpUcb:
+class GpUcb(Noting):
     """Plays the arm with the highest `mean + exploration * sd`. Settings that are left out are learned.
 
     `window` is the number of readings remembered; None remembers all. `lengthscale` is in radians, or on a
@@ -82,6 +84,7 @@ class GpUcb:
     """
 
     kernel: KernelName = "intrinsic"
+    _gp_type: type[GaussianProcess] = GaussianProcess
 
     def __init__(
         self,
@@ -98,39 +101,37 @@ class GpUcb:
         if nu not in (1.5, 2.5, math.inf):
             raise PolicyError(f"nu must be 1.5, 2.5 or inf, not {nu!r}", "nu")
         if amplitude_db and noise_db and noise_db < MIN_NOISE_TO_AMPLITUDE * amplitude_db:
-            raise PolicyError(
-                f"noise_db must be at least {MIN_NOISE_TO_AMPLITUDE:g} of amplitude_db", "noise_db"
-            )
+            message = f"noise_db must be at least {MIN_NOISE_TO_AMPLITUDE:g} of amplitude_db"
+            raise PolicyError(message, "noise_db")
         self.space = space
         self.window = default_window(space) if window == "auto" else window
         covariance = Covariance(space, nu, _by_part(space, lengthscale), self.kernel)
-        self.gp = self._model(seed, covariance, Known(level_db, amplitude_db, noise_db))
-        self._schedule = Schedule(space, self.window)
+        fixed = FixedSettings(level_db, amplitude_db, noise_db)
+        self.gp = self._gp_type(space, seed, covariance, self.window, fixed)
+        self._schedule = ExplorationSchedule(space, self.window)
         self._exploration = exploration
-        self._noted_shape = self.gp.fit.shape
+        self._noted_params = self.gp.fit.params
+        self._notes = {}
         if isinstance(space, FiniteSpace):
             self.posterior = self.gp.mean_and_sd
 
-    def _model(self, seed: int, covariance: Covariance, known: Known) -> GaussianProcess:
-        return GaussianProcess(self.space, seed, covariance, self.window, known)
-
-    def _deviations(self) -> Deviations:
+    def _exploration_sds(self) -> ExplorationSds:
         if self._exploration != "auto":
             return self._exploration, self._exploration
         return self._schedule.exploration(self.gp.readings.added)
 
     def select(self, t: int, context: Context = None) -> Arm:
-        return self.gp.highest_bound(self._deviations(), t)
+        return self.gp.highest_bound(self._exploration_sds(), t)
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         self.gp.observe(t, arm, reward_db)
 
     def notes(self) -> dict[str, Any] | None:
-        """The learned settings, once after each change of lengthscale or noise ratio."""
-        if self.gp.fit.shape == self._noted_shape:
-            return None
-        self._noted_shape = self.gp.fit.shape
-        return self.gp.describe()
+        """Once each: a variant's resets and choices, and the settings after a change of kernel parameters."""
+        if self.gp.fit.params != self._noted_params:
+            self._noted_params = self.gp.fit.params
+            self._notes |= self.gp.describe()
+        return super().notes()
 
 
 class EuclideanGpUcb(GpUcb):

@@ -13,18 +13,24 @@ from hil.policies.spaces import Arm, Codebook, FiniteSpace, Floats
 
 RateFactor = Annotated[float, Field(gt=0, le=1e3)]
 
-MAX_AWAITED = 4_096
+MAX_PENDING = 4_096  # plays whose reward may still come; it bounds memory
 
 
 def optimal_design(features: Floats) -> Floats:
-    """Chances for the arms under which no arm's leverage is over 1.01 times the least possible, the dimension."""
-    chances = np.full(len(features), 1 / len(features))
+    """Probabilities (K,) under which no arm's leverage is over 1.01 times the least possible, the dimension."""
+    probabilities = np.full(len(features), 1 / len(features))
     while True:
-        inverse = np.linalg.inv((features.T * chances) @ features)
+        inverse = np.linalg.inv((features.T * probabilities) @ features)
         leverages = np.einsum("kd,kd->k", features @ inverse, features) / features.shape[1]
         if leverages.max() <= 1.01:
-            return chances
-        chances *= leverages  # Titterington's multiplicative step
+            return probabilities
+        probabilities *= leverages  # Titterington's multiplicative step
+
+
+def _basis_and_design(features: Floats) -> tuple[Floats, Floats]:
+    vectors, sizes, _ = np.linalg.svd(np.c_[np.ones(len(features)), features], full_matrices=False)
+    basis = vectors[:, sizes > 1e-6 * sizes[0]]
+    return basis, optimal_design(basis)
 
 
 class Exp3Linear:
@@ -51,42 +57,39 @@ class Exp3Linear:
         self._design = np.full(space.size, 1 / space.size)
         if not isinstance(space, Codebook):
             key = ("design", arm_features, lengthscale)
-            if key not in space.cache:
-                vectors, sizes, _ = np.linalg.svd(np.c_[np.ones(space.size), features], full_matrices=False)
-                basis = vectors[:, sizes > 1e-6 * sizes[0]]
-                space.cache[key] = basis, optimal_design(basis)
-            self._features, self._design = space.cache[key]
+            self._features, self._design = space.cached(key, lambda: _basis_and_design(features))
         self._rate = rate
         self._rng, self._origin = np.random.default_rng(seed), RewardOrigin()
         self._totals = np.zeros(space.size if self._features is None else self._features.shape[1])
-        self._awaited: dict[int, tuple[int, Floats]] = {}
+        self._pending: dict[int, tuple[int, Floats]] = {}
         self._count, self._mean_db, self._squares = 0, 0.0, 0.0
 
-    def chances(self) -> Floats:
-        """Of each arm, in the next TTI."""
+    def probabilities(self) -> Floats:
+        """Each arm's probability (K,) of being played in the next TTI."""
         dimension = len(self._totals)
         eta = math.sqrt(math.log(max(self.space.size, 2)) / (3 * dimension * (self._count + 1)))
         gamma = min(eta * dimension, 1.0)
         gains = self._totals if self._features is None else self._features @ self._totals
         weights = np.exp(np.maximum(self._rate * eta * (gains - gains.max()), -50))
-        chances: Floats = gamma * self._design + (1 - gamma) / weights.sum() * weights
-        return chances
+        probabilities: Floats = gamma * self._design + (1 - gamma) / weights.sum() * weights
+        return probabilities
 
     def select(self, t: int, context: Context = None) -> Arm:
-        chances = self.chances()
-        index = int(np.searchsorted(chances.cumsum()[:-1], self._rng.random()))
+        probabilities = self.probabilities()
+        index = int(np.searchsorted(probabilities.cumsum()[:-1], self._rng.random()))
         if self._features is None:
-            direction = (np.arange(len(chances)) == index) / chances[index]
+            direction = (np.arange(len(probabilities)) == index) / probabilities[index]
         else:
-            direction = np.linalg.solve((self._features.T * chances) @ self._features, self._features[index])
-        self._awaited[t] = index, direction
-        if len(self._awaited) > MAX_AWAITED:
-            del self._awaited[next(iter(self._awaited))]
+            covariance = (self._features.T * probabilities) @ self._features
+            direction = np.linalg.solve(covariance, self._features[index])
+        self._pending[t] = index, direction
+        if len(self._pending) > MAX_PENDING:
+            del self._pending[next(iter(self._pending))]
         return index
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         index, error_db = self.space.index(arm), self._origin.relative(reward_db) - self._mean_db
-        drawn, direction = self._awaited.pop(t, (None, self._totals))
+        drawn, direction = self._pending.pop(t, (None, self._totals))
         if drawn != index:  # with no known chance, it would bias the estimate
             return
         self._count += 1

@@ -12,14 +12,14 @@ from hil.policies.spaces import Codebook, FiniteSpace, Floats, Space
 
 Features = Annotated[int, Field(ge=2, le=512)]
 
-MAX_CODEBOOK = 256
-MAX_CONTEXT = 16
-_LANDMARKS = 512
-_UNEXPLAINED = 1e-3
-_RESCALE_RATIO, _CLOSE_RATIO = 2.0, 1.25
+MAX_CODEBOOK, MAX_CONTEXT = 256, 16  # arms, and numbers in a context: each adds features, and so cost
+_LANDMARKS = 512  # arms whose Gram matrix is decomposed
+_UNEXPLAINED = 1e-3  # the share of the kernel's variance that the features may leave out
+_RESCALE_RATIO, _CLOSE_RATIO = 2.0, 1.25  # changes in a context's spread that are worth a refit
 
 
 def has_features(space: Space) -> bool:
+    """Whether `spectral_features` can describe the space's arms."""
     return space.size <= MAX_CODEBOOK if isinstance(space, Codebook) else isinstance(space, FiniteSpace)
 
 
@@ -32,23 +32,23 @@ def spectral_features(space: FiniteSpace, most: int, lengthscale: float | None) 
         if lengthscale is not None:
             raise PolicyError(f"{space!r} has no geometry, so it has no lengthscale", "lengthscale")
         return np.eye(space.size)
-    key = ("features", most, lengthscale)
-    if key not in space.cache:
-        kernel = FiniteKernel(space, 2.5, lengthscale, alone=True)
-        landmarks = np.sort(np.random.default_rng(0).permutation(space.size)[:_LANDMARKS])
-        gram = np.ones((len(landmarks), len(landmarks)))
-        kernel.scale_gram(kernel.first_rung, landmarks[:, None], slice(0, 1), gram)
-        values, vectors = (part[..., ::-1] for part in np.linalg.eigh(gram, UPLO="L"))
-        count = min(most, 1 + int(np.searchsorted(values.cumsum(), (1 - _UNEXPLAINED) * len(values))))
-        mixes, features = vectors[:, :count] / np.sqrt(values[:count]), np.zeros((space.size, count))
-        for start in range(0, len(landmarks), 64):
-            rows = np.empty((len(landmarks[start : start + 64]), space.size))
-            for arm, row in zip(landmarks[start:].tolist(), rows, strict=False):
-                kernel.fill_row(kernel.first_rung, arm, row)
-            features += rows.T @ mixes[start : start + 64]
-        space.cache[key] = features * math.sqrt(space.size / np.square(features).sum())
-    cached: Floats = space.cache[key]
-    return cached
+    return space.cached(("features", most, lengthscale), lambda: _nystrom(space, most, lengthscale))
+
+
+def _nystrom(space: FiniteSpace, most: int, lengthscale: float | None) -> Floats:
+    kernel = FiniteKernel(space, 2.5, lengthscale, alone=True, kernel="intrinsic")
+    landmarks = np.sort(np.random.default_rng(0).permutation(space.size)[:_LANDMARKS])
+    gram = np.ones((len(landmarks), len(landmarks)))
+    kernel.scale_gram(kernel.first_id, landmarks[:, None], slice(0, 1), gram)
+    values, vectors = (part[..., ::-1] for part in np.linalg.eigh(gram, UPLO="L"))
+    count = min(most, 1 + int(np.searchsorted(values.cumsum(), (1 - _UNEXPLAINED) * len(values))))
+    mixes, features = vectors[:, :count] / np.sqrt(values[:count]), np.zeros((space.size, count))
+    for start in range(0, len(landmarks), 64):
+        rows = np.empty((len(landmarks[start : start + 64]), space.size))
+        for arm, row in zip(landmarks[start:].tolist(), rows, strict=False):
+            kernel.fill_row(kernel.first_id, arm, row)
+        features += rows.T @ mixes[start : start + 64]
+    return features * math.sqrt(space.size / np.square(features).sum())
 
 
 class ContextScale:
@@ -73,7 +73,7 @@ class ContextScale:
         return values
 
     def observe(self, values: Floats) -> bool:
-        """Returns whether the scale in use moved."""
+        """Take in one context, and return whether the scale in use moved."""
         if not self.size:
             self.size, self._mean = len(values), values
             self._squares = self._spread = self._centre = np.zeros_like(values)
@@ -91,6 +91,6 @@ class ContextScale:
         return True
 
     def standardised(self, values: Floats) -> Floats:
-        """A number that has never varied gives 0."""
+        """The values in standard deviations from their mean. A number that has never varied gives 0."""
         scaled: Floats = (values - self._centre) / np.where(self._spread > 0, self._spread, np.inf)
         return scaled

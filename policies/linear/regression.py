@@ -8,7 +8,9 @@ from scipy.linalg import blas, lapack
 from hil.policies.spaces import Floats, Integers
 
 
-class Model(NamedTuple):
+class RidgeSpec(NamedTuple):
+    """The features and settings of `weights = (Z' D Z + noise_ratio I)^-1 Z' D y`, where D holds the discounts."""
+
     arms: Floats  # a row of its own features for each arm
     columns: Integers  # the arm's feature that each feature is a multiple of
     noise_ratio: float  # the regulariser, which is discounted along with the readings
@@ -31,23 +33,24 @@ def _scale_and_add(matrix: Floats, scale: float, gain: float, vector: Floats) ->
 class JointRidge:
     """One regression for all arms, by recursive least squares. It starts from a batch of readings."""
 
-    def __init__(self, model: Model, indices: Integers, multipliers: Floats, rewards_db: Floats) -> None:
-        self._model = model
-        roots, targets = _weighted(model.discount, rewards_db)
-        rows = model.arms[indices][:, model.columns] * multipliers * roots
+    def __init__(self, spec: RidgeSpec, indices: Integers, multipliers: Floats, rewards_db: Floats) -> None:
+        self._spec = spec
+        roots, targets = _weighted(spec.discount, rewards_db)
+        rows = spec.arms[indices][:, spec.columns] * multipliers * roots
         self._precision = np.asfortranarray(rows.T @ rows)
         self._sums = targets.T @ rows
         self._correct()
 
     def _correct(self) -> None:
         regularised = self._precision.copy(order="F")
-        regularised.flat[:: len(regularised) + 1] += self._model.noise_ratio
+        regularised.flat[:: len(regularised) + 1] += self._spec.noise_ratio
         root, _ = lapack.dtrtri(lapack.dpotrf(regularised, lower=1, overwrite_a=1)[0], lower=1, overwrite_c=1)
         self._inverse: Floats = blas.dtrmm(1.0, root, root, lower=1, trans_a=1)
         self.uncorrected = 0
 
     def add(self, index: int, multipliers: Floats, reward_db: float) -> None:
-        arms, columns, _, discount, tau = self._model
+        """Discount the earlier readings, and add one of arm `index`."""
+        arms, columns, _, discount, tau = self._spec
         z = arms[index, columns] * multipliers
         self._sums = discount * self._sums + np.outer([reward_db, 1.0], z)
         self._precision = _scale_and_add(self._precision, discount, 1.0, z)
@@ -60,7 +63,7 @@ class JointRidge:
 
     def predict(self, multipliers: Floats, level_db: float) -> tuple[Floats, Floats]:
         """Every arm's mean above the level, and its variance as a share of the prior's."""
-        arms, columns, noise_ratio, _, _ = self._model
+        arms, columns, noise_ratio, _, _ = self._spec
         inverse = self._inverse
         weights = inverse @ (self._sums[0] - level_db * self._sums[1])
         if len(columns) > arms.shape[1]:  # folding in the context first leaves few features
@@ -76,15 +79,15 @@ class SeparateRidges:
     Each arm's precision is kept as eigenvalues and eigenvectors, so that a discount only scales the former.
     """
 
-    def __init__(self, model: Model, indices: Integers, multipliers: Floats, rewards_db: Floats) -> None:
-        self._model = model
+    def __init__(self, spec: RidgeSpec, indices: Integers, multipliers: Floats, rewards_db: Floats) -> None:
+        self._spec = spec
         # A row for each arm of the places of its features, and a mask for where an arm has fewer than others.
-        counts = np.bincount(model.columns)
+        counts = np.bincount(spec.columns)
         self._has = np.arange(counts.max()) < counts[:, None]
         self._places = np.zeros(self._has.shape, dtype=np.int64)
-        self._places[self._has] = np.argsort(model.columns, kind="stable")
+        self._places[self._has] = np.argsort(spec.columns, kind="stable")
 
-        roots, targets = _weighted(model.discount, rewards_db)
+        roots, targets = _weighted(spec.discount, rewards_db)
         rows = np.take_along_axis(multipliers, self._places[indices], axis=1) * self._has[indices] * roots
         owned = [indices == arm for arm in range(len(counts))]
         self._values, self._vectors = np.linalg.eigh([rows[own].T @ rows[own] for own in owned])
@@ -92,17 +95,19 @@ class SeparateRidges:
         self.uncorrected = 0
 
     def add(self, index: int, multipliers: Floats, reward_db: float) -> None:
+        """Discount the earlier readings, and add one of arm `index`."""
         z, vectors = multipliers[self._places[index]] * self._has[index], self._vectors[index]
-        self._sums *= self._model.discount
+        self._sums *= self._spec.discount
         self._sums[:, index] += np.outer([reward_db, 1.0], z)
-        self._values *= self._model.discount
+        self._values *= self._spec.discount
         precision = (vectors * self._values[index]) @ vectors.T + np.outer(z, z)
         self._values[index], self._vectors[index] = np.linalg.eigh(precision)
-        self.uncorrected = (self.uncorrected + 1) % self._model.tau
+        self.uncorrected = (self.uncorrected + 1) % self._spec.tau
 
     def predict(self, multipliers: Floats, level_db: float) -> tuple[Floats, Floats]:
-        _, _, noise_ratio, discount, _ = self._model
-        asked = np.einsum("kr,krs->ks", multipliers[self._places] * self._has, self._vectors)
-        heard = np.einsum("kr,krs->ks", self._sums[0] - level_db * self._sums[1], self._vectors)
-        solved = asked / (np.maximum(self._values, 0) + noise_ratio * discount**self.uncorrected)
-        return np.einsum("ks,ks->k", solved, heard), noise_ratio * np.einsum("ks,ks->k", solved, asked)
+        """Every arm's mean above the level in dB, and its variance as a share of the prior's."""
+        _, _, noise_ratio, discount, _ = self._spec
+        features = np.einsum("kr,krs->ks", multipliers[self._places] * self._has, self._vectors)
+        sums = np.einsum("kr,krs->ks", self._sums[0] - level_db * self._sums[1], self._vectors)
+        solved = features / (np.maximum(self._values, 0) + noise_ratio * discount**self.uncorrected)
+        return np.einsum("ks,ks->k", solved, sums), noise_ratio * np.einsum("ks,ks->k", solved, features)

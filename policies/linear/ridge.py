@@ -10,26 +10,20 @@ import numpy as np
 from pydantic import Field
 
 from hil.policies.base import Context, PolicyError, RewardOrigin
-from hil.policies.gp.factor import FROM_REWARDS, VARIANCE
-from hil.policies.gp.learner import Fit, Shape
-from hil.policies.gp.listed import ExhaustiveSearch
+from hil.policies.gp.cholesky import FROM_REWARDS, VARIANCE
+from hil.policies.gp.exhaustive_search import ExhaustiveSearch
 from hil.policies.gp.ucb import Lengthscale
 from hil.policies.linear.features import ContextScale, Features, has_features, spectral_features
-from hil.policies.linear.regression import JointRidge, Model, SeparateRidges
+from hil.policies.linear.regression import JointRidge, RidgeSpec, SeparateRidges
 from hil.policies.settings import Count, Discount, Exploration
 from hil.policies.spaces import Arm, Codebook, FiniteSpace, Floats, Integers
 
 NoiseRatio = Annotated[float, Field(ge=1e-4, le=100)]
 
 CONTEXT_DISCOUNT = 0.995  # context explains change that would otherwise have to be forgotten
-MAX_REFIT_READINGS = 2_000
-_LEAST_WEIGHT = 1e-4
-_LEAST_PAIRS = (
-    4  # for each arm of a codebook: they share none, and with few an arm can be blind to the context
-)
-_MOST_JOINT_ARMS = (
-    8  # of a codebook; beyond, a regression for each arm is the quicker way to the same numbers
-)
+MAX_REFIT_READINGS, _MIN_WEIGHT = 2_000, 1e-4  # a refit takes the newest readings down to this weight
+_MIN_PAIRS = 4  # of Fourier features for each arm of a codebook; with fewer an arm can miss the context
+_MAX_JOINT_ARMS = 8  # of a codebook; beyond it, a regression for each arm is quicker and gives the same
 
 
 class _RidgeUcb(ABC):
@@ -39,7 +33,7 @@ class _RidgeUcb(ABC):
     """
 
     serves = staticmethod(has_features)
-    _plain_discount: float  # the default, until a context comes
+    _plain_discount: float  # the default until a context comes, tuned briefly on the shipped scenes
 
     def __init__(
         self,
@@ -61,7 +55,7 @@ class _RidgeUcb(ABC):
         self._columns = np.arange(arms.shape[1])  # the arm's feature that each feature is a multiple of
         self._by_arm = np.zeros((space.size, 3))  # count, mean and mean square
         self._over_arms, self._readings = np.zeros(3), 0
-        kept = min(math.ceil(math.log(_LEAST_WEIGHT, self._context_discount)), MAX_REFIT_READINGS)
+        kept = min(math.ceil(math.log(_MIN_WEIGHT, self._context_discount)), MAX_REFIT_READINGS)
         self._recent: deque[tuple[int, Floats | None, float]] = deque(maxlen=kept)
         self._refit()
 
@@ -83,16 +77,16 @@ class _RidgeUcb(ABC):
         return multipliers
 
     def features(self, context: Context = None) -> Floats:
-        """A row for each arm."""
+        """The features (K, R) of every arm in this context."""
         features: Floats = self._arms[:, self._columns] * self._multipliers([self._scale.checked(context)])
         return features
 
     def _refit(self) -> None:
         """Start again from the recent readings, since the features have changed."""
         indices, contexts, rewards_db = zip(*self._recent, strict=True) if self._recent else ((), (), ())
-        separate = isinstance(self.space, Codebook) and self.space.size > _MOST_JOINT_ARMS
+        separate = isinstance(self.space, Codebook) and self.space.size > _MAX_JOINT_ARMS
         self.regression = (SeparateRidges if separate else JointRidge)(
-            Model(self._arms, self._columns, self.noise_ratio, self.discount, self.tau),
+            RidgeSpec(self._arms, self._columns, self.noise_ratio, self.discount, self.tau),
             np.array(indices, dtype=np.int64),
             self._multipliers(contexts),
             np.array(rewards_db),
@@ -106,20 +100,20 @@ class _RidgeUcb(ABC):
         return moments
 
     def posterior(self, context: Context = None) -> tuple[Floats, Floats]:
+        """Every arm's mean and standard deviation (K,) in this context, in dB."""
         moments = self._moments(context)
         mean_db = moments[FROM_REWARDS] + self.level_db + (self._origin.origin_db or 0.0)
         return mean_db, self.amplitude_db * np.sqrt(np.maximum(moments[VARIANCE], 0))
 
     def select(self, t: int, context: Context = None) -> Arm:
-        fit = Fit(Shape((), self.noise_ratio), 0.0, self.amplitude_db)
         # A first search must be wide, or a side lobe or a flat start would end it.
-        widening = 1 + 3 * math.exp(-self._readings / (2 * self._arms.shape[1]))
-        return self._search.best_of(self._moments(context), fit, self._exploration * widening)
+        sds = self._exploration * (1 + 3 * math.exp(-self._readings / (2 * self._arms.shape[1])))
+        return self._search.best_of(self._moments(context), 0.0, self.amplitude_db, sds, self.noise_ratio)
 
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         index, values = self.space.index(arm), self._scale.checked(context)
         reward_db = self._origin.relative(reward_db)
-        self._search.heard(index)
+        self._search.on_reward(index)
         self._recent.append((index, values, reward_db))
         self._learn_scale(index, reward_db)
         if values is not None and not self._scale.size:
@@ -144,7 +138,7 @@ class _RidgeUcb(ABC):
 
 
 class RwGpb(_RidgeUcb):
-    """Recursive weighted GP bandit (Miyake, Watanabe and Mine 2024), reconstructed.
+    """Recursive weighted GP bandit (Miyake, Watanabe and Mine 2024), reconstructed: UCB on `RidgeSpec`'s model.
 
     Arms have up to `arm_features` spectral features. About `context_features` more multiply them by random Fourier
     features of the context, whose lengthscale is in its own standard deviations.
@@ -169,12 +163,10 @@ class RwGpb(_RidgeUcb):
         if tau == "auto":
             tau = min(40, round(1 / (1 - first)))
         if first**tau < 1e-6:
-            longest = int(math.log(1e-6, first))
-            raise PolicyError(
-                f"at this discount tau must be {longest:,} or less, or the prior is lost", "tau"
-            )
+            most = int(math.log(1e-6, first))
+            raise PolicyError(f"at this discount tau must be {most:,} or less, or the prior is lost", "tau")
         self._rng = np.random.default_rng([seed, 1])
-        least = _LEAST_PAIRS * space.size if isinstance(space, Codebook) else 1
+        least = _MIN_PAIRS * space.size if isinstance(space, Codebook) else 1
         self._pairs = max(context_features // 2, least)
         self._context_lengthscale = context_lengthscale
         arms = spectral_features(space, arm_features, lengthscale)

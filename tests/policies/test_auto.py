@@ -72,7 +72,7 @@ def test_a_source_that_jumps_is_found_again(space):
     assert np.median(play(make_policy("auto", space), tables, 800, 0.5, ttis_per_row=400)[-100:]) < 1
 
 
-def test_an_arm_that_never_answers_is_left_alone():
+def test_an_arm_with_no_rewards_is_left_alone():
     table = walk_tables(arc(), 1, period=8)[0]
     policy, silent, arms = make_policy("auto", arc()), table.argmax(), []
     for t in range(300):

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hil.policies import DiscreteTorus
-from hil.policies.auto.aperture import Aperture, Waves
-from hil.policies.auto.contest import FURTHEST_BEHIND, Contest, log_density
-from hil.policies.auto.field import multiply, revise
-from hil.policies.auto.scout import Scout
+from hil.policies.auto.aperture import Aperture, WaveGrid
+from hil.policies.auto.field_filter import symmetric_product, update_covariance
+from hil.policies.auto.selection import MAX_DEFICIT, ModelSelector, log_density
+from hil.policies.auto.side_lobe_probe import SideLobeProbe
 from support import ROOT
 
 seeded = given(st.integers(0, 2**32))
@@ -26,9 +26,9 @@ def test_the_triangular_filter_is_the_dense_one(seed):
     root, (vector, kept, fresh) = rng.normal(size=(9, 9)), rng.random((3, 9))
     dense, product = root @ root.T, np.full(9, np.nan)
     lower = np.tril(dense)
-    multiply(lower, vector, product)
+    symmetric_product(lower, vector, product)
     assert np.allclose(product, dense @ vector)
-    revise(lower, vector, kept, fresh)
+    update_covariance(lower, vector, kept, fresh)
     assert np.allclose(
         lower, np.tril((dense - np.outer(vector, vector)) * np.outer(kept, kept) + np.diag(fresh))
     )
@@ -39,7 +39,7 @@ def test_the_triangular_filter_is_the_dense_one(seed):
 def test_waves_are_plane_waves_whatever_the_order_of_the_cells(seed):
     rng = np.random.default_rng(seed)
     positions = rng.permutation([(0, 0.37 * y, 0.24 * z) for y in range(5) for z in range(3)])[:13]
-    waves = Waves(Aperture(DiscreteTorus(13, 2, positions)), 2, 1000)
+    waves = WaveGrid(Aperture(DiscreteTorus(13, 2, positions)), 2, 1000)
     dense = np.exp(2j * np.pi * waves.directions @ (positions - positions.mean(axis=0))[:, 1:].T)
     reflections, amplitudes = rng.normal(size=13) + 0j, rng.normal(size=len(dense)) + 0j
     assert np.allclose(waves.responses(reflections), dense @ reflections)
@@ -64,26 +64,26 @@ def test_the_density_integrates_to_one():
 
 
 def test_a_model_far_behind_comes_back_soon():
-    contest = Contest(2)
+    selector = ModelSelector(2)
     for _ in range(1000):
-        contest.record([0.0, -1.0])
-    for _ in range(int(FURTHEST_BEHIND)):
-        contest.record([-1.0, 0.0])
-    assert contest.leader == 0
+        selector.record([0.0, -1.0])
+    for _ in range(int(MAX_DEFICIT)):
+        selector.record([-1.0, 0.0])
+    assert selector.leader == 0
     for _ in range(5):
-        contest.record([-1.0, 0.0])
-    assert contest.leader == 1
+        selector.record([-1.0, 0.0])
+    assert selector.leader == 1
 
 
-def test_the_scout_sees_a_deep_blockage_end():
-    """While all arms read alike, looking elsewhere costs less than the fall earns."""
+def test_the_side_lobe_probe_sees_a_deep_blockage_end():
+    """While all arms read alike, a probe costs less than the fade adds to the budget."""
     points = np.linspace(-1, 1, 21)[:, None]
-    scout, tracked = Scout(points, np.random.default_rng(0)), 10
+    probe, tracked = SideLobeProbe(points, np.random.default_rng(0)), 10
     for t in range(130):
-        look = scout.choose(t, points[tracked], 0.1)
-        arm = tracked if look is None else look
-        scout.learn(t, arm, 0.0 if arm == tracked and not 50 <= t < 100 else -30.0, points[tracked], 0.1)
-    assert scout.level_db > -1
+        probed = probe.choose(t, points[tracked], 0.1)
+        arm = tracked if probed is None else probed
+        probe.learn(t, arm, 0.0 if arm == tracked and not 50 <= t < 100 else -30.0, points[tracked], 0.1)
+    assert probe.level_db > -1
 
 
 def test_the_suite_prints_a_row_with_intervals():

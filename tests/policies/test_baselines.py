@@ -157,4 +157,4 @@ def test_cross_entropy_moves_towards_the_elite():
     policy = make_policy("cross-entropy", DiscreteTorus(2, 2), population=4, elite=0.5, rate=0.4)
     for t, (levels, reward_db) in enumerate([([0, 0], -9), ([1, 0], -1), ([0, 1], -7), ([1, 1], -2)]):
         policy.update(t, levels, reward_db)
-    assert policy.chances == pytest.approx(np.array([[0.3, 0.7], [0.5, 0.5]]))
+    assert policy.probabilities == pytest.approx(np.array([[0.3, 0.7], [0.5, 0.5]]))

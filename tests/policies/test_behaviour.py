@@ -105,7 +105,7 @@ def test_learners_settle_on_a_codebook_at_any_scale(name, scale):
         "discounted-ucb",
     ],
 )
-def test_an_arm_that_never_answers_is_left_alone(name):
+def test_an_arm_with_no_rewards_is_left_alone(name):
     table = walk_tables(ARC, 1, period=1)[0]
     policy, arms = make_policy(name, ARC), []
     for t in range(600):

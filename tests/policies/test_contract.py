@@ -108,13 +108,13 @@ def test_seed_and_inputs_decide_the_arms_whatever_the_offset(subject):
 
 def test_skipped_ttis_and_late_lost_or_foreign_rewards(anywhere):
     space, build = anywhere
-    policy, stranger, rng = build(2**63 - 1), make_policy("random", space), np.random.default_rng(0)
+    policy, other_policy, rng = build(2**63 - 1), make_policy("random", space), np.random.default_rng(0)
     waiting = []
     for t in range(5, 700, 7):
         arm = policy.select(t, context=[0.5, 1.0])
         assert_is_arm(space, arm)
         if rng.random() > 0.2:
-            waiting.append((t, arm if rng.random() > 0.1 else stranger.select(t)))
+            waiting.append((t, arm if rng.random() > 0.1 else other_policy.select(t)))
         while t > 80 and len(waiting) > rng.integers(6):
             then, played = waiting.pop(rng.integers(len(waiting)))
             policy.update(then, played, reward_db(space, then, played), context=[0.5, 1.0])

@@ -154,7 +154,7 @@ def test_adaptive_resets_when_its_arms_are_unknown_again_and_then_explores_more(
     assert boosted.select(97) != 17
 
 
-def test_a_restart_forgets_everything_and_ignores_stragglers():
+def test_a_restart_forgets_everything_and_ignores_late_rewards():
     policy = make_policy("restart-gp-ucb", TORUS, period=25, kernel="euclidean", lengthscale=0.8, **FIXED)
     arms, rewards_db = feed(policy)
     policy.update(3, 0, -20)
@@ -167,7 +167,7 @@ def test_the_period_that_earns_most_comes_to_be_preferred():
     tuner = PeriodBandit((50, 100, 200, 400), seed=0)
     for _ in range(300):
         tuner.end_block(-80 + 4 * (tuner.period == 100), spread_db=8)
-    assert tuner.chances()[1] > 0.7
+    assert tuner.probabilities()[1] > 0.7
 
 
 def test_restarts_find_an_arm_that_became_better_unseen():

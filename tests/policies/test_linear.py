@@ -105,8 +105,8 @@ def test_a_context_that_changes_length_is_refused():
 
 
 def test_the_optimal_design_for_a_parabola_is_its_ends_and_middle():
-    chances = optimal_design(np.vander(np.linspace(-1, 1, 9), 3))
-    assert chances[[0, 4, 8]] == pytest.approx([1 / 3] * 3, abs=0.06)
+    probabilities = optimal_design(np.vander(np.linspace(-1, 1, 9), 3))
+    assert probabilities[[0, 4, 8]] == pytest.approx([1 / 3] * 3, abs=0.06)
 
 
 @pytest.mark.parametrize("space", [ARC, Codebook(24)], ids=repr)
@@ -115,4 +115,4 @@ def test_exp3_linear_comes_to_prefer_the_best_arm_on_average(space):
     policy = make_policy("exp3-linear", space)
     play(policy, tables, 2000)
     means_db = tables.mean(axis=0)
-    assert means_db.max() - policy.chances() @ means_db < 0.3 * (means_db.max() - means_db.mean())
+    assert means_db.max() - policy.probabilities() @ means_db < 0.3 * (means_db.max() - means_db.mean())

@@ -95,15 +95,15 @@ def test_local_search_ends_where_no_single_change_raises_the_batch_bound():
     gram = gram_of(beams, 0.4, 2.5)[np.ix_(points[:, 0], points[:, 0])]
     gram *= kernels.lattice_kernel(offsets[..., 1:], 3, 2.0)
     indices, rewards_db = rng.integers(space.size, size=80), rng.normal(-70, 3, 80)
-    at_a_summit = []
+    at_a_maximum = []
     for t, index in enumerate(indices):
         policy.update(t, space.arm_at(index), rewards_db[t])
         kept = slice(max(t - 19, 0), t + 1)
         mean_db, sd_db = batch(gram, indices[kept], rewards_db[kept], **FIXED)
         bound, chosen = mean_db + sd_db, space.index(policy.select(t + 1))
         assert bound[chosen] >= bound[indices[kept][mean_db[indices[kept]].argmax()]] - 1e-6
-        at_a_summit.append(bound[chosen] > bound[(offsets[chosen] != 0).sum(axis=1) == 1].max() - 0.05)
-    assert np.mean(at_a_summit) > 0.6
+        at_a_maximum.append(bound[chosen] > bound[(offsets[chosen] != 0).sum(axis=1) == 1].max() - 0.05)
+    assert np.mean(at_a_maximum) > 0.6
 
 
 @pytest.mark.parametrize(("lengthscale", "amplitude_db", "noise_db"), [(0.1, 10, 0.5), (0.3, 4, 2)])

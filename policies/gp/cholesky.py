@@ -8,15 +8,15 @@ import math
 
 import numpy as np
 
-from hil.policies.compiled import compiled, helper
+from hil.policies.compiled import compiled, compiled_helper
 from hil.policies.gp.readings import COUNT, TOTAL
 from hil.policies.spaces import Floats, Integers
 
-NOISE, MEAN = range(2)  # rows of `held`: each slot's noise variance (0 if not in the factor) and mean reading
+NOISE, MEAN = range(2)  # rows of `site_data`: a slot's noise variance (0 if not in the factor), mean reading
 VARIANCE, FROM_REWARDS, FROM_ONES = range(3)  # rows of `moments`; mean = FROM_REWARDS + level (1 - FROM_ONES)
 
 _MIN_NOISE = 1e-9  # above the rounding error of a tabulated kernel
-_MIN_VARIANCE = 1e-12
+_MIN_VARIANCE = 1e-12  # keeps the factor positive definite
 _unsigned = np.uint64  # an unsigned index needs no test for wrapping, so its loop vectorises
 
 
@@ -64,7 +64,7 @@ def solve_upper(upper: Floats, n: int, x: Floats) -> None:
         x[i], x[i + 1], x[i + 2], x[i + 3] = a, b, c, d
 
 
-@helper
+@compiled_helper
 def _remove(upper: Floats, order: Integers, n: int, place: int, spill: Floats) -> None:
     """Delete a row and column, and rotate the row's remainder into the rows below it.
 
@@ -92,11 +92,11 @@ def _remove(upper: Floats, order: Integers, n: int, place: int, spill: Floats) -
 
 
 @compiled("floats2 ints int floats2 floats2 int float floats floats floats")
-def revise(
+def update_factor(
     upper: Floats,
     order: Integers,
     n: int,
-    held: Floats,
+    site_data: Floats,
     sums: Floats,
     slot: int,
     noise_ratio: float,
@@ -109,7 +109,7 @@ def revise(
     `correlations` are the site's with each slot. The posterior moves along one direction: a weighted sum of the
     sites' kernel rows. `change` receives those weights by slot, then how far each moment moves.
     """
-    old_noise, old_mean = held[NOISE, slot], held[MEAN, slot]
+    old_noise, old_mean = site_data[NOISE, slot], site_data[MEAN, slot]
     if old_noise > 0:
         place = n - 1
         while order[place] != slot:
@@ -134,7 +134,7 @@ def revise(
     predicted, unexplained = 0.0, 1.0
     for i in range(n):
         change[order[i]] = -work[i]
-        predicted += work[i] * held[MEAN, order[i]]
+        predicted += work[i] * site_data[MEAN, order[i]]
         unexplained -= work[i]
 
     old_gain = 1 / (variance + old_noise) if old_noise > 0 else 0.0
@@ -145,7 +145,7 @@ def revise(
         upper[n, n] = math.sqrt(variance + noise)
         order[n] = slot
         n += 1
-    held[NOISE, slot], held[MEAN, slot] = noise, mean
+    site_data[NOISE, slot], site_data[MEAN, slot] = noise, mean
     moves = change[len(order) :]
     moves[VARIANCE] = old_gain - gain
     moves[FROM_REWARDS] = gain * (mean - predicted) - old_gain * (old_mean - predicted)

@@ -7,24 +7,24 @@ from collections.abc import Hashable
 import numpy as np
 from numpy.typing import NDArray
 
-from hil.policies.compiled import compiled, helper
+from hil.policies.compiled import compiled, compiled_helper
+from hil.policies.gp.cholesky import FROM_ONES, FROM_REWARDS, NOISE, VARIANCE, update_factor
 from hil.policies.gp.covariance import Covariance, FiniteKernel, scale_by_chords
-from hil.policies.gp.factor import FROM_ONES, FROM_REWARDS, NOISE, VARIANCE, revise
-from hil.policies.gp.learner import Fit, Shape
-from hil.policies.gp.posterior import Deviations, Posterior, padded_table
-from hil.policies.gp.readings import Readings
+from hil.policies.gp.hyperparameters import GpFit, KernelParams
+from hil.policies.gp.posterior import ExplorationSds, GpPosterior, padded_table
+from hil.policies.gp.readings import PooledReadings
 from hil.policies.spaces import Floats, Integers
 
 # Kernel rows are 30-bit fractions: reading them is most of a step, and float32 is too coarse.
 _ONE = 2.0**30
-_NEGLIGIBLE = 1e-14
-_PATIENCE = 64.0  # unanswered tries of an arm that cost it one amplitude
-_SILENCE_KEPT = 0.98  # the share of those tries that still counts after each reading of another arm
-_TIE = 1e-3  # of the amplitude
+_NEGLIGIBLE = 1e-14  # a row with less weight than this is not read
+_PLAYS_PER_AMPLITUDE = 64.0  # plays of an arm with no reward that lower its bound by one amplitude
+_PENDING_DECAY = 0.98  # the share of those plays that still counts after each reading of another arm
+_TIE = 1e-3  # the random jitter that breaks ties, as a share of the amplitude
 
 
-@helper
-def _weigh_rows(rows: NDArray[np.int32], u: Floats, v: Floats, first: Floats, second: Floats) -> None:
+@compiled_helper
+def _combine_rows(rows: NDArray[np.int32], u: Floats, v: Floats, first: Floats, second: Floats) -> None:
     """first = u @ rows and second = v @ rows, reading each row that counts once."""
     used = np.empty(len(rows), dtype=np.int64)
     n = 0
@@ -50,7 +50,7 @@ def _weigh_rows(rows: NDArray[np.int32], u: Floats, v: Floats, first: Floats, se
 
 
 @compiled("int int int float floats3 floats2 float floats2 ints floats2 floats2 ints2 fixed2 floats2 floats2")
-def _follow(
+def _update_arms(
     first_slot: int,
     second_slot: int,
     n: int,
@@ -60,21 +60,21 @@ def _follow(
     per_chord: float,
     upper: Floats,
     order: Integers,
-    held: Floats,
+    site_data: Floats,
     sums: Floats,
     points: Integers,
     rows: NDArray[np.int32],
     moments: Floats,
     work: Floats,
 ) -> int:
-    """Revise one site or two in the factor, then every arm's moments. Returns the new number of sites."""
+    """Update one site or two in the factor, then every arm's moments. Returns the new number of sites."""
     slots, arms = len(rows), moments.shape[1]
     directions, changes = work[0:2], work[2:4]
     count = 1 if first_slot == second_slot else 2
     for j in range(count):
         slot = second_slot if j else first_slot
         row, scratch = work[0, :arms], work[1]
-        if held[NOISE, slot] == 0:
+        if site_data[NOISE, slot] == 0:
             for k in range(arms):
                 row[k] = _ONE
             scale_by_chords(features, points[slot, 0], cubics, per_chord, scratch, row)
@@ -82,8 +82,9 @@ def _follow(
                 rows[slot, k] = np.int32(max(row[k] + 0.5, 1.0))
         for i in range(n):
             row[order[i]] = rows[slot, points[order[i], 0]] / _ONE
-        n = revise(upper, order, n, held, sums, slot, noise_ratio, row, scratch, changes[j, : slots + 3])
-    _weigh_rows(rows, changes[0], changes[count - 1], directions[0, :arms], directions[1, :arms])
+        change = changes[j, : slots + 3]
+        n = update_factor(upper, order, n, site_data, sums, slot, noise_ratio, row, scratch, change)
+    _combine_rows(rows, changes[0], changes[count - 1], directions[0, :arms], directions[1, :arms])
     for j in range(count):
         moves = changes[j, slots:]
         variance, from_rewards, from_ones = moves[VARIANCE], moves[FROM_REWARDS], moves[FROM_ONES]
@@ -95,10 +96,10 @@ def _follow(
     return n
 
 
-class ArmPosterior(Posterior):
+class FinitePosterior(GpPosterior):
     """Also keeps the mean and variance of every arm, at a cost of sites x arms a step."""
 
-    def __init__(self, covariance: Covariance, readings: Readings) -> None:
+    def __init__(self, covariance: Covariance, readings: PooledReadings) -> None:
         super().__init__(covariance, readings)
         (kernel,) = covariance.parts
         assert isinstance(kernel, FiniteKernel)
@@ -107,37 +108,24 @@ class ArmPosterior(Posterior):
         self._work = padded_table(4, kernel.size + 3)
         self.moments = np.zeros((3, kernel.size))
 
-    def reset(self, shape: Shape) -> None:
-        super().reset(shape)
+    def reset(self, params: KernelParams) -> None:
+        super().reset(params)
         self.moments.fill(0.0)
         self.moments[VARIANCE] = 1.0
 
-    def revise(self, slots: list[int]) -> None:
-        (rung,), noise_ratio = self.shape
-        cubics, per_chord = self._kernel.tables[rung]
-        self.sites = _follow(
-            slots[0],
-            slots[-1],
-            self.sites,
-            noise_ratio,
-            self._kernel.features,
-            cubics,
-            per_chord,
-            self.upper,
-            self.order,
-            self.held,
-            self.readings.sums,
-            self.readings.points,
-            self._rows,
-            self.moments,
-            self._work,
-        )
+    def update_sites(self, slots: list[int]) -> None:
+        (length_id,), noise_ratio = self.params
+        kernel = noise_ratio, self._kernel.features, *self._kernel.tables[length_id]
+        factor = self.upper, self.order, self.site_data, self.readings.sums, self.readings.points
+        state = *kernel, *factor, self._rows, self.moments, self._work
+        self.sites = _update_arms(slots[0], slots[-1], self.sites, *state)
 
     def at(self, point: Integers, level_db: float) -> tuple[float, float]:
         moments = self.moments[:, point[0]].tolist()
         return moments[FROM_REWARDS] - level_db * moments[FROM_ONES], moments[VARIANCE]
 
-    def mean_and_sd(self, fit: Fit) -> tuple[Floats, Floats]:
+    def mean_and_sd(self, fit: GpFit) -> tuple[Floats, Floats]:
+        """Every arm's mean and standard deviation (K,), in dB from the first reward."""
         mean_db = self.moments[FROM_REWARDS] + fit.level_db * (1 - self.moments[FROM_ONES])
         return mean_db, fit.amplitude_db * np.sqrt(np.maximum(self.moments[VARIANCE], 0.0))
 
@@ -149,7 +137,7 @@ def _highest_bound(
     amplitude: float,
     exploration: float,
     noise_ratio: float,
-    silence: Floats,
+    pending: Floats,
     kept: float,
     jitters: Floats,
     shift: int,
@@ -157,54 +145,49 @@ def _highest_bound(
 ) -> int:
     jitter = jitters[shift:]
     for k in range(len(scores)):
-        tries = silence[k] * kept if silence[k] > 1e-6 else 0.0
-        silence[k] = tries
+        plays = pending[k] * kept if pending[k] > 1e-6 else 0.0
+        pending[k] = plays
         variance = max(moments[VARIANCE, k], 0.0)
-        variance *= noise_ratio / (noise_ratio + np.rint(tries) * variance)
-        bonus = exploration * math.sqrt(variance) - tries * (1 / _PATIENCE) + jitter[k]
+        variance *= noise_ratio / (noise_ratio + np.rint(plays) * variance)
+        bonus = exploration * math.sqrt(variance) - plays * (1 / _PLAYS_PER_AMPLITUDE) + jitter[k]
         scores[k] = moments[FROM_REWARDS, k] - level * moments[FROM_ONES, k] + amplitude * bonus
     best, highest = 0, scores[0]
     for k in range(len(scores)):
         if scores[k] > highest:
             best, highest = k, scores[k]
-    silence[best] += 1.0
+    pending[best] += 1.0
     return best
 
 
 class ExhaustiveSearch:
     """Finds the highest upper confidence bound among all arms, breaking near ties at random.
 
-    A try that awaits its reward already narrows that arm's bound, so late rewards do not waste probes, and an arm
-    that never answers is not played for ever.
+    A play that awaits its reward already narrows that arm's bound, so late rewards do not waste probes, and an arm
+    with no rewards is not played for ever.
     """
 
     def __init__(self, arms: int, seed: int) -> None:
         self._random = random.Random(seed)
         self._jitters = _TIE * np.random.default_rng(seed).random(2 * arms)
-        self._silence = np.zeros(arms)
+        self._pending = np.zeros(arms)
         self._scores = np.zeros(arms)
         self._kept = 1.0
 
-    def heard(self, key: Hashable) -> None:
+    def on_reward(self, key: Hashable) -> None:
+        """Note that the arm's reward has come."""
         assert isinstance(key, int)
-        self._silence[key] = 0.0
-        self._kept *= _SILENCE_KEPT
+        self._pending[key] = 0.0
+        self._kept *= _PENDING_DECAY
 
-    def best(self, posterior: Posterior, fit: Fit, exploration: Deviations) -> int:
-        assert isinstance(posterior, ArmPosterior)
-        return self.best_of(posterior.moments, fit, exploration[0])
+    def best(self, posterior: GpPosterior, fit: GpFit, exploration: ExplorationSds) -> int:
+        """The arm with the highest upper confidence bound."""
+        assert isinstance(posterior, FinitePosterior)
+        level_db, noise_ratio = fit.level_db, fit.params.noise_ratio
+        return self.best_of(posterior.moments, level_db, fit.amplitude_db, exploration[0], noise_ratio)
 
-    def best_of(self, moments: Floats, fit: Fit, exploration: float) -> int:
+    def best_of(self, moments: Floats, level: float, amplitude: float, sds: float, noise_ratio: float) -> int:
+        """The same from `moments` (3, K) and a prior in dB, at `sds` standard deviations. It counts as a play."""
         kept, self._kept = self._kept, 1.0
-        return _highest_bound(
-            moments,
-            fit.level_db,
-            fit.amplitude_db,
-            exploration,
-            fit.shape.noise_ratio,
-            self._silence,
-            kept,
-            self._jitters,
-            int(self._random.random() * len(self._scores)),
-            self._scores,
-        )
+        shift = int(self._random.random() * len(self._scores))
+        state = self._pending, kept, self._jitters, shift, self._scores
+        return _highest_bound(moments, level, amplitude, sds, noise_ratio, *state)

@@ -5,21 +5,20 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from hil.policies.compiled import compiled, helper
+from hil.policies.compiled import compiled, compiled_helper
+from hil.policies.gp.cholesky import MEAN, NOISE, solve_lower, solve_upper, update_factor
 from hil.policies.gp.covariance import Covariance, FiniteKernel
-from hil.policies.gp.factor import MEAN, NOISE, revise, solve_lower, solve_upper
-from hil.policies.gp.learner import Fit
-from hil.policies.gp.posterior import Deviations, Posterior
-from hil.policies.gp.readings import Readings
+from hil.policies.gp.hyperparameters import GpFit
+from hil.policies.gp.posterior import ExplorationSds, GpPosterior
+from hil.policies.gp.readings import PooledReadings
 from hil.policies.spaces import Arm, Floats, Integers, Space
 
-_SWEEPS = 2
-_LATTICE_TRIALS = 60  # exact evaluations of the bound in one climb
-_FINITE_TRIALS = 8
-_PATIENCE = 200  # unanswered selects after which the choice is wholly random
+_SWEEPS = 2  # passes over the elements in one climb; these three bound a step's cost
+_LATTICE_TRIALS, _FINITE_TRIALS = 60, 8  # exact evaluations of the bound in one climb
+_PLAYS_UNTIL_RANDOM = 200  # plays with no reward after which the choice is wholly random
 
 
-@helper
+@compiled_helper
 def _bound(upper: Floats, alpha: Floats, bonus: float, k: Floats, solved: Floats) -> tuple[float, float]:
     """The upper confidence bound, less the level, and the deviation of a point with correlations k."""
     mean = 0.0
@@ -104,7 +103,7 @@ def _climb_arms(
 ) -> None:
     """Move `arm[0]` to a better arm of one finite part, keeping `k` in step.
 
-    The one most telling site caps an arm's variance. Arms are ranked by that cap, and the first few evaluated.
+    The one most informative site caps an arm's variance. Arms are ranked by that cap, and the first few evaluated.
     """
     n, arms = len(k), rows.shape[1]
     solved, others, moved, ceilings, explained = work[0], work[1], work[2, :n], work[3], work[4]
@@ -137,10 +136,10 @@ def _climb_arms(
                 k[i] = moved[i]
 
 
-class PointPosterior(Posterior):
+class PointwisePosterior(GpPosterior):
     """Evaluates the posterior where it is asked to. It keeps kernel rows only for a product's finite parts."""
 
-    def __init__(self, covariance: Covariance, readings: Readings) -> None:
+    def __init__(self, covariance: Covariance, readings: PooledReadings) -> None:
         super().__init__(covariance, readings)
         self.rows = {
             place: np.ones((readings.capacity, part.size))
@@ -150,34 +149,33 @@ class PointPosterior(Posterior):
         self._work = np.zeros((2, readings.capacity + 3))
 
     def correlations(self, point: Integers) -> Floats:
-        """With the site in each slot."""
+        """The point's correlation with the site in each slot."""
         row = np.ones(self.readings.capacity)
-        for place, (part, columns) in enumerate(
-            zip(self.covariance.parts, self.covariance.columns, strict=True)
-        ):
+        for place, part in enumerate(self.covariance.parts):
+            columns = self.covariance.columns[place]
             if isinstance(part, FiniteKernel):
                 row *= self.rows[place][:, point[columns.start]]
             else:
-                part.scale_row(self.shape.rungs[place], self.readings.points, columns, point, row)
+                part.scale_row(self.params.length_ids[place], self.readings.points, columns, point, row)
         return row
 
     def _site_correlations(self, slot: int) -> Floats:
         point = self.readings.points[slot]
         for place, part in enumerate(self.covariance.parts):
-            if isinstance(part, FiniteKernel) and not self.holds(slot):
+            if isinstance(part, FiniteKernel) and self.site_data.item(NOISE, slot) == 0:
                 arm = point[self.covariance.columns[place].start]
-                part.fill_row(self.shape.rungs[place], arm, self.rows[place][slot])
+                part.fill_row(self.params.length_ids[place], arm, self.rows[place][slot])
         return self.correlations(point)
 
-    def revise(self, slots: list[int]) -> None:
+    def update_sites(self, slots: list[int]) -> None:
         for slot in slots:
-            factor = (self.upper, self.order, self.sites, self.held)
-            site = (self.readings.sums, slot, self.shape.noise_ratio, self._site_correlations(slot))
-            self.sites = revise(*factor, *site, self._work[0], self._work[1])
+            factor = (self.upper, self.order, self.sites, self.site_data)
+            site = (self.readings.sums, slot, self.params.noise_ratio, self._site_correlations(slot))
+            self.sites = update_factor(*factor, *site, self._work[0], self._work[1])
 
     def at(self, point: Integers, level_db: float) -> tuple[float, float]:
         order = self.order[: self.sites]
-        k, above_db = self.correlations(point).take(order), self.held[MEAN].take(order) - level_db
+        k, above_db = self.correlations(point).take(order), self.site_data[MEAN].take(order) - level_db
         explained = solve_lower(self.upper, self.sites, k)
         solve_lower(self.upper, self.sites, above_db)
         return float(k @ above_db), 1 - explained
@@ -190,18 +188,20 @@ class LocalSearch:
         self._space = space
         self._rng = np.random.default_rng(seed)
         self._work = np.zeros((5, max(capacity, int(space.radices.max()))))
-        self._unanswered = 0
+        self._pending = 0
 
-    def heard(self, key: Hashable) -> None:
-        self._unanswered = 0
+    def on_reward(self, key: Hashable) -> None:
+        """Note that a reward has come."""
+        self._pending = 0
 
-    def best(self, posterior: Posterior, fit: Fit, exploration: Deviations) -> Arm:
-        assert isinstance(posterior, PointPosterior)
+    def best(self, posterior: GpPosterior, fit: GpFit, exploration: ExplorationSds) -> Arm:
+        """An arm at or near a local maximum of the upper confidence bound."""
+        assert isinstance(posterior, PointwisePosterior)
         anywhere = (self._rng.random(len(self._space.radices)) * self._space.radices).astype(np.int64)
         if not posterior.sites:
             return self._space.decode(anywhere)
         order = posterior.order[: posterior.sites]
-        noises, means = posterior.held[NOISE].take(order), posterior.held[MEAN].take(order)
+        noises, means = posterior.site_data[NOISE].take(order), posterior.site_data[MEAN].take(order)
         alpha = means - fit.level_db
         solve_lower(posterior.upper, len(order), alpha)
         solve_upper(posterior.upper, len(order), alpha)
@@ -209,29 +209,29 @@ class LocalSearch:
         bonuses = (exploration[0] * fit.amplitude_db, exploration[1] * fit.amplitude_db)
         point = posterior.readings.points[order[np.argmax(means - noises * alpha)]].copy()
         self._climb(posterior, alpha, bonuses, point)
-        if self._unanswered:
+        if self._pending:
             # Nothing new was learned, so the climb would repeat itself, perhaps on an arm that gives no reward.
-            point = np.where(self._rng.random(len(point)) * _PATIENCE < self._unanswered, anywhere, point)
-        self._unanswered += 1
+            redrawn = self._rng.random(len(point)) * _PLAYS_UNTIL_RANDOM < self._pending
+            point = np.where(redrawn, anywhere, point)
+        self._pending += 1
         return self._space.decode(point)
 
     def _climb(
-        self, posterior: PointPosterior, alpha: Floats, bonuses: tuple[float, float], point: Integers
+        self, posterior: PointwisePosterior, alpha: Floats, bonuses: tuple[float, float], point: Integers
     ) -> None:
         """Move `point` uphill in its finite parts, then in its lattices."""
         upper, order = posterior.upper, posterior.order[: posterior.sites]
         parts, k = posterior.covariance.parts, posterior.correlations(point).take(order)
-        for place in sorted(
-            self._rng.permutation(len(parts)).tolist(), key=lambda p: p not in posterior.rows
-        ):
+        shuffled = self._rng.permutation(len(parts)).tolist()
+        for place in sorted(shuffled, key=lambda p: p not in posterior.rows):
             part, columns = parts[place], posterior.covariance.columns[place]
             own = point[columns]
             if isinstance(part, FiniteKernel):
-                sites = (posterior.rows[place], order, posterior.held[NOISE].take(order))
+                sites = (posterior.rows[place], order, posterior.site_data[NOISE].take(order))
                 jitter = 1e-3 * self._rng.random(part.size)
                 _climb_arms(upper, alpha, bonuses[0], k, *sites, own, jitter, self._work)
             else:
                 site_levels = np.ascontiguousarray(posterior.readings.points[order, columns].T)
                 visits = np.concatenate([self._rng.permutation(len(own))] * _SWEEPS)
-                table = part.tables[posterior.shape.rungs[place]]
+                table = part.tables[posterior.params.length_ids[place]]
                 _climb_levels(upper, alpha, bonuses[1], k, site_levels, table, own, visits, self._work)
