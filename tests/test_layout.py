@@ -1,35 +1,20 @@
-import ast
+import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
 from support import ROOT
 
-MAY_IMPORT = {
-    "policies": {"policies"},
-    "drivers": {"drivers"},
-    "calibration": {"calibration", "drivers"},
-    "sims": {"sims", "drivers"},
-}
 
-
-def imported_names(file):
-    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{file}: a relative import would hide from this test"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_imports_run_one_way(folder):
-    names = {(file, name) for file in (ROOT / folder).rglob("*.py") for name in imported_names(file)}
-    ours = {(file, name) for file, name in names if name.split(".")[0] in {"hil", *MAY_IMPORT}}
-    allowed = tuple(f"hil.{package}." for package in MAY_IMPORT[folder])
-    assert ours
-    assert not {(file, name) for file, name in ours if not f"{name}.".startswith(allowed)}
+def test_the_architecture_diagram_shows_the_import_rules():
+    rules = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["importlinter"]
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    (diagram,) = re.findall(r"^```text\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    caption_column = diagram.index("the command line")
+    drawn = [line[:caption_column].split() for line in diagram.splitlines() if line.strip() != "|"]
+    assert drawn == [layer.split(" | ") for layer in rules["contracts"][0]["layers"]]
 
 
 @pytest.mark.parametrize("module", ["hil.cli", "hil.drivers", "hil.policies", "hil.api"])
