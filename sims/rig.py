@@ -8,10 +8,11 @@ from hil.drivers.arms import Complexes, Floats, Integers
 from hil.drivers.errors import SettingError
 from hil.sims.channel.antenna import UNTURNED
 
-MAX_ENTRIES = 2**23
+MAX_ENTRIES = 2**23  # 128 MB of complex numbers in one array.
 
 
 def refuse_too_large(entries: int, product: str, key: str | None = None) -> None:
+    """Raise `SettingError` at `key` if an array of this many entries would take too much memory."""
     if entries > MAX_ENTRIES:
         raise SettingError(f"{product} is {entries:,}, and the simulator's limit is {MAX_ENTRIES:,}", key)
 
@@ -33,6 +34,7 @@ class Rig:
     _roles: set[str] = field(default_factory=set)
 
     def claim(self, role: str) -> None:
+        """Take the place of the array, surface or stage. Raises `SettingError` if another device has it."""
         if role in self._roles:
             raise SettingError(f"a simulated bench holds one {role} at most", "driver")
         self._roles.add(role)

@@ -18,6 +18,8 @@ _MOST_VALUES = 2**24
 
 
 class CdlSettings(Settings):
+    """`drops` draws of a CDL model, each `rows` sweeps of `beams` beams on a line of `columns` elements."""
+
     model: Literal["A", "B", "C", "D", "E"]
     drops: int = Field(ge=1, le=10_000)
     rows: int = Field(ge=1)
@@ -41,6 +43,7 @@ class CdlSettings(Settings):
 
     @property
     def azimuths_deg(self) -> Floats:
+        """(beams,), evenly spread over the sector."""
         return spread(SECTOR_DEG, self.beams)
 
 

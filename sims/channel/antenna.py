@@ -1,4 +1,4 @@
-"""How the elements of a panel answer a wave."""
+"""How the elements of a panel respond to a plane wave: their pattern, polarisation and phase."""
 
 from dataclasses import dataclass
 

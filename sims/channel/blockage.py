@@ -10,7 +10,7 @@ _EDGES = np.array([0.2, 0.6, 0.2])  # The shares of a blockage spent fading, blo
 
 
 class Blockage:
-    """Bodies that pass at random, and a blade that passes like clockwork. Together they block as one."""
+    """Bodies that pass at random, and a blade that passes periodically. Where both block, the deeper counts."""
 
     def __init__(self, settings: WorldSettings, rng: np.random.Generator) -> None:
         self._settings = settings

@@ -6,7 +6,7 @@ from hil.drivers.arms import Complexes, Floats
 from hil.sims.channel.antenna import UNTURNED, Panel, pattern_amplitudes, rotation_matrices, wave_fields
 from hil.sims.channel.blockage import Blockage
 from hil.sims.channel.geometry import direction, plane_wave
-from hil.sims.channel.link import PanelLink, RadioLink, UeModel
+from hil.sims.channel.link import PanelChannels, RadioLink, UeModel
 from hil.sims.channel.protocol import Channel, RandomStreams
 from hil.sims.channel.route import Route
 from hil.sims.channel.settings import WorldSettings
@@ -27,10 +27,10 @@ class ClusteredChannel(Channel):
         ue = UeModel(self._route, Blockage(settings, streams.stream("blockage")), slant_rad)
         link = RadioLink(settings, ue, streams.stream("link"), in_sight=True)
         self._direct_link, self._direct_amplitude = link, 10 ** (settings.snr_db / 20)
-        self._direct: tuple[bytes, PanelLink] | None = None  # For the poses last asked about.
+        self._direct: tuple[bytes, PanelChannels] | None = None  # For the poses last asked about.
         if len(cells):
             surface = Panel(settings, cells, rotation_matrices(UNTURNED))
-            self._cells = PanelLink(link, surface, 10 ** ((settings.snr_db + settings.cell_path_db) / 20))
+            self._cells = link.at_panel(surface, 10 ** ((settings.snr_db + settings.cell_path_db) / 20))
             source = direction(settings.source_azimuth_deg, settings.source_elevation_deg)
             self.from_cells = plane_wave(cells, source) * pattern_amplitudes(settings, source)
             self._direct_link = RadioLink(settings, ue, streams.stream("direct link"), in_sight=False)
@@ -42,12 +42,12 @@ class ClusteredChannel(Channel):
     def direct(self, times_s: Floats, offsets_hz: Floats, poses: Floats) -> Complexes:
         key = poses.tobytes()
         if self._direct is None or self._direct[0] != key:
-            self._direct = key, PanelLink(self._direct_link, self._receiver(poses), self._direct_amplitude)
-        channels = self._direct[1].channels(times_s, offsets_hz)
+            self._direct = key, self._direct_link.at_panel(self._receiver(poses), self._direct_amplitude)
+        channels = self._direct[1](times_s, offsets_hz, None)
         return channels.reshape(len(offsets_hz), len(times_s), len(poses), -1)
 
     def to_cells(self, times_s: Floats, offsets_hz: Floats, weights: Complexes | None = None) -> Complexes:
-        return self._cells.channels(times_s, offsets_hz, weights)
+        return self._cells(times_s, offsets_hz, weights)
 
     def from_surface(self, poses: Floats) -> Complexes:
         towards = direction([self._settings.surface_azimuth_deg])

@@ -1,6 +1,8 @@
 """A clustered channel between the UE and one panel, after 3GPP TR 38.901 section 7.5."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,9 +13,12 @@ from hil.sims.channel.geometry import direction, wavelength_m
 from hil.sims.channel.route import Route
 from hil.sims.channel.settings import NEAREST_M, WorldSettings
 
-_DELAY_SCALING = 3.0  # r_tau
-_CLUSTER_SHADOWING_DB = 3.0
-_RAY_SPREAD_AT_UE_DEG = 17.0
+_DELAY_SCALING = 3.0  # The report's r_tau.
+_CLUSTER_SHADOWING_DB = 3.0  # Rms, the report's zeta.
+_RAY_SPREAD_AT_UE_DEG = 17.0  # Rms, of the rays about their cluster.
+
+# From (T,) times and (F,) offsets to (F, T, O * N) channels, or (F, T) if weights to sum them with are given.
+PanelChannels: TypeAlias = Callable[[Floats, Floats, Complexes | None], Complexes]
 
 
 @dataclass(frozen=True)
@@ -65,13 +70,19 @@ class RadioLink:
         leaks = 10 ** (-settings.xpr_db / 20) * np.exp(2j * np.pi * rng.uniform(size=clusters * rays))
         self._fields = wave_fields(self._arrivals, ue.slant_rad, leaks)
 
-    def ray_responses(self, panel: Panel) -> Complexes:
-        """(C, R, O * N). They never change, so callers keep them for `taps`."""
-        responses = panel.response(self._arrivals, self._fields)
-        ports = len(panel.rotations) * len(panel.positions)
-        return np.asarray(responses.reshape(*self._gains.shape, ports) * self._gains[..., None])
+    def at_panel(self, panel: Panel, amplitude: float) -> PanelChannels:
+        """The link as one panel receives it, with `amplitude` for its unit power."""
+        shape = *self._gains.shape, len(panel.rotations) * len(panel.positions)
+        ray_responses = panel.response(self._arrivals, self._fields).reshape(shape) * self._gains[..., None]
 
-    def taps(self, panel: Panel, ray_responses: Complexes, times_s: Floats) -> Complexes:
+        def channels(times_s: Floats, offsets_hz: Floats, weights: Complexes | None) -> Complexes:
+            taps = self._taps(panel, ray_responses, times_s)
+            turns = amplitude * np.exp(-2j * np.pi * np.outer(offsets_hz, self.delays_s))
+            return np.asarray(np.tensordot(turns, taps if weights is None else taps @ weights, axes=1))
+
+        return channels
+
+    def _taps(self, panel: Panel, ray_responses: Complexes, times_s: Floats) -> Complexes:
         """(C + 1, T, O * N): one tap for each cluster, and last the dominant path."""
         route = self._ue.route
         positions_m = route.positions_m(times_s)
@@ -95,21 +106,3 @@ class RadioLink:
         response = panel.response(towards, wave_fields(towards, self._ue.slant_rad))
         taps[-1] = response.reshape(len(towards), -1) * (self._dominant_gain * dominant[:, None])
         return taps
-
-    def spectrum(self, taps: Complexes, offsets_hz: Floats, amplitude: float) -> Complexes:
-        """(F, ...) from (C + 1, ...)."""
-        turns = amplitude * np.exp(-2j * np.pi * np.outer(offsets_hz, self.delays_s))
-        return np.asarray(np.tensordot(turns, taps, axes=1))
-
-
-class PanelLink:
-    """A link as one panel receives it, with `amplitude` for its unit power."""
-
-    def __init__(self, link: RadioLink, panel: Panel, amplitude: float) -> None:
-        self._link, self._panel, self._amplitude = link, panel, amplitude
-        self._ray_responses = link.ray_responses(panel)
-
-    def channels(self, times_s: Floats, offsets_hz: Floats, combine: Complexes | None = None) -> Complexes:
-        """(F, T, O * N), or (F, T) if the elements are summed with the weights `combine`."""
-        taps = self._link.taps(self._panel, self._ray_responses, times_s)
-        return self._link.spectrum(taps if combine is None else taps @ combine, offsets_hz, self._amplitude)

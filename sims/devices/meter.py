@@ -1,4 +1,4 @@
-"""The receiver of a simulated bench: truth, plus noise, on a virtual clock."""
+"""The receiver of a simulated bench: the true power plus noise, on a virtual clock."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from hil.drivers import Metric, Reading, SettingError, Settings
-from hil.sims.devices.truth import Truth, block_ttis, subcarrier_offsets_hz
+from hil.sims.devices.truth import GroundTruth, block_ttis, subcarrier_offsets_hz
 from hil.sims.world import World
 
 _NOISE_BLOCK_TTIS = 512
@@ -18,6 +18,8 @@ _BOUND = "an upper bound on the best configuration's power over the band, so los
 
 
 class MeterSettings(Settings):
+    """What a simulated receiver reports, and how noisily."""
+
     metric: Literal["power", "snr", "rate"] = "power"
     noise_floor_dbm: float = Field(-90.0, ge=-300, le=100)
     samples: int = Field(1024, ge=1, le=10**12)  # Averaged in one reading, over all subcarriers.
@@ -77,8 +79,8 @@ class SimReceiver:
         return Reading(round(reward_db / step_db) * step_db if step_db else reward_db, "ok", loss_db)
 
     @cached_property
-    def _truth(self) -> Truth:
-        return Truth(self._world, spectra=self._meter.metric == "rate")
+    def _truth(self) -> GroundTruth:
+        return GroundTruth(self._world, spectra=self._meter.metric == "rate")
 
     def _rewind(self, tti_s: float) -> None:
         self._tti, self._tti_s = 0, tti_s

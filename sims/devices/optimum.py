@@ -14,10 +14,13 @@ _SWEPT_MODES = 4
 
 
 def power(amplitudes: Complexes) -> Floats:
+    """The squared magnitude, without the cost of a square root."""
     return amplitudes.real**2 + amplitudes.imag**2
 
 
-class Optimum:
+class SurfaceOptimum:
+    """Finds the best power for cells that each take one of these (B,) complex reflections."""
+
     def __init__(self, states: Complexes) -> None:
         self._corners = corners = _convex_hull(states)
         self._edges = np.roll(corners, -1) - corners

@@ -24,6 +24,8 @@ _FROM_BEHIND = (1, -1, 1)  # Like the Phaser's, an array's elements count from t
 
 
 class PanelSettings(Settings):
+    """A rectangular grid of elements or cells."""
+
     rows: int = Field(1, ge=1)
     columns: int = Field(8, ge=1)
     pitch_mm: Pitch | None = None  # Across and down; half a wavelength if left out.
@@ -38,11 +40,15 @@ class PanelSettings(Settings):
         return np.asarray(geometry.panel_positions(self.rows, self.columns, *pitches))
 
 
-class ArraySettings(PanelSettings, ArrayArms, MeterSettings):
+class SimArraySettings(PanelSettings, ArrayArms, MeterSettings):
+    """The entry of a `sim-array`."""
+
     phase_bits: int = Field(7, ge=1, le=32)
 
 
-class SurfaceSettings(PanelSettings, SurfaceArms):
+class SimSurfaceSettings(PanelSettings, SurfaceArms):
+    """The entry of a `sim-surface`. Without `states`, its levels are evenly spaced phases."""
+
     rows: int = Field(10, ge=1)
     columns: int = Field(10, ge=1)
     levels: int = Field(8, ge=2, le=64)
@@ -59,11 +65,11 @@ def _index(arm: Arm, arms: int) -> int:
 class SimArray(SimReceiver):
     """A phased array and its receiver."""
 
-    Settings = ArraySettings
+    Settings = SimArraySettings
     can_transmit = False
     settle_s = 0.0
 
-    def __init__(self, settings: ArraySettings) -> None:
+    def __init__(self, settings: SimArraySettings) -> None:
         super().__init__(settings)
         self._settings = settings
 
@@ -90,11 +96,13 @@ class SimArray(SimReceiver):
 
 
 class SimSurface:
-    Settings = SurfaceSettings
+    """A reflecting surface between the UE and the receiver, which switches at once."""
+
+    Settings = SimSurfaceSettings
     can_transmit = False
     settle_s = 0.0
 
-    def __init__(self, settings: SurfaceSettings) -> None:
+    def __init__(self, settings: SimSurfaceSettings) -> None:
         self._settings, self._states = settings, level_reflections(settings.states, settings.levels)
 
     def join(self, world: World) -> None:

@@ -5,16 +5,16 @@ from typing import TypeAlias
 import numpy as np
 
 from hil.drivers.arms import Complexes, Floats
-from hil.sims.devices.optimum import Optimum, power
+from hil.sims.devices.optimum import SurfaceOptimum, power
 from hil.sims.rig import Rig, refuse_too_large
 from hil.sims.world import World
 
-_BLOCK_ENTRIES = 2**17
+_BLOCK_ENTRIES = 2**17  # In the largest array of a block: 2 MB of complex numbers.
 _LONGEST_BLOCK_TTIS = 256
-_KEPT_BYTES = 64 * 2**20
+_KEPT_BYTES = 64 * 2**20  # Of a trial's blocks, for the next policy.
 
 
-class ListedBlock:
+class _ListedBlock:
     """Arms that can be listed: (modes, T, ports, patterns) amplitudes."""
 
     def __init__(self, rig: Rig, amplitudes: Complexes, spectra: bool) -> None:
@@ -30,11 +30,11 @@ class ListedBlock:
         return self._amplitudes[:, row, self._rig.port, self._rig.pattern]
 
 
-class CellBlock:
-    """A surface set group by group; the shapes are those of `Optimum.over_ports`."""
+class _CellBlock:
+    """A surface set group by group; the shapes are those of `SurfaceOptimum.over_ports`."""
 
     def __init__(
-        self, rig: Rig, optimum: Optimum, direct: Complexes, gains: Complexes, groups: Complexes
+        self, rig: Rig, optimum: SurfaceOptimum, direct: Complexes, gains: Complexes, groups: Complexes
     ) -> None:
         self._rig, self._direct, self._gains, self._groups = rig, direct, gains, groups
         self.best = optimum.over_ports(direct, gains, groups)
@@ -52,7 +52,8 @@ class CellBlock:
         return np.asarray(self._direct[row, port] + self._gains[port] * reflected)
 
 
-Block: TypeAlias = ListedBlock | CellBlock
+# For each of T rows: the `best` arm's SNR, and the `snr` and the `amplitudes` by mode of the arms in force.
+Block: TypeAlias = _ListedBlock | _CellBlock
 
 
 def subcarrier_offsets_hz(world: World) -> Floats:
@@ -78,7 +79,7 @@ def block_ttis(world: World) -> int:
     return 1 if world.channel.is_still else fitting
 
 
-class Truth:
+class GroundTruth:
     """Blocks start at fixed TTIs, so a value is the same to the bit whichever way the clock came to it.
 
     A band has no more degrees of freedom than the channel has delays. Blocks hold amplitudes in those few
@@ -88,7 +89,7 @@ class Truth:
     def __init__(self, world: World, spectra: bool) -> None:
         """Ask for `spectra` only if `spectrum` will be called: they take most of a block's memory."""
         self._world, self._spectra, self._offsets_hz = world, spectra, subcarrier_offsets_hz(world)
-        self._optimum = Optimum(world.cell_states)
+        self._optimum = SurfaceOptimum(world.cell_states)
         self._ttis = block_ttis(world)
         self._kept: dict[int, Block] = {}
         self._kept_for: object = None
@@ -120,7 +121,7 @@ class Truth:
         direct = self._combine(self._in_modes(world.direct_channels(times_s, offsets_hz, rig.poses)))
         direct = direct.reshape(self._modes.shape[1], len(times_s), -1)
         if not len(world.cell_positions):
-            return ListedBlock(rig, direct[..., None], self._spectra)
+            return _ListedBlock(rig, direct[..., None], self._spectra)
 
         gains = self._combine(world.surface_at_elements(rig.poses)).ravel()
         cells = self._in_modes(world.cell_channels(times_s, offsets_hz))
@@ -130,12 +131,14 @@ class Truth:
             cells[..., stuck] = 0
         if rig.group_of_cell is None:
             reflected = np.tensordot(cells, rig.patterns, axes=(-1, -1))
-            return ListedBlock(rig, direct[..., None] + gains[:, None] * reflected[:, :, None], self._spectra)
+            return _ListedBlock(
+                rig, direct[..., None] + gains[:, None] * reflected[:, :, None], self._spectra
+            )
 
         count = len(rig.group_reflections)
         if count < cells.shape[-1]:  # Groups are all of one size.
             cells = cells[..., rig.group_of_cell.argsort()].reshape(*cells.shape[:2], count, -1).sum(axis=-1)
-        return CellBlock(rig, self._optimum, direct.transpose(1, 2, 0), gains, cells.swapaxes(0, 1))
+        return _CellBlock(rig, self._optimum, direct.transpose(1, 2, 0), gains, cells.swapaxes(0, 1))
 
     def _in_modes(self, channels: Complexes) -> Complexes:
         if len(channels) == 1:

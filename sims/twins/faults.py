@@ -18,7 +18,7 @@ FAULT_KINDS = {
 
 
 class Faults:
-    """One twin's troubles. Any thread may change them while the twin runs."""
+    """One twin's latency and injected faults. Any thread may change them while the twin runs."""
 
     def __init__(self, seed: int = 0) -> None:
         self.latency_s = 0.0  # Added to each round trip.
@@ -31,19 +31,20 @@ class Faults:
         self._lock = threading.Lock()
 
     def inject(self, kind: str, after: int = 0) -> None:
-        """Spoil the next exchange, or the one that follows `after` sound ones."""
+        """Put a fault in the next exchange, or in the one that follows `after` normal ones."""
         self._queued.extend([*[None] * after, choose(kind, FAULT_KINDS, "fault")])
 
     @property
     def pending(self) -> bool:
+        """Whether a fault from `inject` has yet to happen."""
         return bool(self._queued)
 
     def inject_at_random(self, rates: Mapping[str, float]) -> None:
-        """Spoil each exchange with these probabilities, by kind."""
+        """Put a fault in each exchange with these probabilities, by kind."""
         self._rates = {choose(kind, FAULT_KINDS, "fault"): rate for kind, rate in rates.items()}
 
     def draw(self) -> str | None:
-        """The fault that befalls the present exchange, if any."""
+        """The fault to inject into the present exchange, if any."""
         with self._lock:
             drawn = (kind for kind, rate in self._rates.items() if self._random.random() < rate)
             kind = self._queued.popleft() if self._queued else next(drawn, None)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hil.sims.devices.optimum import Optimum
+from hil.sims.devices.optimum import SurfaceOptimum
 
 STATES = {
     "1-bit": np.array([1, -1 + 0j]),
@@ -39,7 +39,7 @@ def test_narrowband_is_exact_and_wideband_is_never_beaten(seed, count, ports, di
         cells = complex_normal(rng, 3, parts, count)
         cells[0, :, 0] = 0
         found, best = (
-            Optimum(states).over_ports(direct, gains, cells),
+            SurfaceOptimum(states).over_ports(direct, gains, cells),
             brute_force(states, direct, gains, cells),
         )
         assert found == pytest.approx(best) if parts == 1 else (found >= best * (1 - 1e-9)).all()
@@ -48,12 +48,12 @@ def test_narrowband_is_exact_and_wideband_is_never_beaten(seed, count, ports, di
 @pytest.mark.parametrize("states", STATES.values(), ids=STATES)
 def test_cells_that_tie_are_no_trouble(states):
     direct, gains, cells = np.full((1, 1, 1), 0.5j), np.ones(1), np.array([[[1, 1, -1, 1j]]])
-    found = Optimum(states).over_ports(direct, gains, cells)
+    found = SurfaceOptimum(states).over_ports(direct, gains, cells)
     assert found == pytest.approx(brute_force(states, direct, gains, cells))
 
 
 @pytest.mark.parametrize("levels", [2, 4, 8])
 def test_quantisation_costs_sinc_squared(levels):
     cells = np.exp(2j * np.pi * np.random.default_rng(0).uniform(size=(1, 16_000)))
-    best = Optimum(np.exp(2j * np.pi * np.arange(levels) / levels)).narrowband(np.zeros(1), cells)
+    best = SurfaceOptimum(np.exp(2j * np.pi * np.arange(levels) / levels)).narrowband(np.zeros(1), cells)
     assert best / 16_000**2 == pytest.approx(np.sinc(1 / levels) ** 2, rel=0.02)

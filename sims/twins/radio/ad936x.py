@@ -1,4 +1,4 @@
-"""The three IIO devices of an AD936x, with its habits: queued blocks, automatic gain, 12 bits."""
+"""The three IIO devices of an AD936x, with their queued blocks, automatic gain and 12 bits."""
 
 import bisect
 import collections
@@ -10,13 +10,14 @@ import numpy as np
 
 from hil.drivers.arms import Complexes
 from hil.sims.twins.radio.quirks import RadioQuirks
-from hil.sims.twins.radio.sysfs import Buffer, Device, Scan, attributes, number, refusal
+from hil.sims.twins.radio.sysfs import Device, Scan, attributes, number, refusal
 
 MUTED_DB = -89.75
 GAIN_MODES = ("manual", "slow_attack", "fast_attack", "hybrid")
 GAIN_TABLE_EDGES_HZ, GAIN_TABLES_DB = (1.3e9, 4e9), ((-1, 73), (-3, 71), (-10, 62))
 TOP_RATES_HZ = {1: 61_440_000, 2: 30_720_000}  # By chains, which share the port to the FPGA.
 INTERPOLATION = 8
+MAX_QUEUED_SAMPLES = 1 << 23  # Stands for the memory that the kernel has for buffers.
 DAC_RATE = "OUTPUT voltage0 sampling_frequency"
 RX_LO, TX_LO = "OUTPUT altvoltage0", "OUTPUT altvoltage1"
 
@@ -30,6 +31,8 @@ class Emission(NamedTuple):
 
 
 class Phy(Device):
+    """The transceiver's LOs, gains, rates and filters."""
+
     def __init__(self, chains: int, quirks: RadioQuirks) -> None:
         self._chains, self._quirks = chains, quirks
         inputs = [f"INPUT voltage{chain}" for chain in range(chains)]
@@ -58,6 +61,7 @@ class Phy(Device):
 
     @property
     def rate_hz(self) -> float:
+        """The nominal sample rate, of both directions."""
         return self.value("INPUT voltage0 sampling_frequency")
 
     def store(self, key: str, text: str) -> None:
@@ -95,54 +99,37 @@ class Adc(Device):
 
     def __init__(self, chains: int, quirks: RadioQuirks, sample: Callable[[int], Complexes]) -> None:
         self.scan = Scan("INPUT", 2 * chains, "le:S12/16>>0")
-        self._chains, self._quirks, self._sample = chains, quirks, sample
+        self._quirks, self._sample = quirks, sample
         super().__init__("cf-ad9361-lpc", {})
 
     def restart(self) -> None:
         super().restart()
-        self._blocks, self._busy = 4, False
+        self._blocks = 4
 
     def set_blocks(self, count: int) -> None:
-        if self._busy or not count:
-            raise refusal(errno.EBUSY if self._busy else errno.EINVAL)
+        if self.is_open or not count:
+            raise refusal(errno.EBUSY if self.is_open else errno.EINVAL)
         self._blocks = count
 
-    def open(self, samples: int, channels: list[int], cyclic: bool) -> Buffer:
-        if self._busy:
-            raise refusal(errno.EBUSY)
-        if not samples or not channels or channels[-1] >= 2 * self._chains:
-            raise refusal()
-        if samples * self._blocks > 1 << 23:
+    def read_buffer(self) -> bytes:
+        """All blocks fill when the buffer opens. One that has been read is filled again only at the next read."""
+        if len(self._filled) < self._depth:
+            self._filled.append(self._capture())
+        return self._filled.popleft()
+
+    def _start(self, samples: int, channels: list[int], cyclic: bool) -> None:
+        if samples * self._blocks > MAX_QUEUED_SAMPLES:
             raise refusal(errno.ENOMEM)
+        self._samples, self._channels, self._depth = (
+            samples,
+            channels,
+            self._blocks + self._quirks.stale_blocks,
+        )
+        self._filled = collections.deque(self._capture() for _ in range(self._depth))
 
-        def take() -> bytes:
-            words = np.ascontiguousarray(self._sample(samples).T).view(np.float64)[:, channels]
-            return bytes(np.clip(np.rint(words * 2048), -2048, 2047).astype("<i2").tobytes())
-
-        self._busy = True
-        return _Blocks(take, self._blocks + self._quirks.stale_blocks, self._release)
-
-    def _release(self) -> None:
-        self._busy = False
-
-
-class _Blocks:
-    """All blocks fill when the buffer opens. One that has been read is filled again only at the next read."""
-
-    def __init__(self, take: Callable[[], bytes], count: int, release: Callable[[], None]) -> None:
-        self._take, self._count, self._release = take, count, release
-        self._filled = collections.deque(take() for _ in range(count))
-
-    def read(self, count: int) -> bytes:
-        if len(self._filled) < self._count:
-            self._filled.append(self._take())
-        return self._filled.popleft()[:count]
-
-    def write(self, data: bytes) -> None:
-        raise refusal()
-
-    def close(self) -> None:
-        self._release()
+    def _capture(self) -> bytes:
+        words = np.ascontiguousarray(self._sample(self._samples).T).view(np.float64)[:, self._channels]
+        return bytes(np.clip(np.rint(words * 2048), -2048, 2047).astype("<i2").tobytes())
 
 
 class Dac(Device):
@@ -163,12 +150,12 @@ class Dac(Device):
 
     def restart(self) -> None:
         super().restart()
-        self._buffer: _Cycle | None = None
         self._interpolation = 1
 
     @property
     def silent(self) -> bool:
-        return not self._buffer and not any(self.value(key) for key in self.values if key.endswith("scale"))
+        """Whether it has no open buffer, and every tone generator is at scale 0."""
+        return not self.is_open and not any(self.value(key) for key in self.values if key.endswith("scale"))
 
     def read(self, key: str) -> str:
         return str(int(self._phy.rate_hz) // self._interpolation) if key == DAC_RATE else super().read(key)
@@ -191,17 +178,19 @@ class Dac(Device):
     def set_blocks(self, count: int) -> None:
         """A cycle needs only one."""
 
-    def open(self, samples: int, channels: list[int], cyclic: bool) -> Buffer:
-        if self._buffer:
-            raise refusal(errno.EBUSY)
-        if not samples or not channels or channels[-1] >= 2 * self._chains:
+    def write_buffer(self, data: bytes) -> None:
+        if not data or len(data) % (2 * len(self._channels)):
             raise refusal()
-        self._buffer = _Cycle(2 * self._chains, channels, cyclic, self._release)
-        return self._buffer
+        if self._cyclic:  # Otherwise it is over before any capture.
+            given = np.frombuffer(data, "<i2").reshape(-1, len(self._channels))
+            words = np.zeros((len(given), 2 * self._chains))
+            words[:, self._channels] = given / 32768
+            self._cycles: Complexes = words.view(np.complex128)
 
     def baseband(self, chain: int, rate_hz: float) -> list[Emission]:
-        if self._buffer:
-            cycle = self._buffer.cycles[:, chain]
+        """What one chain plays, about the transmit LO."""
+        if self.is_open:
+            cycle = self._cycles[:, chain]
             return [Emission(0.0, cycle, rate_hz / self._interpolation)] if cycle.any() else []
         lines: dict[float, complex] = collections.defaultdict(complex)
         for index, axis in enumerate((1, 1, 1j, 1j), start=4 * chain):
@@ -214,26 +203,5 @@ class Dac(Device):
                 lines[sign * frequency_hz] += sign * axis * scale * turn / 2j
         return [Emission(at_hz, np.array([line])) for at_hz, line in lines.items() if abs(line) > 1e-6]
 
-    def _release(self) -> None:
-        self._buffer = None
-
-
-class _Cycle:
-    def __init__(self, width: int, channels: list[int], cyclic: bool, release: Callable[[], None]) -> None:
-        self._width, self._channels, self._cyclic, self._release = width, channels, cyclic, release
-        self.cycles: Complexes = np.zeros((1, width // 2), complex)
-
-    def read(self, count: int) -> bytes:
-        raise refusal()
-
-    def write(self, data: bytes) -> None:
-        if not data or len(data) % (2 * len(self._channels)):
-            raise refusal()
-        if self._cyclic:  # Otherwise it is over before any capture.
-            given = np.frombuffer(data, "<i2").reshape(-1, len(self._channels))
-            words = np.zeros((len(given), self._width))
-            words[:, self._channels] = given / 32768
-            self.cycles = words.view(np.complex128)
-
-    def close(self) -> None:
-        self._release()
+    def _start(self, samples: int, channels: list[int], cyclic: bool) -> None:
+        self._channels, self._cyclic, self._cycles = channels, cyclic, np.zeros((1, self._chains), complex)

@@ -26,8 +26,8 @@ PINS = ("DIV_S0", "RX_LOAD", "TR", "DIV_S1", "DIV_S2", "DIV_MR", "VCTRL_1", "VCT
 RAMPS = "disabled continuous_sawtooth continuous_triangular single_sawtooth_burst single_ramp_burst"
 
 
-class Setting(NamedTuple):
-    """Of one input."""
+class InputSetting(NamedTuple):
+    """The phase, gain and attenuator of one ADAR1000 input."""
 
     phase_deg: float = 0.0
     gain_code: int = 0
@@ -43,7 +43,7 @@ def _programmed(whole_deg: int, fraction_deg: float) -> tuple[float, float]:
 
 
 class Adar1000(Device):
-    """Writes are staged. Only a latch changes what the antenna does."""
+    """A beamformer chip. Writes are staged. Only a latch changes what the antenna does."""
 
     def __init__(self, label: str, quirks: RadioQuirks) -> None:
         self._quirks = quirks
@@ -60,12 +60,13 @@ class Adar1000(Device):
     def restart(self) -> None:
         super().restart()
         self.registers = dict(LDO_TRIM)  # Those that no attribute shows.
-        self.latched = [Setting()] * 4
+        self.latched = [InputSetting()] * 4
         self._staged = list(self.latched)
-        self._memory: dict[tuple[int, int], Setting] = {}  # By slot and input.
+        self._memory: dict[tuple[int, int], InputSetting] = {}  # By slot and input.
         self._slot_at_last_latch = 0
 
     def receives(self, index: int) -> bool:
+        """Whether this input and every receive stage are powered."""
         stages = ("rx_en", "rx_vga_enable", "rx_vm_enable", "rx_lna_enable")
         return all(map(self.value, stages)) and not self.value(f"{INPUTS[index]} powerdown")
 
@@ -108,7 +109,7 @@ class Adar1000(Device):
             if not found or int(found[1]) >= SLOTS or int(found[3]) > 127:
                 raise refusal()
             phase_deg = _programmed(int(found[4]), int(found[5] or 0) / 1e6)[0]  # Millionths, however short.
-            self._memory[int(found[1]), index] = Setting(phase_deg, int(found[3]), found[2] == "0")
+            self._memory[int(found[1]), index] = InputSetting(phase_deg, int(found[3]), found[2] == "0")
 
     def _latch(self) -> None:
         if not (self.value("beam_mem_enable") and self.value("common_mem_enable")):
@@ -116,11 +117,12 @@ class Adar1000(Device):
             return
         chosen = int(self.value("static_rx_beam_pos_load"))
         slot = self._slot_at_last_latch if self._quirks.memory_lags else chosen
-        self.latched = [self._memory.get((slot, index), Setting()) for index in range(4)]
+        self.latched = [self._memory.get((slot, index), InputSetting()) for index in range(4)]
         self._slot_at_last_latch = chosen
 
 
 def pll() -> Device:
+    """The ADF4159 that makes the LO, at a quarter of its frequency."""
     channel = ["OUTPUT altvoltage0"]
     defaults = {
         **attributes(
@@ -135,6 +137,7 @@ def pll() -> Device:
 
 
 def pins() -> Device:
+    """The Pi's GPIO lines, in the order of `PINS`."""
     defaults = attributes(["INPUT voltage0"], label="MUXOUT", raw=1)
     for index, label in enumerate(PINS):
         defaults |= attributes([f"OUTPUT voltage{index}"], label=label, raw=0)
@@ -142,5 +145,6 @@ def pins() -> Device:
 
 
 def monitor() -> Device:
+    """The AD7291, with steady rails and temperature."""
     rails = attributes([f"INPUT voltage{index}" for index in range(8)], raw=1500, scale="0.610351562")
     return Device("ad7291", rails | attributes(["INPUT temp0"], raw=166, mean_raw=166, scale=250))

@@ -10,11 +10,11 @@ import socket
 import socketserver
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from hil.sims.twins.faults import Faults
-from hil.sims.twins.radio.sysfs import Buffer, Device, describe, refusal
+from hil.sims.twins.radio.sysfs import Device, describe, refusal
 
 MAX_LINE_BYTES = 1024
 MAX_VALUE_BYTES = 1 << 16
@@ -22,10 +22,6 @@ MAX_BUFFER_BYTES = 1 << 24
 MAX_CONNECTIONS = 256
 LOG_COMMANDS = 10_000
 VERSION = b"0.25.twin   \n"
-
-
-class HangUp(Exception):
-    """The connection is over."""
 
 
 class IiodServer(socketserver.ThreadingTCPServer):
@@ -54,9 +50,7 @@ class IiodServer(socketserver.ThreadingTCPServer):
         self.sessions: set[_Session] = set()
         self.stopping = threading.Event()
         self.random = random.Random(0)
-        self.relayed = (
-            False  # Behind a second iiod, as a Phaser's Pluto is, which opens the device only once.
-        )
+        self.relayed = False  # Behind a second iiod, as a Phaser's Pluto is, which opens it only once.
         self.relay_is_stale = False  # From a reboot until this is cleared, which restarts the relay.
         self._back_at_s = 0.0
 
@@ -67,20 +61,24 @@ class IiodServer(socketserver.ThreadingTCPServer):
 
     @property
     def reachable(self) -> bool:
+        """Whether it takes connections and commands now."""
         return not (self.faults.away or self.stopping.is_set() or time.monotonic() < self._back_at_s)
 
-    def start(self) -> None:
-        self.socket = socket.create_server(("127.0.0.1", 0), backlog=self.request_queue_size)
-        self.server_address = self.socket.getsockname()
-        threading.Thread(target=self.serve_forever, args=(0.02,), name=self.uri, daemon=True).start()
-
-    def stop(self) -> None:
-        self.stopping.set()
-        self.shutdown()
-        self.cut(0)
-        self.server_close()
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        """Listen from a thread while the block lasts."""
+        with socket.create_server(("127.0.0.1", 0), backlog=self.request_queue_size) as self.socket:
+            self.server_address = self.socket.getsockname()
+            threading.Thread(target=self.serve_forever, args=(0.02,), name=self.uri, daemon=True).start()
+            try:
+                yield
+            finally:
+                self.stopping.set()
+                self.shutdown()
+                self.cut(0)
 
     def cut(self, lasting_s: float) -> None:
+        """End every connection, and take no new one for this long."""
         with self.lock:
             self._back_at_s = time.monotonic() + lasting_s
             for session in self.sessions:
@@ -101,7 +99,7 @@ class _Session(socketserver.StreamRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
-        self._buffers: dict[str, tuple[Buffer, str]] = {}  # With its mask, by device.
+        self._buffers: dict[str, str] = {}  # The channel mask of each that it has open, by device.
         self._ended = False
         server = self.server
         with server.lock:
@@ -109,7 +107,7 @@ class _Session(socketserver.StreamRequestHandler):
                 return
             server.sessions.add(self)
         try:
-            with contextlib.suppress(HangUp, OSError):
+            with contextlib.suppress(EOFError, OSError):
                 while True:
                     self._exchange()
         finally:
@@ -126,7 +124,7 @@ class _Session(socketserver.StreamRequestHandler):
 
     def _release_buffers(self) -> None:
         while self._buffers:
-            self._buffers.popitem()[1][0].close()
+            self._device(self._buffers.popitem()[0]).is_open = False
             self.server.changed()
 
     def _exchange(self) -> None:
@@ -134,7 +132,7 @@ class _Session(socketserver.StreamRequestHandler):
         line = self.rfile.readline(MAX_LINE_BYTES)
         words = line.decode("latin-1").split()
         if not line.endswith(b"\n") or words == ["EXIT"] or not server.reachable:
-            raise HangUp
+            raise EOFError
         if not words:
             return
         payload = self._payload(words)
@@ -145,7 +143,7 @@ class _Session(socketserver.StreamRequestHandler):
         if server.faults.latency_s:
             time.sleep(server.faults.latency_s)
         if fault:
-            self._spoil(fault, words, payload)
+            self._inject(fault, words, payload)
         else:
             self.wfile.write(self._answer(words, payload))
 
@@ -155,17 +153,17 @@ class _Session(socketserver.StreamRequestHandler):
             return b""
         try:
             count = _count(words[-1], limit)
-        except OSError:  # Where the next command starts is anyone's guess.
+        except OSError:  # Where the next command starts is unknown.
             self.wfile.write(b"%d\n" % -errno.EINVAL)
-            raise HangUp from None
+            raise EOFError from None
         if words[0] == "WRITEBUF":
             self.wfile.write(b"0\n")
         payload = self.rfile.read(count)
         if len(payload) < count:
-            raise HangUp
+            raise EOFError
         return payload
 
-    def _spoil(self, fault: str, words: list[str], payload: bytes) -> None:
+    def _inject(self, fault: str, words: list[str], payload: bytes) -> None:
         server = self.server
         if fault == "cut":
             server.cut(server.faults.late_s)
@@ -197,7 +195,7 @@ class _Session(socketserver.StreamRequestHandler):
     def _answer(self, words: list[str], payload: bytes) -> bytes:
         with self.server.lock:
             if self._ended:
-                raise HangUp
+                raise EOFError
             try:
                 return self._execute(words, payload)
             except OSError as refused:
@@ -224,20 +222,19 @@ class _Session(socketserver.StreamRequestHandler):
             case ["SET", device, "BUFFERS_COUNT", count]:
                 self._device(device).set_blocks(_count(count, 64))
             case ["OPEN", device, samples, mask, *cyclic] if re.fullmatch("[0-9a-fA-F]{8}", mask):
-                if device in self._buffers:
-                    raise refusal(errno.EBUSY)
                 channels = [bit for bit in range(32) if int(mask, 16) >> bit & 1]
                 length = _count(samples, MAX_BUFFER_BYTES // 8)
-                self._buffers[device] = self._device(device).open(length, channels, bool(cyclic)), mask
+                self._device(device).open(length, channels, bool(cyclic))
+                self._buffers[device] = mask
             case ["READBUF", device, count]:
-                buffer, mask = self._buffer(device)
-                data = buffer.read(_count(count, MAX_BUFFER_BYTES))
-                return b"%d\n%s\n%s" % (len(data), mask.encode(), data)
+                opened, most = self._opened(device), _count(count, MAX_BUFFER_BYTES)
+                data = opened.read_buffer()[:most]
+                return b"%d\n%s\n%s" % (len(data), self._buffers[device].encode(), data)
             case ["WRITEBUF", device, _]:
-                self._buffer(device)[0].write(payload)
+                self._opened(device).write_buffer(payload)
                 return b"%d\n" % len(payload)
             case ["CLOSE", device]:
-                self._buffer(device)[0].close()
+                self._opened(device).is_open = False
                 del self._buffers[device]
             case _:
                 raise refusal()
@@ -248,10 +245,10 @@ class _Session(socketserver.StreamRequestHandler):
             raise refusal(errno.ENODEV)
         return self.server.devices[name]
 
-    def _buffer(self, device: str) -> tuple[Buffer, str]:
+    def _opened(self, device: str) -> Device:
         if device not in self._buffers:
             raise refusal(errno.EBADF)
-        return self._buffers[device]
+        return self._device(device)
 
 
 def _count(word: str, limit: int) -> int:
@@ -264,18 +261,18 @@ def _counted(text: bytes) -> bytes:
     return b"%d\n%s\n" % (len(text), text)
 
 
-def _garble(frame: bytes, chance: random.Random) -> bytes:
+def _garble(frame: bytes, rng: random.Random) -> bytes:
     """Half the time in the first line, or a capture's header would almost never be hit."""
     at = (
-        chance.randrange(frame.find(b"\n") + 1 or len(frame))
-        if chance.random() < 0.5
-        else chance.randrange(len(frame))
+        rng.randrange(frame.find(b"\n") + 1 or len(frame))
+        if rng.random() < 0.5
+        else rng.randrange(len(frame))
     )
     return frame[:at] + bytes([frame[at] ^ 0x40]) + frame[at + 1 :]
 
 
-def _garble_value(payload: bytes, chance: random.Random) -> bytes:
+def _garble_value(payload: bytes, rng: random.Random) -> bytes:
     """A number of several digits becomes another valid one. Anything else becomes nonsense."""
     if re.fullmatch(rb"[0-9][0-9.]+\0", payload):
-        return b"%d" % ((int(payload[:1]) + chance.randrange(1, 10)) % 10) + payload[1:]
+        return b"%d" % ((int(payload[:1]) + rng.randrange(1, 10)) % 10) + payload[1:]
     return b"?" + payload[1:]

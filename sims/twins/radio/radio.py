@@ -88,8 +88,7 @@ class RadioTwin(Twin):
             self._publish()
         with contextlib.ExitStack() as serving:
             for server in self.servers:
-                server.start()
-                serving.callback(server.stop)
+                serving.enter_context(server.serving())
             yield {key: value for key, value in self._entry().items() if key.endswith("uri")}
 
     @property

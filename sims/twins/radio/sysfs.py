@@ -3,7 +3,7 @@
 import errno
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 DTD = (
@@ -21,6 +21,7 @@ DTD = (
 
 
 def refusal(code: int = errno.EINVAL) -> OSError:
+    """The error to raise, which the server sends as a negative errno."""
     return OSError(code, errno.errorcode[code])
 
 
@@ -29,14 +30,6 @@ def number(text: str, low: float, high: float) -> float:
     if not re.fullmatch(r"[-+]?[0-9]{1,19}(\.[0-9]*)?", text) or not low <= float(text) <= high:
         raise refusal()
     return float(text)
-
-
-class Buffer(Protocol):
-    def read(self, count: int) -> bytes: ...
-
-    def write(self, data: bytes) -> None: ...
-
-    def close(self) -> None: ...
 
 
 class Scan(NamedTuple):
@@ -53,45 +46,69 @@ class Device:
     scan: Scan | None = None
 
     def __init__(self, name: str, defaults: Mapping[str, str], label: str = "") -> None:
-        self.name = name
-        self.label = label
+        self.name, self.label = name, label
         self.channel_names: dict[str, str] = {}
         self._defaults = dict(defaults)
         self.restart()
 
     def restart(self) -> None:
+        """Go back to the state at power-on."""
         self.values = dict(self._defaults)
+        self.is_open = False  # Its buffer.
 
     def value(self, key: str) -> float:
+        """The number with which an attribute starts."""
         return float(self.values[key].split()[0])
 
     def read(self, key: str) -> str:
+        """An attribute's text."""
         if key not in self.values:
             raise refusal(errno.ENOENT)
         return self.values[key]
 
     def write(self, key: str, text: str) -> None:
+        """Set an attribute, as the host does."""
         self.read(key)
         self.store(key, text.strip())
 
     def store(self, key: str, text: str) -> None:
-        """An attribute that starts as a number takes only numbers."""
+        """Write an attribute that exists. One that starts as a number takes only numbers."""
         if self._defaults[key].isdigit() and not key.startswith("DEBUG"):
             number(text, -1e12, 1e12)
         self.values[key] = text
 
     def set_blocks(self, count: int) -> None:
+        """Choose how many blocks the kernel queues in the next buffer."""
         raise refusal(errno.ENODEV)
 
-    def open(self, samples: int, channels: list[int], cyclic: bool) -> Buffer:
-        raise refusal(errno.ENODEV)
+    def open(self, samples: int, channels: list[int], cyclic: bool) -> None:
+        """Open its one buffer, on these channels of its `scan`."""
+        if not self.scan or self.is_open:
+            raise refusal(errno.EBUSY if self.scan else errno.ENODEV)
+        if not samples or not channels or channels[-1] >= self.scan.channels:
+            raise refusal()
+        self._start(samples, channels, cyclic)
+        self.is_open = True
+
+    def read_buffer(self) -> bytes:
+        """The oldest block of the open buffer."""
+        raise refusal()
+
+    def write_buffer(self, data: bytes) -> None:
+        """Fill the open buffer."""
+        raise refusal()
+
+    def _start(self, samples: int, channels: list[int], cyclic: bool) -> None:
+        """Set up a buffer that has passed the checks in `open`."""
 
 
 def attributes(prefixes: Iterable[str], **defaults: object) -> dict[str, str]:
+    """The same attributes under each prefix, by key."""
     return {f"{prefix} {name}".strip(): str(value) for prefix in prefixes for name, value in defaults.items()}
 
 
 def describe(devices: Mapping[str, Device], facts: Mapping[str, str]) -> bytes:
+    """The XML of a context with these devices, by id, and `facts` as its own attributes."""
     context = ElementTree.Element("context", name="local", description="a twin, not a board")
     for name, value in facts.items():
         ElementTree.SubElement(context, "context-attribute", name=name, value=value)

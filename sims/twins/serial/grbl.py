@@ -176,7 +176,7 @@ class GrblTwin(TerminalTwin):
             queue.clear()
         self._motion += 1
         self._dwell_s: float | None = None  # Set while a `G4` waits for its turn.
-        self._blocked = self._deaf = self._relative = self._inches = False
+        self._blocked = self._unresponsive = self._relative = self._inches = False
         self._reports = 0
 
     def _say(self, text: str) -> None:
@@ -207,7 +207,7 @@ class GrblTwin(TerminalTwin):
     def _report(self, request: bytes) -> None:
         if request != b"?":
             self._partial_line += request
-        elif (self.state != "Home" or self._reports_while_homing) and not self._deaf:
+        elif (self.state != "Home" or self._reports_while_homing) and not self._unresponsive:
             machine = self.settings[10] % 2 == 1
             position = self._coordinates(self._position if machine else self._position - self.work_offset)
             options = int(self.settings[10]) if self._is_grblhal else 32
@@ -287,7 +287,7 @@ class GrblTwin(TerminalTwin):
             target[motor] /= steps_per_deg
         if self.settings[20] and any(not -self.settings[130 + i] <= target[i] <= 0 for i in range(3)):
             self._clear()
-            self.state, self._blocked, self._deaf = "Alarm", True, True
+            self.state, self._blocked, self._unresponsive = "Alarm", True, True
             return "ALARM:2\r\n[MSG:Reset to continue]"
         self._moves.append(target)
         self._advance()

@@ -49,7 +49,7 @@ class _Measurement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answer:
+class LoggedAnswer:
     """What really went into one reading. Times are Unix seconds."""
 
     start: float  # Of the first sample of the latest measurement.
@@ -73,14 +73,14 @@ class ModemTwin(TerminalTwin):
         self._quirks, self._errors = quirks, random.Random(seed)
         self.pci, self.in_service = 101, True
         self.unsolicited: str | None = None
-        self.answers: collections.deque[Answer] = collections.deque(maxlen=LOG_ENTRIES)
+        self.answers: collections.deque[LoggedAnswer] = collections.deque(maxlen=LOG_ENTRIES)
         self._handset = handset
         self.reset_state()
         self.after(0, self._keep_sampling)
 
     def reset_state(self) -> None:
         self.echo = True
-        self._typed = b""
+        self._partial_line = b""
         self._samples: collections.deque[_Sample] = collections.deque()
         self._latest: _Measurement | None = None
         self._filtered = self._snr_db = 0.0
@@ -92,8 +92,8 @@ class ModemTwin(TerminalTwin):
         self._keep_sampling()
 
     def receive(self, data: bytes) -> None:
-        *commands, rest = (self._typed + data).split(b"\r")
-        self._typed = rest[-256:]
+        *commands, rest = (self._partial_line + data).split(b"\r")
+        self._partial_line = rest[-256:]
         for command in commands:
             if command.strip() and not self.is_booting:
                 self.exchange(command.strip(), self._execute)
@@ -153,7 +153,7 @@ class ModemTwin(TerminalTwin):
         rsrp_dbm = min(math.floor(NOISE_DBM + self._snr_db), highest_dbm) if self.in_service else None
         carried_db = math.inf if self._own is None else filtered_db - self._in_db(self._own)
         self.answers.append(
-            Answer(self._latest.start, time.time(), rsrp_dbm, self._latest.states, carried_db)
+            LoggedAnswer(self._latest.start, time.time(), rsrp_dbm, self._latest.states, carried_db)
         )
         return rsrp_dbm
 

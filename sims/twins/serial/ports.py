@@ -10,90 +10,97 @@ import struct
 import tempfile
 import termios
 import tty
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Protocol
 
 _READ_BYTES = 4096
 
 
-class Arrival(NamedTuple):
-    """What the host did: it opened the port, or sent data, or neither."""
+class Port(Protocol):
+    """A twin's end of the cable. `address` is what a bench file gives as its `port`."""
 
-    opened: bool = False
-    data: bytes = b""
+    address: Path | str
+
+    def opened(self) -> contextlib.AbstractContextManager[None]:
+        """Hold the address while the block lasts. Unplug before it ends."""
+
+    def set_plugged(self, plugged: bool) -> None:
+        """Put the cable in or pull it out. It starts out."""
+
+    def wait(self, wait_s: float) -> tuple[bool, bytes]:
+        """Whether the host opened the port, and what it sent, as soon as there is either."""
+
+    def write(self, data: bytes) -> None:
+        """Send to the host, or drop the data if none reads."""
 
 
-class PseudoTerminal:
-    """A terminal behind a stable symlink, `address`, which is missing while the cable is out."""
+class PseudoTerminal(Port):
+    """A terminal behind a stable symlink, which is missing while the cable is out."""
 
     def __init__(self) -> None:
-        self.address = Path(tempfile.gettempdir(), f"hil-twin-{secrets.token_hex(6)}", "port")
+        self.address = self._link = Path(tempfile.gettempdir(), f"hil-twin-{secrets.token_hex(6)}", "port")
         self._ends: tuple[int, int] | None = None  # The master's and the slave's.
 
-    def open(self) -> None:
-        self.address.parent.mkdir(mode=0o700)
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        self._link.parent.mkdir(mode=0o700)
+        try:
+            yield
+        finally:
+            self._link.parent.rmdir()
 
-    def close(self) -> None:
-        self.unplug()
-        self.address.parent.rmdir()
-
-    def plug(self) -> None:
-        if self._ends is None:
+    def set_plugged(self, plugged: bool) -> None:
+        if plugged and not self._ends:
             master, slave = self._ends = os.openpty()
             tty.setraw(slave)
             os.set_blocking(master, False)
             fcntl.ioctl(master, termios.TIOCPKT, struct.pack("i", 1))
-            self.address.symlink_to(os.ttyname(slave))
-
-    def unplug(self) -> None:
-        if self._ends:
-            self.address.unlink()
+            self._link.symlink_to(os.ttyname(slave))
+        elif self._ends and not plugged:
+            self._link.unlink()
             for end in self._ends:
                 os.close(end)
             self._ends = None
 
-    def wait(self, wait_s: float) -> Arrival:
+    def wait(self, wait_s: float) -> tuple[bool, bytes]:
         if not (ready := select.select(self._ends[:1] if self._ends else (), (), (), wait_s)[0]):
-            return Arrival()
+            return False, b""
         packet = os.read(ready[0], _READ_BYTES)
         # A pseudo-terminal has no DTR, but opening one flushes it.
-        return Arrival(bool(packet[0] & termios.TIOCPKT_FLUSHREAD), packet[1:])
+        return bool(packet[0] & termios.TIOCPKT_FLUSHREAD), packet[1:]
 
     def write(self, data: bytes) -> None:
         if self._ends:
-            with contextlib.suppress(BlockingIOError):  # Nobody is reading.
+            with contextlib.suppress(BlockingIOError):
                 os.write(self._ends[0], data)
 
 
-class TcpServer:
+class TcpServer(Port):
     """Serves the newest client. While the cable is out it hangs up on each, and so keeps its port number."""
 
     def __init__(self) -> None:
-        self.address = "socket://127.0.0.1:0"  # The number is chosen by `open`.
+        self.address = "socket://127.0.0.1:0"  # The number is chosen by `opened`.
         self._client: socket.socket | None = None
         self._plugged = False
 
-    def open(self) -> None:
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"socket://127.0.0.1:{self._listener.getsockname()[1]}"
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        with socket.create_server(("127.0.0.1", 0)) as self._listener:
+            self.address = f"socket://127.0.0.1:{self._listener.getsockname()[1]}"
+            yield
 
-    def close(self) -> None:
-        self.unplug()
-        self._listener.close()
+    def set_plugged(self, plugged: bool) -> None:
+        self._plugged = plugged
+        if not plugged:
+            self._hang_up()
 
-    def plug(self) -> None:
-        self._plugged = True
-
-    def unplug(self) -> None:
-        self._plugged = False
-        self._hang_up()
-
-    def wait(self, wait_s: float) -> Arrival:
+    def wait(self, wait_s: float) -> tuple[bool, bytes]:
         ready = select.select([self._listener, *filter(None, [self._client])], (), (), wait_s)[0]
         if self._client and self._client in ready:
             with contextlib.suppress(OSError):
                 if data := self._client.recv(_READ_BYTES):
-                    return Arrival(data=data)
+                    return False, data
             self._hang_up()
         elif ready:
             self._hang_up()
@@ -101,13 +108,13 @@ class TcpServer:
             self._client.setblocking(False)
             self._client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._plugged:
-                return Arrival(opened=True)
+                return True, b""
             self._hang_up()
-        return Arrival()
+        return False, b""
 
     def write(self, data: bytes) -> None:
         if self._client:
-            with contextlib.suppress(OSError):  # The client has gone, or does not read.
+            with contextlib.suppress(OSError):
                 self._client.send(data)
 
     def _hang_up(self) -> None:

@@ -44,15 +44,15 @@ class TerminalTwin(Twin):
     @contextlib.contextmanager
     def serve(self) -> Iterator[Mapping[str, Any]]:
         thread = threading.Thread(target=self._run, name=type(self).__name__, daemon=True)
-        self._port.open()
-        with contextlib.closing(self._port):
-            self._plug_or_unplug()
+        with self._port.opened():
+            self._port.set_plugged(not self.faults.away)
             thread.start()
             try:
                 yield {"port": str(self.port)}
             finally:
                 self._stopping.set()
                 thread.join()
+                self._port.set_plugged(False)
 
     @property
     def port(self) -> Path | str:
@@ -104,7 +104,7 @@ class TerminalTwin(Twin):
             execute(self._corrupt(command))
         elif fault == "cut":
             self._cut_until_s = self.now_s + self.faults.late_s
-            self._port.unplug()
+            self._port.set_plugged(False)
             if self._random.random() < 0.5:  # The command got through first.
                 execute(command)
         elif fault != "timeout":
@@ -140,7 +140,7 @@ class TerminalTwin(Twin):
 
     def _run(self) -> None:
         while not self._stopping.is_set():
-            self._plug_or_unplug()
+            self._port.set_plugged(not self.faults.away and time.monotonic() >= self._cut_until_s)
             wait_s = min(self._events[0][0] - time.monotonic(), _TICK_S) if self._events else _TICK_S
             self._read(max(wait_s, 0))
             while self._events and self._events[0][0] <= time.monotonic():
@@ -160,9 +160,3 @@ class TerminalTwin(Twin):
     def _deliver(self, data: bytes) -> None:
         if not self.is_booting:
             self.receive(data)
-
-    def _plug_or_unplug(self) -> None:
-        if self.faults.away or time.monotonic() < self._cut_until_s:
-            self._port.unplug()
-        else:
-            self._port.plug()
