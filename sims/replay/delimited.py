@@ -2,6 +2,7 @@
 
 import csv
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -10,9 +11,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hil.drivers.arms import Floats, Integers
+from hil.sims.replay.labels import is_monotonic
 from hil.sims.replay.separator import find_separator
 from hil.sims.replay.settings import ReplaySettings
-from hil.sims.replay.table import Table, TraceError, Words, refuse_too_large
+from hil.sims.replay.table import Table, TextColumn, TraceError, refuse_too_large
 
 Flags: TypeAlias = NDArray[np.bool_]
 
@@ -23,8 +25,8 @@ _UNIT = re.compile(
     re.IGNORECASE,
 )
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}({}\d{{3}})+"  # With the mark between thousands.
-_HEAD_LINES = 200
-_MAX_TEXT_COLUMNS = 64
+_HEAD_LINES = 200  # Titles and the header are looked for in so many lines.
+_MAX_TEXT_COLUMNS = 64  # No table has so many columns of labels.
 
 
 def read_delimited(path: Path, settings: ReplaySettings, prefix: str) -> Table:
@@ -36,11 +38,10 @@ def read_delimited(path: Path, settings: ReplaySettings, prefix: str) -> Table:
         raise TraceError(path, f"unknown encoding '{encoding}'", "encoding") from None
     text = text.replace("\N{MINUS SIGN}", "-").replace("\N{NO-BREAK SPACE}", " ")
     if "\0" in text:
-        raise TraceError(
-            path, f"this is not {encoding} text; for Unicode text set encoding: utf-16", "encoding"
-        )
+        cause = f"this is not {encoding} text; for Unicode text set encoding: utf-16"
+        raise TraceError(path, cause, "encoding")
     try:
-        return _Sheet(path, text, settings, prefix).table()
+        return _TextGrid(path, text, settings, prefix).table()
     except csv.Error as error:
         raise TraceError(path, f"this is not a table: {error}") from None
 
@@ -56,16 +57,14 @@ def _split(path: Path, text: str, separator: str | None, key: str) -> tuple[pl.S
     refuse_too_large(path, int(lines.str.count_matches(separator, literal=True).sum()) + len(lines))
     if '"' in text:
         quoted = lines.str.contains('"', literal=True).arg_true()
-        rows = (
-            next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines[quoted]
-        )
-        unquoted = [_BETWEEN_CELLS.join(row) for row in rows]
+        readers = (csv.reader([line], delimiter=separator, skipinitialspace=True) for line in lines[quoted])
+        unquoted = [_BETWEEN_CELLS.join(next(reader)) for reader in readers]
         lines = lines.str.replace_all(separator, _BETWEEN_CELLS, literal=True).scatter(quoted, unquoted)
         separator = _BETWEEN_CELLS
     return lines.str.split(separator), filled.arg_true().to_numpy().astype(np.int64) + 1
 
 
-class _Sheet:
+class _TextGrid:
     """Every filled line of a file, padded or cut to the usual number of cells."""
 
     def __init__(self, path: Path, text: str, settings: ReplaySettings, prefix: str) -> None:
@@ -83,7 +82,7 @@ class _Sheet:
             self._cells = self._cells.str.replace_all(mark, "", literal=True).zip_with(grouped, self._cells)
         numbers, is_text = self._parse()
 
-        # Each line votes with its numbers, so that many titles cannot outvote a short table.
+        # The usual width is that which holds most numbers, so many titles cannot outweigh a short table.
         self._filled = np.add.reduceat(~np.isnan(numbers) | is_text, self._starts, dtype=np.int64)
         self._counts = np.add.reduceat(~np.isnan(numbers), self._starts, dtype=np.int64)
         if not self._counts.any():
@@ -97,17 +96,13 @@ class _Sheet:
 
     def _parse(self) -> tuple[Floats, Flags]:
         """Each cell's number, and whether it is text."""
-        plain = self._cells.cast(pl.Float64, strict=False)
-        numbers, is_text = plain.to_numpy(writable=True), plain.is_null().to_numpy(writable=True)
-        others = self._cells.filter(plain.is_null())
-        respelled = others.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-        self._has_comma = np.zeros_like(is_text)
-        self._has_comma[is_text] = (
-            respelled.is_not_null() & others.str.contains(",", literal=True)
-        ).to_numpy()
-        numbers[is_text] = respelled.to_numpy()
-        is_text[is_text.copy()] = (respelled.is_null() & ~others.is_in(_NO_VALUE)).to_numpy()
-        return numbers, is_text
+        has_comma = self._cells.str.contains(",", literal=True)
+        cells = self._cells.str.replace(",", ".", literal=True) if has_comma.any() else self._cells
+        numbers = cells.cast(pl.Float64, strict=False)
+        self._has_comma = (has_comma & numbers.is_not_null()).to_numpy()
+        is_text = numbers.is_null().to_numpy(writable=True)
+        is_text[is_text.copy()] = ~cells.filter(is_text).is_in(_NO_VALUE).to_numpy()
+        return numbers.to_numpy(), is_text
 
     def table(self) -> Table:
         later = slice(len(self._lines) // 2, None)
@@ -118,28 +113,20 @@ class _Sheet:
         self._refuse_mixed_marks(first)
 
         numbers, is_text = self._numbers[first:], self._is_text[first:]
-        # A separator at the end of each line makes a column that is not there.
-        width = self._width
-        while width > 1 and not (
-            (names and names[width - 1])
-            or is_text[:, width - 1].any()
-            or not np.isnan(numbers[:, width - 1]).all()
-        ):
-            width -= 1
-        words = {}
+        present = is_text | ~np.isnan(numbers)
+        texts = {}
         for column in np.flatnonzero(is_text.any(axis=0))[:_MAX_TEXT_COLUMNS].tolist():
-            present = is_text[:, column] | ~np.isnan(numbers[:, column])
-            cells = self._cells[self._starts[first:][present] + column]
-            distinct = cells.unique(maintain_order=True)
-            numbers[present, column] = cells.cast(pl.Enum(distinct)).to_physical().to_numpy()
-            words[column] = Words(
-                distinct.to_list(), int(is_text[:, column].argmax()), bool(mostly_text[column])
-            )
-        table = Table(
-            self._path, numbers[:, :width], self._lines[first:], names and names[:width], words, cut_short
-        )
-        if len(words) == _MAX_TEXT_COLUMNS:
-            table.values([column for column in words if not mostly_text[column]] or list(words))
+            cells = self._cells[self._starts[first:][present[:, column]] + column]
+            distinct, first_text = cells.unique(maintain_order=True), int(is_text[:, column].argmax())
+            numbers[present[:, column], column] = cells.cast(pl.Enum(distinct)).to_physical().to_numpy()
+            texts[column] = TextColumn(distinct.to_list(), first_text, bool(mostly_text[column]))
+        # A separator at the end of each line makes a column that is not there.
+        used = present.any(axis=0) | (np.array(names or "") != "")
+        width = 1 + int(np.flatnonzero(used).max(initial=0))
+        table = Table(self._path, numbers[:, :width], self._lines[first:], names and names[:width], texts)
+        table = replace(table, cut_short=cut_short, ends_empty=width < self._width)
+        if len(texts) == _MAX_TEXT_COLUMNS:
+            table.values([column for column in texts if not mostly_text[column]] or list(texts))
         return table
 
     def _row(self, row: int) -> list[str]:
@@ -152,9 +139,8 @@ class _Sheet:
         """The first line that is well filled with numbers, or the sparser ones that lead up to it."""
         fits = (self._widths >= self._width) & (self._counts > 0) & ~self._is_text[:, numeric].any(axis=1)
         if not fits.any():
-            row, column = (
-                np.argwhere(self._is_text & numeric)[-1] if self._is_text[:, numeric].any() else (-1, 0)
-            )
+            typos = np.argwhere(self._is_text & numeric)
+            row, column = typos[-1] if len(typos) else (-1, 0)
             raise TraceError(self._place(row), f"'{self._row(row)[column][:40]}' is not a number")
         fits |= self._filled == 0
         first = int((fits & (2 * self._counts > self._counts[fits].max())).argmax())
@@ -174,25 +160,23 @@ class _Sheet:
             units, names = (self._row(row) + [""] * self._width)[: self._width], self._names(row - 1)
             alike = row < first and self._width > 2 and len(set(units[1:])) == 1
             if names and (alike or all(map(_UNIT.fullmatch, units))) and (row <= first or self._filled[row]):
-                return row + 1, [
-                    f"{name} {unit.strip('-')}".strip() for name, unit in zip(names, units, strict=True)
-                ]
+                return row + 1, [f"{a} {b.strip('-')}".strip() for a, b in zip(names, units, strict=True)]
         return first, self._names(first - 1) if first else None
 
     def _refuse_damaged(self, row: int, numeric: Flags) -> None:
-        slips = np.flatnonzero(self._is_text[row] & numeric)
+        typos = np.flatnonzero(self._is_text[row] & numeric)
         found = np.flatnonzero(~np.isnan(self._numbers[row]))
-        if not len(slips) and len(found) > 1:
+        if not len(typos) and len(found) > 1:
             self._refuse_ragged(row, row + 1)
-        if not 0 < len(slips) <= len(found) or len(found) + len(slips) < numeric.sum():
+        if not 0 < len(typos) <= len(found) or len(found) + len(typos) < numeric.sum():
             return
         if not self._counts[row + 1]:  # A title such as "Carrier;28", over the header.
             return
         # A header may have numbers for names, but they are in order, follow its words and have no header above.
-        text, steps = self._row(row)[slips[0]], np.diff(self._numbers[row, found])
-        in_order = len(steps) and (np.all(steps > 0) or np.all(steps < 0)) and slips[0] < found[0]
+        text = self._row(row)[typos[0]]
+        in_order = is_monotonic(self._numbers[row, found]) and typos[0] < found[0]
         if not in_order or re.match(r"[-+]?\.?\d|#.*[!?]", text) or (row and self._names(row - 1)):
-            raise TraceError(f"{self._place(row)}, column {slips[0] + 1}", f"'{text[:40]}' is not a number")
+            raise TraceError(f"{self._place(row)}, column {typos[0] + 1}", f"'{text[:40]}' is not a number")
 
     def _names(self, row: int) -> list[str] | None:
         names = self._row(row)
@@ -225,9 +209,8 @@ class _Sheet:
         inside = (self._is_text[rows] | ~np.isnan(self._numbers[rows])).sum(axis=1)
         spills = (self._widths[rows] > self._width) & (self._filled[rows] > inside)
         for row in start + np.flatnonzero((self._widths[rows] < self._width) | spills)[:1]:
-            raise TraceError(
-                self._place(row), f"it has {self._widths[row]} cells, and the others {self._width}"
-            )
+            cause = f"it has {self._widths[row]} cells, and the others {self._width}"
+            raise TraceError(self._place(row), cause)
 
     def _refuse_mixed_marks(self, first: int) -> None:
         """Beside a decimal point, the comma of 1,234 may group thousands, and the other way round."""
@@ -240,9 +223,9 @@ class _Sheet:
         place = self._place(int(np.searchsorted(self._starts, max(shown), side="right")) - 1)
         quoted = " and ".join(f"'{self._cells[cell]}'" for cell in shown)
         if pointed.any():
-            mend = "save it with one, or set decimal if the other groups thousands"
-            raise TraceError(place, f"{quoted} use different decimal marks; {mend}")
+            remedy = "save it with one, or set decimal if the other groups thousands"
+            raise TraceError(place, f"{quoted} use different decimal marks; {remedy}")
         grouped = cells.filter(self._has_comma[start:]).str.contains(_GROUPED.format(",") + "$")
         if self._settings.unit == "linear" and not self._settings.decimal and grouped.all():
-            mend = 'set decimal: "," if it is a fraction, or decimal: "." if it is a whole number'
-            raise TraceError(place, f"the comma of {quoted} may group thousands; {mend}", "decimal")
+            remedy = 'set decimal: "," if it is a fraction, or decimal: "." if it is a whole number'
+            raise TraceError(place, f"the comma of {quoted} may group thousands; {remedy}", "decimal")

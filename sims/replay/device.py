@@ -1,4 +1,4 @@
-"""The `replay` driver."""
+"""The `replay` driver, which reads a trace from its files and plays it as a device."""
 
 import math
 from collections.abc import Mapping
@@ -12,22 +12,21 @@ from hil.drivers.capabilities import Metric, Reading
 from hil.drivers.errors import DeviceFault, SettingError
 from hil.drivers.geometry import direction
 from hil.drivers.settings import choose
-from hil.sims.channel.draws import Draws
+from hil.sims.channel.protocol import RandomStreams
 from hil.sims.replay.files import read_table, sha256, trace_files
-from hil.sims.replay.folders import folders_trace, is_in_folders
 from hil.sims.replay.frequency import at_frequency
 from hil.sims.replay.labels import with_header
 from hil.sims.replay.levels import levels_db
-from hil.sims.replay.long import is_long, long_trace, per_arm_trace
+from hil.sims.replay.long import is_long, long_trace, refuse_empty_column
 from hil.sims.replay.names import angles_deg
 from hil.sims.replay.patterns import read_patterns
+from hil.sims.replay.per_arm import folders_trace, per_arm_trace
 from hil.sims.replay.positions import locate
 from hil.sims.replay.settings import ReplaySettings
-from hil.sims.replay.table import Table, TraceError
-from hil.sims.replay.trace import Trace
+from hil.sims.replay.table import Table, Trace, TraceError
 from hil.sims.replay.wide import wide_trace
 
-_NOISE_BLOCK = 1024
+_NOISE_BLOCK = 1024  # TTIs of noise drawn at once, since making a generator costs far more than a draw.
 
 
 class Replay:
@@ -49,9 +48,7 @@ class Replay:
             raise TraceError(paths[0], f"its rows are 0 to {self._rows - 1}", "start_row")
         self._azimuths_deg = _azimuths_deg(trace, settings)
         self._patterns = read_patterns(settings.patterns, trace) if settings.patterns else None
-        located = locate(trace, settings)
-        self._degrees = located[0] if located else None
-        self._east_north_m = located[1] if located else None
+        self._degrees, self._east_north_m = locate(trace, settings)
         self._identity = self._describe(trace, tables)
         self.metric = Metric("power", "dB" if settings.unit == "linear" else settings.unit)
         self._arm = 0
@@ -88,10 +85,9 @@ class Replay:
         if mode == "codebook":
             return Indexed(self._arms)
         if self._azimuths_deg is None:
-            mend = "set azimuth_deg: [first, last], or use the control 'codebook'"
-            raise SettingError(
-                f"steering needs the beams' angles, and the trace gives none; {mend}", "azimuth_deg"
-            )
+            cause = "steering needs the beams' angles, and the trace gives none"
+            remedy = "set azimuth_deg: [first, last], or use the control 'codebook'"
+            raise SettingError(f"{cause}; {remedy}", "azimuth_deg")
         return Directions(direction(self._azimuths_deg))
 
     @property
@@ -100,7 +96,8 @@ class Replay:
         return None if settings.loop else (self._rows - settings.start_row) * settings.ttis_per_row
 
     def begin_trial(self, seed: int, trial: int, tti_s: float) -> None:
-        self._draws = Draws(seed, trial)
+        """Go to the first row, with the noise of this seed and trial."""
+        self._streams = RandomStreams(seed, trial)
         self._noise_block = -1
         self._noise_db: list[float] = []
         self.seek(0)
@@ -136,20 +133,18 @@ class Replay:
     def _draw_noise_db(self) -> float:
         block, at = divmod(self._tti, _NOISE_BLOCK)
         if block != self._noise_block:
-            rng = self._draws.stream("replay noise", block)
-            self._noise_block, self._noise_db = (
-                block,
-                rng.normal(0, self._settings.noise_db, _NOISE_BLOCK).tolist(),
-            )
+            rng = self._streams.stream("replay noise", block)
+            self._noise_db = rng.normal(0, self._settings.noise_db, _NOISE_BLOCK).tolist()
+            self._noise_block = block
         return self._noise_db[at]
 
 
 def _arrange(tables: list[Table], settings: ReplaySettings) -> Trace:
     for table in tables:
         if not len(table.whole_lines().numbers):
-            raise TraceError(table.path, "it holds no whole line of measurements")
+            raise table.error("it holds no whole line of measurements")
     tables = [at_frequency(table, settings) for table in tables]
-    if is_in_folders([table.path for table in tables]):
+    if 1 < len({table.path.name for table in tables}) < len(tables):  # Names recur from folder to folder.
         trace = folders_trace(tables, settings)
     elif (settings.layout or "").startswith("folder"):
         raise TraceError(settings.file[0], "no names of files recur from folder to folder", "layout")
@@ -162,7 +157,9 @@ def _arrange(tables: list[Table], settings: ReplaySettings) -> Trace:
     rows, arms = trace.values.shape
     if not 2 <= arms <= MAX_ARMS:
         cause = f"read as {trace.layout} it has {rows:,} moments by {arms:,} arms"
-        raise TraceError(tables[0].path, f"{cause}, and a trace needs 2 to {MAX_ARMS:,} arms", "layout")
+        raise tables[0].error(f"{cause}, and a trace needs 2 to {MAX_ARMS:,} arms", "layout")
+    if len(tables) == 1 and trace.layout != "row-per-arm":
+        refuse_empty_column(tables[0], trace.layout, settings)
     return trace
 
 

@@ -18,8 +18,8 @@ from hil.sims.replay.names import natural_order
 from hil.sims.replay.settings import ReplaySettings
 from hil.sims.replay.table import Table, TraceError, refuse_too_large
 
-MAX_BYTES = 2**28
-MAX_FILES = 4096
+_MAX_BYTES = 2**28  # Text takes up to 20 times its size in memory.
+_MAX_FILES = 4096
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 _MATLAB_NUMBERS = re.compile(r"double|single|u?int\d+")
 
@@ -33,13 +33,13 @@ def trace_files(given: tuple[Path, ...], exclude: tuple[str, ...]) -> list[Path]
             raise TraceError(given[0], f"no file's name matches '{pattern}'; try '*{pattern}*'", "exclude")
         groups = kept
     paths = [path for group in groups for path in group]
-    if not 0 < len(paths) <= MAX_FILES:
-        raise TraceError(given[0], f"a trace takes 1 to {MAX_FILES:,} files, not {len(paths):,}")
+    if not 0 < len(paths) <= _MAX_FILES:
+        raise TraceError(given[0], f"a trace takes 1 to {_MAX_FILES:,} files, not {len(paths):,}")
     path, count = Counter(paths).most_common(1)[0]
     if count > 1:
         raise TraceError(path, "the file is given twice")
     for group in filter(None, groups):
-        _refuse_strays(group)
+        _refuse_odd_names(group)
     _refuse_bytes(given[0], sum(path.stat().st_size for path in paths))
     return paths
 
@@ -52,23 +52,24 @@ def _matches(pattern: Path) -> list[Path]:
     return [paths[at] for at in natural_order([str(path) for path in paths])]
 
 
-def _refuse_strays(paths: list[Path]) -> None:
+def _refuse_odd_names(paths: list[Path]) -> None:
     """A pattern that finds numbered files easily catches one more, which would pass for an arm."""
-    forms = [re.sub(r"[-+]?\d+(\.\d+)?", "#", path.name) for path in paths]
-    usual, count = Counter(forms).most_common(1)[0]
+    templates = [re.sub(r"[-+]?\d+(\.\d+)?", "#", path.name) for path in paths]
+    usual, count = Counter(templates).most_common(1)[0]
     if 1 < count < len(paths):
-        strays = [path for path, form in zip(paths, forms, strict=True) if form != usual]
-        listed = ", ".join(sorted({stray.name for stray in strays})[:5])
-        mend = f"set exclude: [{listed}], or list the files if it is an arm"
-        raise TraceError(strays[0], f"its name is unlike the others ({usual}); {mend}")
+        odd = [path for path, template in zip(paths, templates, strict=True) if template != usual]
+        listed = ", ".join(sorted({path.name for path in odd})[:5])
+        remedy = f"set exclude: [{listed}], or list the files if it is an arm"
+        raise TraceError(odd[0], f"its name is unlike the others ({usual}); {remedy}")
 
 
 def _refuse_bytes(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise TraceError(path, f"this is {size:,} bytes, and the limit is {MAX_BYTES:,}")
+    if size > _MAX_BYTES:
+        raise TraceError(path, f"this is {size:,} bytes, and the limit is {_MAX_BYTES:,}")
 
 
 def sha256(path: Path) -> str:
+    """A file's hash, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -107,9 +108,8 @@ def _read_mat(path: Path, variable: str | None, key: str) -> NDArray[Any]:
     from scipy.io import matlab  # Slow to import.
 
     try:
-        shapes = {
-            name: shape for name, shape, kind in matlab.whosmat(path) if _MATLAB_NUMBERS.fullmatch(kind)
-        }
+        listed = matlab.whosmat(path)
+        shapes = {name: shape for name, shape, kind in listed if _MATLAB_NUMBERS.fullmatch(kind)}
         variable = _choose_variable(path, shapes, variable, key)
         refuse_too_large(path, math.prod(shapes[variable]))
         return np.asarray(matlab.loadmat(path, variable_names=[variable])[variable])
@@ -122,12 +122,10 @@ def _read_mat(path: Path, variable: str | None, key: str) -> NDArray[Any]:
 
 
 def _choose_variable(path: Path, shapes: dict[str, tuple[int, ...]], variable: str | None, key: str) -> str:
-    if variable is not None:
-        if variable not in shapes:
-            raise TraceError(
-                path, f"no numeric variable is named '{variable}'; {nearest(variable, shapes)}", key
-            )
+    if variable in shapes:
         return variable
+    if variable is not None:
+        raise TraceError(path, f"no numeric variable is named '{variable}'; {nearest(variable, shapes)}", key)
     if not shapes:
         raise TraceError(path, "it holds no numeric array outside a struct or cell")
     dimensions = {name: min(2, sum(size > 1 for size in shape)) for name, shape in shapes.items()}
@@ -144,18 +142,16 @@ def _array_table(path: Path, array: NDArray[Any], settings: ReplaySettings) -> T
     refuse_too_large(path, array.size)
     if not array.ndim or not array.size:
         raise TraceError(path, f"its shape is {array.shape}, not rows by columns")
+    shape = array.shape
     if settings.arm_axis:
         if settings.arm_axis > array.ndim or settings.layout == "row-per-arm":
             raise TraceError(path, f"set arm_axis to 1 to {array.ndim}, and no layout", "arm_axis")
-        array = np.moveaxis(array, settings.arm_axis - 1, -1)
-        array = array.reshape(-1, array.shape[-1])
+        array = np.moveaxis(array, settings.arm_axis - 1, -1).reshape(-1, shape[settings.arm_axis - 1])
     elif array.ndim > 2:
-        shape, array = array.shape, np.atleast_1d(array.squeeze())
-        if array.ndim > 2 and settings.layout == "row-per-moment":
-            array = array.reshape(-1, array.shape[-1])
-        elif array.ndim > 2 and settings.layout != "row-per-arm":
-            mend = (
-                f"set arm_axis to the axis of the arms, such as arm_axis: {len(shape)} for {shape[-1]} arms"
-            )
-            raise TraceError(path, f"its shape is {shape}; {mend}", "arm_axis")
+        array = np.atleast_1d(array.squeeze())
+    if array.ndim > 2 and settings.layout == "row-per-moment":
+        array = array.reshape(-1, array.shape[-1])
+    elif array.ndim > 2 and settings.layout != "row-per-arm":
+        remedy = f"set arm_axis to the axis of the arms, such as arm_axis: {len(shape)} for {shape[-1]} arms"
+        raise TraceError(path, f"its shape is {shape}; {remedy}", "arm_axis")
     return Table(path, np.array(array, dtype=np.float64).reshape(len(array), -1))

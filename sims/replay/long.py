@@ -1,6 +1,5 @@
-"""One measurement a line: in one table that names each line's arm, or in a file for each arm."""
+"""Recognises and reads a long table: one measurement a line, beside its moment and its arm."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,66 +7,82 @@ import numpy as np
 from hil.drivers.arms import Floats, Integers
 from hil.sims.replay import names
 from hil.sims.replay.labels import label_columns
+from hil.sims.replay.pivot import group_rows, number_moments, pivot, require_labels, value_column
 from hil.sims.replay.settings import ReplaySettings
-from hil.sims.replay.table import Table, TraceError, refuse_too_large
-from hil.sims.replay.trace import Trace, group_rows, position_columns, positions_in
+from hil.sims.replay.table import Table, Trace
 
-_LEAST_FILL = 0.5  # An emptier grid of moments by arms means that the wrong columns were taken for its axes.
-_MAX_COLUMNS = 16
+_MAX_COLUMNS = 16  # A table with more is wide.
+_MAX_DISTINCT = 0.7  # Of a label column's cells. With two arms it is half, or more if lines are missing.
+_GRID_FILL = 0.75  # Of moments by arms. Measurements do not fill a grid so well by chance.
 
 
 def is_long(table: Table, settings: ReplaySettings) -> bool:
+    """Whether a setting says so, a column named as an arm repeats, or the leading columns look like labels."""
     if settings.layout:
         return settings.layout == "long"
     if settings.arm_column is not None or settings.value_column is not None:
         return True
-    numbers = table.whole_lines().numbers
-    numbered = [names.form(name) for name in table.names or [] if names.is_numbered(name)]
-    if not 2 <= len(table.columns) <= _MAX_COLUMNS or len(numbers) < 4 or len(set(numbered)) < len(numbered):
+    if not _may_be_long(table):
         return False
+    numbers = table.whole_lines().numbers
     if any(len(np.unique(numbers[:, column])) < len(numbers) for column in _named_arm_columns(table)):
         return True
     # With no names to go by: labels repeat, and either run through one cycle or fill a grid.
     if table.lines is None:
         return False
-    repeating = [len(np.unique(column)) <= 0.7 * len(column) for column in numbers.T[:-1]]
+    repeating = [len(np.unique(column)) <= _MAX_DISTINCT * len(column) for column in numbers.T[:-1]]
     if any(_cycles(column) for column in numbers.T[:-1][repeating]) and not _cycles(numbers[:, -1]):
         return True
-    if not all(repeating):
-        return False
-    moments, arms = group_rows(numbers[:, :-2]), group_rows(numbers[:, -2:-1])
+    return all(repeating) and _fill_a_grid(numbers[:, :-2], numbers[:, -2])
+
+
+def refuse_empty_column(table: Table, layout: str, settings: ReplaySettings) -> None:
+    """Raise for a long table whose values or arms are all empty, if `layout` would play its labels."""
+    if settings.layout not in (None, "long") or settings.value_column or not _may_be_long(table):
+        return
+    numbers = table.whole_lines().numbers
+    remedy = "fill it in, or set layout: row-per-moment if the table is wide"
+    if (
+        table.ends_empty
+    ):  # Without values, only labels are left: a grid, or lines that end in a count of arms.
+        labels = numbers[:, np.ptp(numbers, axis=0) != 0]
+        in_grid = any(_fill_a_grid(np.delete(labels, at, 1), arms) for at, arms in enumerate(labels.T))
+        if in_grid or any(_cycles(last) and names.counts_up(np.unique(last)) for last in labels.T[-1:]):
+            raise table.error(
+                f"its last column is empty, and the others look like labels; {remedy}", "layout"
+            )
+    for empty in np.flatnonzero(np.isnan(numbers[:, :-1]).all(axis=0))[:1] if layout != "long" else ():
+        # Without arms, each moment's labels recur beside other values, in a block or in a cycle.
+        moments = group_rows(numbers[:, :-1])
+        counts, steps = np.bincount(moments), np.diff(moments)
+        recur = 0 < moments.max() < group_rows(numbers).max() and counts.mean() >= _GRID_FILL * counts.max()
+        if recur and (np.all(steps >= 0) or _cycles(moments) or np.mean(steps == 1) >= _GRID_FILL):
+            raise table.error(f"{table.describe(empty)} is empty, and may be the arms; {remedy}", "layout")
+
+
+def _may_be_long(table: Table) -> bool:
+    """Not with under two moments of two arms, nor under names such as `beam 1` and `beam 2`."""
+    numbered = [names.without_numbers(name) for name in table.names or [] if names.is_numbered(name)]
+    fits = 2 <= len(table.columns) <= _MAX_COLUMNS and len(table.whole_lines().numbers) >= 4
+    return fits and len(set(numbered)) == len(numbered)
+
+
+def _fill_a_grid(moment_labels: Floats, arm_labels: Floats) -> bool:
+    moments, arms = group_rows(moment_labels), group_rows(arm_labels[:, None])
     shape = moments.max() + 1, arms.max() + 1
-    once_each = len(np.unique(moments * shape[1] + arms)) == len(numbers)
-    return bool(min(shape) > 1 and once_each and len(numbers) >= 0.75 * shape[0] * shape[1])
+    once_each = len(np.unique(moments * shape[1] + arms)) == len(arms)
+    return bool(min(shape) > 1 and once_each and len(arms) >= _GRID_FILL * shape[0] * shape[1])
 
 
-def _cycles(column: Floats) -> bool:
+def _cycles(column: Floats | Integers) -> bool:
     period = len(np.unique(column))
     return 1 < period <= len(column) / 2 and np.array_equal(column[period:], column[:-period])
 
 
 def _named_arm_columns(table: Table) -> list[int]:
-    return [
-        column
-        for column, name in enumerate(table.names or [])
-        if names.says(name, names.ARM) and not names.says(name, names.POWER | {"best"})
-        if names.words_in(name)
-        <= names.ARM | names.ANGLE | {"id", "index", "idx", "no", "number", "tx", "rx"}
-        if not names.is_numbered(name)
-    ]
-
-
-def _value_column(table: Table, candidates: list[int], settings: ReplaySettings) -> int:
-    if settings.value_column is not None:
-        return table.find(settings.value_column, "value_column")
-    for words in (names.POWER, names.MEAN):
-        candidates = [column for column in candidates if names.says(table.name(column), words)] or candidates
-    if len(candidates) != 1:
-        choices = ", ".join(map(table.describe, candidates[:_MAX_COLUMNS] or table.columns[:_MAX_COLUMNS]))
-        raise TraceError(
-            table.path, f"set value_column to the one that holds the power: {choices}", "value_column"
-        )
-    return candidates[0]
+    allowed = names.ARM | names.ANGLE | {"id", "index", "idx", "no", "number", "tx", "rx"}
+    named = [at for at in table.columns_named(names.ARM) if not names.is_numbered(table.name(at))]
+    return [at for at in named if names.words_in(table.name(at)) <= allowed]
 
 
 def _arm_column(table: Table, candidates: list[int], settings: ReplaySettings) -> int:
@@ -79,158 +94,36 @@ def _arm_column(table: Table, candidates: list[int], settings: ReplaySettings) -
     # Otherwise it is the last, provided that it is also swept fastest.
     candidates = [column for column in candidates if np.ptp(table.numbers[:, column]) != 0]
     changes = np.count_nonzero(np.diff(table.numbers[:, candidates], axis=0), axis=0)
-    if (
-        named
-        or not candidates
-        or changes[-1] < changes.max()
-        or names.says(table.name(candidates[-1]), names.MOMENT - names.NEUTRAL)
-    ):
+    is_fastest = candidates and changes[-1] == changes.max()
+    if named or not is_fastest or candidates[-1] in table.columns_named(names.MOMENT_ONLY):
         choices = ", ".join(map(table.describe, named or candidates))
-        raise TraceError(table.path, f"set arm_column to the one that names the arm: {choices}", "arm_column")
+        raise table.error(f"set arm_column to the one that names the arm: {choices}", "arm_column")
     return candidates[-1]
 
 
 def long_trace(table: Table, settings: ReplaySettings) -> Trace:
+    """The trace of a long table, with its arms in order of angle or of name."""
     table = table.whole_lines()
-    named_as_power = [column for column in table.columns if names.says(table.name(column), names.POWER)]
-    value = _value_column(table, named_as_power or [table.columns[-1]], settings)
-    others = [
-        column for column in table.columns if column not in (value, *named_as_power, *position_columns(table))
-    ]
+    powers = table.columns_named(names.POWER)
+    value = value_column(table, powers or [table.columns[-1]], settings)
+    others = sorted(set(table.columns) - {value, *powers, *table.position_columns()})
     arm = _arm_column(table, others, settings)
     keys = [column for column in others if column != arm]
     if settings.label_columns is not None:
         keys = label_columns(table, settings)
-    _refuse_unlabelled(table, [arm, *keys])
+    require_labels(table, [arm, *keys])
 
     distinct, arms = np.unique(table.numbers[:, arm], return_inverse=True)
-    arm_names = [table.spell(arm, number) for number in distinct]
-    if arm in table.words:
+    arm_names = [table.cell_text(arm, number) for number in distinct]
+    if arm in table.texts:
         angles = names.angles_deg(arm_names)
         order = names.natural_order(arm_names) if angles is None else angles.argsort().tolist()
         arms, arm_names = np.argsort(order)[arms], [arm_names[at] for at in order]
     if keys:
-        moments = _moments(table.numbers[:, keys], is_text=keys[0] in table.words)
+        moments = number_moments(table.numbers[:, keys], is_text=keys[0] in table.texts)
     elif _cycles(table.numbers[:, arm]) or len(distinct) == len(arms):
         moments = np.arange(len(arms)) // len(distinct)
     else:
-        raise TraceError(
-            table.path, "no column tells the sweeps apart, and the arms do not repeat in one order"
-        )
-
-    source = _grid(moments, arms, table.place, settings)
-    positions = positions_in(table)
-    return Trace(
-        np.where(source < 0, np.nan, table.values([value])[source, 0]),
-        lambda moment, at: table.place(source[moment, at], value),
-        "long",
-        [table.name(value)],
-        arm_names,
-        table.name(arm),
-        None if positions is None else positions[source.max(axis=1)],
-    )
-
-
-def per_arm_trace(tables: list[Table], settings: ReplaySettings) -> Trace:
-    """Rows are matched by their label columns, or by their order where there are none."""
-    tables = [_upright(table).whole_lines() for table in tables]
-    first = tables[0]
-    keys = label_columns(first, settings)
-    value = _value_column(first, [column for column in first.columns if column not in keys], settings)
-    keys = [column for column in keys if column != value and not names.says(first.name(column), names.ARM)]
-    for table in tables:
-        if _layouts_differ(table, first, value):
-            raise TraceError(table.path, f"its columns differ from those of {first.path.name}")
-    lengths = [len(table.numbers) for table in tables]
-    starts = np.cumsum(lengths) - lengths
-    refuse_too_large(first.path, sum(lengths))
-    arms = np.repeat(np.arange(len(tables)), lengths)
-    rows = np.arange(len(arms)) - starts[arms]
-
-    codes: dict[str, int] = {}
-    labels = [_shared_labels(table, keys, codes) for table in tables]
-    if all(np.array_equal(labelled, labels[0], equal_nan=True) for labelled in labels):
-        moments = rows
-    elif keys:
-        for table in tables:
-            _refuse_unlabelled(table, keys)
-        moments = _moments(np.concatenate(labels), is_text=bool(codes))
-    else:
-        odd = next(table for table in tables if len(table.numbers) != lengths[0])
-        cause = f"it has {len(odd.numbers)} rows and {first.path.name} has {lengths[0]}"
-        raise TraceError(odd.path, f"{cause}, with no label column to match them by")
-
-    source = _grid(moments, arms, lambda at: tables[arms[at]].place(rows[at]), settings)
-    positions = [found for table in tables if (found := positions_in(table)) is not None]
-    return Trace(
-        np.where(source < 0, np.nan, np.concatenate([table.values([value]) for table in tables])[source, 0]),
-        lambda moment, arm: tables[arm].place(rows[source[moment, arm]], value),
-        "file-per-arm",
-        [first.name(value)],
-        [table.path.stem for table in tables],
-        positions=np.concatenate(positions)[source.max(axis=1)] if len(positions) == len(tables) else None,
-    )
-
-
-def _upright(table: Table) -> Table:
-    """MATLAB saves a vector as a row."""
-    is_vector = table.lines is None and len(table.numbers) == 1
-    return replace(table, numbers=table.numbers.T) if is_vector else table
-
-
-def _layouts_differ(table: Table, first: Table, value: int) -> bool:
-    """Only the value's name may differ from file to file, and only by a number."""
-    return table.columns != first.columns or any(
-        table.name(at).lower() != first.name(at).lower()
-        for at in first.columns
-        if at != value or names.form(table.name(at)) != names.form(first.name(at))
-    )
-
-
-def _shared_labels(table: Table, keys: list[int], codes: dict[str, int]) -> Floats:
-    """The label columns, with the same number for the same text in every file."""
-    labels = table.numbers[:, keys]
-    for at, column in enumerate(keys):
-        if column in table.words:
-            if not table.is_text(column):
-                table.values([column])
-            labels[:, at] = [
-                codes.setdefault(table.spell(column, cell), len(codes)) for cell in labels[:, at]
-            ]
-    return labels
-
-
-def _refuse_unlabelled(table: Table, columns: list[int]) -> None:
-    for row, at in np.argwhere(~np.isfinite(table.numbers[:, columns]))[:1]:
-        raise TraceError(table.place(row, columns[at]), "the label is missing")
-    table.values([column for column in columns if not table.is_text(column)])
-
-
-def _moments(keys: Floats, is_text: bool) -> Integers:
-    """Each line's moment: in the order of a single numeric key, or else in the file's."""
-    if keys.shape[1] > 1 or is_text:
-        return group_rows(keys)
-    distinct, moments = np.unique(keys[:, 0], return_inverse=True)
-    steps = np.sign(np.diff(keys[:, 0]))
-    counts_down = steps.sum() < 0 and np.count_nonzero(steps < 0) >= 2 * np.count_nonzero(steps > 0)
-    return np.asarray(len(distinct) - 1 - moments if counts_down else moments)
-
-
-def _grid(
-    moments: Integers, arms: Integers, place: Callable[[int], str], settings: ReplaySettings
-) -> Integers:
-    """(moments, arms): which line holds each measurement, or -1."""
-    shape = int(moments.max()) + 1, int(arms.max()) + 1
-    if len(arms) <= _LEAST_FILL * shape[0] * shape[1] and settings.label_columns is None:
-        cause = f"only {len(arms):,} values fill {shape[0]:,} moments by {shape[1]:,} arms"
-        mend = "set label_columns to those that are equal throughout a sweep, or layout if the table is wide"
-        raise TraceError(place(0), f"{cause}; {mend}", "label_columns")
-    refuse_too_large(place(0), shape[0] * shape[1])
-    source, lines = np.full(shape, -1), np.arange(len(arms))
-    source[moments, arms] = lines
-    for line in np.flatnonzero(source[moments, arms] != lines)[:1]:
-        again = place(source[moments[line], arms[line]])
-        raise TraceError(
-            again, f"this moment and arm were already measured at {place(line)}", "label_columns"
-        )
-    return source
+        raise table.error("no column tells the sweeps apart, and the arms do not repeat in one order")
+    trace = pivot([table], value, moments, arms, settings)
+    return replace(trace, arm_names=arm_names, arm_heading=table.name(arm))

@@ -1,4 +1,4 @@
-"""What the names of columns, arms and files say."""
+"""Reads meaning from the names of columns, arms and files: keywords, times, angles and natural order."""
 
 import re
 
@@ -20,15 +20,11 @@ FREQUENCY = {"freq", "frequency", "hz", "khz", "mhz", "ghz"}
 MEAN = {"mean", "avg", "average"}
 SUMMARY = {"total", "sum", "max", "min", *MEAN}
 TIME = {"t", "time", "timestamp", "date", "datetime", "seconds", "ms", "tti"}
-NEUTRAL = {"index", "idx", "id", "row"}  # They may count moments or arms.
-MOMENT = {
+MOMENT_ONLY = {
     *("sample", "seq", "step", "frame", "moment", "scene", "sweep", "pass", "position", "distance", "pan"),
-    *("pos", "loc", "location"),
-    *TIME,
-    *NEUTRAL,
-    *LATITUDE,
-    *LONGITUDE,
+    *("pos", "loc", "location", *TIME, *LATITUDE, *LONGITUDE),
 }
+MOMENT = MOMENT_ONLY | {"index", "idx", "id", "row"}  # These may also count arms.
 
 _NUMBER = r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]\d+)?"
 # A degree sign from a file in another encoding arrives as the replacement character.
@@ -39,32 +35,30 @@ _BESIDE_A_TIME = {"s", "us", "µs", "μs", "ns", "sec", "min", "z", "utc", "am",
 
 
 def words_in(name: str) -> set[str]:
+    """A name's words in lower case, as `beam` and `index` for `beamIndex_2`."""
     return set(re.findall(r"[^\W\d_]+|°", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name).lower()))
 
 
-def says(name: str, words: set[str]) -> bool:
+def has_word(name: str, words: set[str]) -> bool:
+    """Whether a name holds any of these words."""
     return not words.isdisjoint(words_in(name))
 
 
 def is_numbered(name: str) -> bool:
+    """Whether a name holds a digit."""
     return any(map(str.isdigit, name))
 
 
-def are_times(names: list[str]) -> bool:
-    """Such as `0.5 s`, `10:00:01` or `t3`."""
+def are_times(names: list[str], need_unit: bool = False) -> bool:
+    """Whether all are such as `0.5 s` or `10:00:01`; or, without `need_unit`, `t3`, which may also be a beam."""
     return all(
         words_in(name) <= _BESIDE_A_TIME
-        and (_A_TIME.search(name) or (says(name, TIME) and is_numbered(name)))
+        and (_A_TIME.search(name) or (not need_unit and has_word(name, TIME) and is_numbered(name)))
         for name in names
     )
 
 
-def have_time_units(names: list[str]) -> bool:
-    """Unlike `T1`, which may be a transmit beam."""
-    return all(map(_A_TIME.search, names))
-
-
-def form(name: str) -> str:
+def without_numbers(name: str) -> str:
     """What `beam 1` and `Beam 2` have in common."""
     return re.sub(_NUMBER, "#", name.replace("\N{MINUS SIGN}", "-").lower())
 
@@ -72,7 +66,7 @@ def form(name: str) -> str:
 def natural_order(names: list[str]) -> list[int]:
     """Indices that put `b2` before `b10`, and `az-20` before `az-5` and `az0`."""
     first, last = min(names), max(names)
-    alike = next((at for at, pair in enumerate(zip(first, last, strict=False)) if pair[0] != pair[1]), 0)
+    alike = next((at for at, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), 0)
     shared = re.sub(r"((?<![^\W_])-)?[\d.]*$", "", first[:alike])  # A dash after a shared word is no sign.
 
     def key(at: int) -> list[str | float]:
@@ -83,6 +77,7 @@ def natural_order(names: list[str]) -> list[int]:
 
 
 def counts_up(numbers: Floats) -> bool:
+    """Whether numbers run 0, 1, 2, ... or 1, 2, 3, ..."""
     return bool(numbers[0] in (0, 1) and np.all(np.diff(numbers) == 1))
 
 
@@ -99,11 +94,15 @@ def angles_deg(names: list[str], heading: str = "") -> Floats | None:
     else:
         return None
     numbers = np.array([float(text.replace(",", ".")) for text in texts])
-    if says(unit, {"rad"}):
+    if has_word(unit, {"rad"}):
         numbers = np.degrees(numbers)
     elif not re.search(_DEGREES, unit, re.IGNORECASE):
         either_side = numbers.min() < 0 < numbers.max()
         # With no unit, small numbers might be radians, and ones that count up are the arms' numbers.
-        if not (either_side or says(unit, ANGLE)) or np.abs(numbers).max() < 7 or counts_up(np.abs(numbers)):
+        if (
+            not (either_side or has_word(unit, ANGLE))
+            or np.abs(numbers).max() < 7
+            or counts_up(np.abs(numbers))
+        ):
             return None
     return numbers if np.abs(numbers).max() <= 360 and len(set(numbers)) == len(numbers) else None

@@ -1,5 +1,6 @@
 """The cells of the surface patterns that a trace's arms stand for."""
 
+import codecs
 from pathlib import Path
 from typing import Annotated
 
@@ -7,18 +8,16 @@ import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 
 from hil.drivers.arms import Phases
-from hil.sims.replay.table import TraceError
-from hil.sims.replay.trace import Trace
+from hil.sims.replay.table import Trace, TraceError
 
 _Cells = Annotated[str, Field(pattern=r"^(0[xX][0-9a-fA-F]{1,64}|[01]{1,256})$")]
+_PATTERNS = TypeAdapter(dict[str, _Cells])
 
 
 def read_patterns(path: Path, trace: Trace) -> Phases:
     """Each arm's cells as phases of 0 or pi, from JSON that maps the arms' names to hexadecimal or bits."""
     try:
-        patterns = TypeAdapter(dict[str, _Cells]).validate_json(
-            path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        )
+        patterns = _PATTERNS.validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8))
     except OSError as error:
         raise TraceError(path, f"it cannot be read: {error.strerror}", "patterns") from None
     except ValidationError as error:

@@ -1,7 +1,6 @@
 """Where the receiver was at each moment of a trace."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -10,11 +9,10 @@ from hil.drivers.errors import SettingError
 from hil.drivers.geodesy import east_north_m
 from hil.sims.replay.files import read_table
 from hil.sims.replay.settings import ReplaySettings
-from hil.sims.replay.table import TraceError
-from hil.sims.replay.trace import Trace, position_columns
+from hil.sims.replay.table import Trace, TraceError
 
 
-def locate(trace: Trace, settings: ReplaySettings) -> tuple[Floats, Floats] | None:
+def locate(trace: Trace, settings: ReplaySettings) -> tuple[Floats | None, Floats | None]:
     """(moments, 2) latitude and longitude, and metres east and north of the array; NaN with no fix."""
     if settings.positions:
         degrees = _read(settings.positions, settings.positions_variable, settings, "positions", trace)
@@ -23,7 +21,7 @@ def locate(trace: Trace, settings: ReplaySettings) -> tuple[Floats, Floats] | No
     elif settings.array_position:
         raise SettingError("array_position needs the receiver's positions too", "array_position")
     else:
-        return None
+        return None, None
     if isinstance(settings.array_position, Path):
         origin = _read(settings.array_position, None, settings, "array_position", trace)
     else:
@@ -33,21 +31,18 @@ def locate(trace: Trace, settings: ReplaySettings) -> tuple[Floats, Floats] | No
 
 def _read(path: Path, variable: str | None, settings: ReplaySettings, key: str, trace: Trace) -> Floats:
     try:
-        own: dict[str, Any] = {
-            "variable": variable,
-            "encoding": settings.encoding,
-            "separator": settings.positions_separator,
-        }
-        table = read_table(path, ReplaySettings(file=(path,), unit="dB", **own), "positions_")
-        degrees = table.values(position_columns(table) or list(table.columns))
+        own = {"variable": variable, "encoding": settings.encoding, "separator": settings.positions_separator}
+        table = read_table(
+            path, ReplaySettings.model_validate({"file": path, "unit": "dB", **own}), "positions_"
+        )
+        degrees = table.values(table.position_columns() or list(table.columns))
     except TraceError as error:
         raise SettingError(str(error), key if error.key == "file" else error.key) from None
     if degrees.shape == (2, 1):
         degrees = degrees.T
     if degrees.shape[1] != 2:
-        raise TraceError(
-            path, "it needs two columns, latitude then longitude, or columns named lat and lon", key
-        )
+        cause = "it needs two columns, latitude then longitude, or columns named lat and lon"
+        raise TraceError(path, cause, key)
     moments, arms = trace.values.shape
     if len(degrees) != moments and (key, len(degrees)) != ("array_position", 1):
         cause = f"it has {len(degrees):,} rows, and the trace has {moments:,}"

@@ -16,16 +16,10 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?|nan|n/?a|-*", re.IGN
 def find_separator(path: Path, head: list[str], key: str) -> str:
     """CleverCSV's choice for a file's first lines, if their numbers bear it out. Empty for one column."""
     sample = [re.sub(r" *([\t;|,]) *|( )+", r"\1\2", line[:_SAMPLE_CHARACTERS].strip(" ")) for line in head]
-    # Titles, comments and the header have no say, unless there is nothing else.
-    lines = [
-        line
-        for line in sample
-        if sum(map(str.isdigit, line)) > sum(map(str.isalpha, line)) and not line.startswith(("#", "%", "!"))
-    ] or sample
+    # Titles, comments and the header are ignored, unless there is nothing else.
+    lines = list(filter(_is_mostly_numbers, sample)) or sample
     lines = lines[-min(20, 2 + _SAMPLE_CHARACTERS // len(lines[-1])) :]
-    present = [
-        separator for separator in _SEPARATORS if 2 * sum(separator in line for line in lines) >= len(lines)
-    ]
+    present = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in lines) >= len(lines)]
     if len(present) < 2:
         found = "".join(present)
     else:
@@ -40,6 +34,10 @@ def find_separator(path: Path, head: list[str], key: str) -> str:
         cause = f"'{lines[-1]}' may be two numbers or one"
         raise TraceError(path, f'{cause}; set {key}: "," for two, or {key}: ";" for one', key)
     return found
+
+
+def _is_mostly_numbers(line: str) -> bool:
+    return sum(map(str.isdigit, line)) > sum(map(str.isalpha, line)) and not line.startswith(("#", "%", "!"))
 
 
 def _final_numbers(line: str, separator: str) -> int:

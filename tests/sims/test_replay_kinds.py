@@ -127,10 +127,10 @@ def test_amplitudes_are_not_played_as_power(saved):
     refused("unit", "amplitudes", saved(["amplitude 1,amplitude 2", "0.5,0.25", "0.1,0.75"]), "linear")
 
 
-@pytest.mark.parametrize(("wild", "shown"), [(512.34567, "512.346"), (255, "255"), (-999, "-999")])
-def test_a_wild_cell_is_marked_as_the_message_says(tmp_path, wild, shown):
+@pytest.mark.parametrize(("outlier", "shown"), [(512.34567, "512.346"), (255, "255"), (-999, "-999")])
+def test_an_outlier_is_marked_as_the_message_says(tmp_path, outlier, shown):
     cells = POWER.astype(np.float32)
-    cells[2, 1] = wild
+    cells[2, 1] = outlier
     scipy.io.savemat(path := tmp_path / "trace.mat", {"snr": cells[None]})
     refused("no_data", rf"row 3, column 2: .* set no_data: \[{shown}]$", path)
     cells[2, 1] = np.nan

@@ -294,3 +294,24 @@ def test_rows_named_as_arms_are_arms_under_a_header_of_angles(tmp_path, corner):
     file = tmp_path / "sweep.csv"
     file.write_text(f"{corner},20°,30°\n1,-61,-72\n2,-55,-64\n3,-70,-58\n", encoding="utf-8")
     assert everything(load(file)).tolist() == [[-61, -55, -70], [-72, -64, -58]]
+
+
+@pytest.mark.parametrize("by_arm", [False, True])
+@pytest.mark.parametrize("empty", [-1, -2])
+@pytest.mark.parametrize("labels", [slice(0, 2), slice(2, 3), slice(3, 4)])
+def test_a_long_table_with_no_values_or_no_arms_does_not_play_its_labels(saved, labels, empty, by_arm):
+    rows = [
+        [*[at // 5, at % 5, at, f"room {at}"][labels], arm, round(POWER[at, arm] + 80, 2)]
+        for at, arm in sorted(np.ndindex(POWER.shape), key=lambda pair: pair[by_arm])
+    ]
+    for row in rows:
+        row[empty] = ""
+    for settings in ({}, {"layout": "long"}, {"label_columns": []}):
+        with pytest.raises(SettingError, match=r"trace\.csv"):
+            load(saved(rows), **settings)
+
+
+def test_whole_decibels_beside_an_empty_column_are_still_a_wide_table(saved):
+    levels = np.random.default_rng(0).integers(-62, -59, (200, 3)).astype(float)
+    levels[:, 1] = np.nan
+    np.testing.assert_array_equal(everything(load(saved([[*row, ""] for row in levels]))), levels)
