@@ -56,13 +56,11 @@ def held_out_scores(
 def kernel_table(study: Study, summary: Mapping[str, Any]) -> list[Row]:
     """Scores on the study's first run. Empty if it kept no steps, has no geometry or tried too few arms."""
     conditions = summary.get("conditions", [summary])[:_MOST_CONDITIONS]
-    run, left_out = study.runs[0], collections.defaultdict(set)
-    for absence in study.left_out:
-        if absence.run_id == run.manifest["run_id"]:
-            left_out[absence.condition].add(absence.trial)
-    rows = []
+    run, rows = study.runs[0], []
+    absent = [each for each in study.left_out if each.run_id == run.manifest["run_id"]]
     for index, condition in enumerate(conditions):
-        scores = held_out_scores(run, index, _MOST_TRIALS // len(conditions), left_out[index])
+        left_out = {each.trial for each in absent if each.condition == index}
+        scores = held_out_scores(run, index, _MOST_TRIALS // len(conditions), left_out)
         for kernel, trials in scores.items():
             error_db, log_density = trials.mean(axis=0)
             lead = Moments.of(scores["intrinsic"][:, 1] - trials[:, 1])
@@ -94,7 +92,5 @@ def _widest_search(file: Path, most_steps: int) -> tuple[list[Any], list[float]]
     for step in itertools.islice(read_lines(file), most_steps):
         if step["reward_db"] is not None:
             by_policy[step["policy"]].append(step)
-    steps = max(
-        by_policy.values(), key=lambda steps: len({to_json(step["arm"]) for step in steps}), default=[]
-    )
+    steps = max(by_policy.values(), key=lambda own: len({to_json(step["arm"]) for step in own}), default=[])
     return [step["arm"] for step in steps], [step["reward_db"] for step in steps]

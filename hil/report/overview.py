@@ -41,9 +41,8 @@ def _draw(view: StudyView) -> Figure:
     facts += [f"{counted(len(study.left_out), 'trial')} with no source left out"] * bool(study.left_out)
     if any(each["mean_reward_db"] is not None for each in view.summary["policies"].values()):
         lines: Lines = {}
-        for axes, quantity in zip(
-            figure.subplots(1, len(quantities), squeeze=False).flat, quantities, strict=True
-        ):
+        for place, quantity in enumerate(quantities, 1):
+            axes = figure.add_subplot(1, len(quantities), place)
             lines |= (draw_by_condition if several else draw_over_time)(axes, view, quantity)[0]
             axes.set_title(QUANTITIES[quantity], fontweight="bold", pad=5)
             axes.set_ylabel(axes.get_ylabel().removeprefix(QUANTITIES[quantity]).strip()[1:-1])
@@ -56,10 +55,10 @@ def _draw(view: StudyView) -> Figure:
     height_in = figure.get_figheight()
     room = (0.012, 0.015, 0.976, 0.985 - _HEADING_IN / height_in)
     figure.set_layout_engine("constrained", rect=room, wspace=0.05)
+    finding = view.summary["verdict"][0].partition(", at ")[0].rstrip(".")
     heading = (
-        "Results by condition" if several else view.summary["verdict"][0].partition(", at ")[0].rstrip(".")
+        "Results by condition" if several else textwrap.shorten(short(finding, 1000), 125, placeholder="…")
     )
-    heading = textwrap.shorten(short(heading, 1000), 125, placeholder="…")
     figure.text(0.018, 1 - 0.2 / height_in, heading, size=min(10, 800 / len(heading)), weight="bold")
     figure.text(0.018, 1 - 0.36 / height_in, "  ·  ".join(short(fact, 64) for fact in facts), color=MUTED)
     return figure

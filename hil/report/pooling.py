@@ -1,8 +1,7 @@
 """Joins runs whose trials are independent samples of the same thing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from hil.analysis.study import Study, study_of
 from hil.analysis.verdict import counted
@@ -13,12 +12,11 @@ from hil.record.schema import identities
 _FREE_TO_DIFFER = ("trials", "seed", "mqtt", "expect", "keep", "policies")
 
 
-@dataclass
-class Pooled:
+class Pooled(NamedTuple):
     """A study for each set of runs that could be pooled."""
 
-    studies: list[Study] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # What was pooled or not, and why.
+    studies: list[Study]
+    notes: list[str]  # What was pooled or not, and why.
 
 
 def run_name(run: RunReader) -> str:
@@ -29,7 +27,7 @@ def run_name(run: RunReader) -> str:
 
 def pool(runs: Sequence[RunReader]) -> Pooled:
     """Join each run to the first set of runs that it matches in bench, design, policies and code."""
-    result = Pooled()
+    notes = []
     pools: list[list[RunReader]] = []
     for run in runs:
         reasons = [
@@ -39,11 +37,9 @@ def pool(runs: Sequence[RunReader]) -> Pooled:
             pools[reasons.index(None)].append(run)
             continue
         if pools:
-            result.notes.append(f"{run_name(run)} is not pooled with {run_name(pools[0][0])}: {reasons[0]}.")
+            notes.append(f"{run_name(run)} is not pooled with {run_name(pools[0][0])}: {reasons[0]}.")
         pools.append([run])
-    for each in pools:
-        result.studies.append(study_of(each[0]) if len(each) == 1 else _joined(each, result.notes))
-    return result
+    return Pooled([study_of(each[0]) if len(each) == 1 else _joined(each, notes) for each in pools], notes)
 
 
 def _joined(runs: list[RunReader], notes: list[str]) -> Study:

@@ -1,6 +1,5 @@
 """The route map: where each UE went, coloured by what it received there. It needs no map tiles."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from hil.drivers.geodesy import east_north_m
 from hil.record.positions import fixes, shading
 from hil.record.run import read_lines
 from hil.report.chart import Chart, StudyView
-from hil.report.style import INK, MUTED, panel_grid, short
+from hil.report.style import DOTS, INK, MUTED, panel_grid, short
 
 _MOST_POINTS = 5000  # For each policy.
 _MOST_NAMED_UES = 8
@@ -45,9 +44,8 @@ def route_map(view: StudyView) -> Chart | None:
 def _mentions_a_position(file: Path) -> bool:
     """Far quicker than parsing, which most runs can do without."""
     with file.open("rb") as stream:
-        return any(
-            b'"lat"' in chunk for chunk in iter(lambda: stream.read(_CHUNK_BYTES) + stream.readline(), b"")
-        )
+        chunks = iter(lambda: stream.read(_CHUNK_BYTES) + stream.readline(), b"")
+        return any(b'"lat"' in chunk for chunk in chunks)
 
 
 def _read(file: Path, labels: list[str]) -> tuple[pl.DataFrame, bool]:
@@ -55,21 +53,16 @@ def _read(file: Path, labels: list[str]) -> tuple[pl.DataFrame, bool]:
     random = np.random.default_rng(0)
     kept: dict[str, list[tuple[object, ...]]] = {label: [] for label in labels}
     seen = dict.fromkeys(labels, 0)
-    for label, row in _rows(file, labels):
-        seen[label] += 1
-        if seen[label] <= _MOST_POINTS:
-            kept[label].append(row)
-        elif (place := int(random.random() * seen[label])) < _MOST_POINTS:
-            kept[label][place] = row
+    for step in read_lines(file):
+        for fix in fixes(step) if (label := step["policy"]) in labels else ():
+            row = label, fix.ue or None, step["tti"], *fix[1:]
+            seen[label] += 1
+            if seen[label] <= _MOST_POINTS:
+                kept[label].append(row)
+            elif (place := int(random.random() * seen[label])) < _MOST_POINTS:
+                kept[label][place] = row
     table = pl.DataFrame([row for rows in kept.values() for row in rows], _SCHEMA, orient="row")
     return table.sort("tti", maintain_order=True), max(seen.values()) > _MOST_POINTS
-
-
-def _rows(file: Path, labels: list[str]) -> Iterator[tuple[str, tuple[object, ...]]]:
-    for step in read_lines(file):
-        if (label := step["policy"]) in labels:
-            for fix in fixes(step):
-                yield label, (label, fix.ue or None, step["tti"], *fix[1:])
 
 
 def _chart(view: StudyView, table: pl.DataFrame, trial: int, thinned: bool) -> Chart:
@@ -90,26 +83,16 @@ def _chart(view: StudyView, table: pl.DataFrame, trial: int, thinned: bool) -> C
     for panel, label in zip(panels, labels, strict=True):
         own = table.filter(pl.col("policy") == label)
         known, lacking = own.drop_nulls(field), own.filter(pl.col(field).is_null())
-        panel.scatter(east_m, north_m, 1, "#d9dee3", linewidths=0, rasterized=True)
-        panel.scatter(
-            lacking["east_m"], lacking["north_m"], 7, MUTED, marker="x", linewidths=0.4, rasterized=True
-        )
-        dots = panel.scatter(
-            known["east_m"],
-            known["north_m"],
-            7,
-            known[field].to_numpy(),
-            linewidths=0,
-            rasterized=True,
-            **scale,
-        )
+        panel.scatter(east_m, north_m, 1, "#d9dee3", **DOTS)
+        panel.scatter(lacking["east_m"], lacking["north_m"], 7, MUTED, marker="x", lw=0.4, rasterized=True)
+        dots = panel.scatter(known["east_m"], known["north_m"], 7, known[field].to_numpy(), **DOTS, **scale)
         panel.scatter(starts["east_m"], starts["north_m"], 40, "none", edgecolors=INK, linewidths=0.7)
         for ue, *at in starts.drop_nulls("ue").select("ue", "east_m", "north_m").iter_rows():
             panel.annotate(short(ue, 12), (at[0], at[1]), (4, 4), textcoords="offset points", fontsize=6)
         panel.set(aspect="equal", xlim=_about(east_m, half_m), ylim=_about(north_m, aspect * half_m))
         panel.locator_params(nbins=4)
-    figure.supxlabel("East (m)", fontsize=7.5)
-    figure.supylabel("North (m)", fontsize=7.5)
+    figure.supxlabel("East (m)")
+    figure.supylabel("North (m)")
     if table[field].count():
         figure.colorbar(dots, ax=panels, label=name, location="top", shrink=0.7, aspect=30)
     caption = " ".join(

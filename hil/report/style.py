@@ -18,13 +18,14 @@ COLOURS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
     *("#332288", "#882255", "#117733", "#999933", "#aa4499", "#333333"),
 )
-_LONGEST_NAME = 32
+DOTS: dict[str, Any] = {"linewidths": 0, "rasterized": True}  # As vectors, thousands would bloat the file.
 _LEGEND_CHARACTERS = 56  # Across one column's width.
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # A label may hold dollar signs.
     "text.hinting": "none",  # So that the layout holds at any size.
     "font.size": 7.5,
     "axes.titlesize": 7.5,
+    "figure.labelsize": 7.5,
     "axes.titlelocation": "left",
     "axes.titlepad": 3,
     "axes.titley": 1.0,
@@ -63,7 +64,7 @@ def styled() -> Iterator[None]:
         yield
 
 
-def short(name: str, longest: int = _LONGEST_NAME) -> str:
+def short(name: str, longest: int = 32) -> str:
     """A name cut to `longest` characters: in the middle, since varied labels differ at their ends."""
     name = printable(name)
     return name if len(name) <= longest else f"{name[: longest // 2 - 2]}…{name[-(longest // 2 + 1) :]}"
