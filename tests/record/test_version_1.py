@@ -9,9 +9,11 @@ from scipy.io import loadmat
 
 import hil
 from hil.analysis.export import export
+from hil.bench.building import load_bench
 from hil.bench.calibration import read_calibration
 from hil.report.page import write_report
 from support import ROOT
+from support.calibrating import phaser_bench
 
 FIXTURES = ROOT / "tests" / "fixtures" / "v1"
 FIRST_STEP = {
@@ -97,6 +99,6 @@ def test_the_run_is_exported(run, tmp_path):
 def test_the_calibration_loads_and_is_the_runs_own(run):
     calibration = read_calibration(FIXTURES / "cal.json")
     assert calibration.sha256 == run.manifest["calibration"]["sha256"]
-    correction = calibration.content.array_correction()
+    correction = calibration.content.array_correction(load_bench(phaser_bench()).meter.layout)
     assert correction.phase_deg == (0.0, 59.11, 115.84, 174.01, -129.46, -67.48, -8.74, 53.11)
     assert correction.gain == (0.9251, 0.9589, 0.9507, 1.0, 0.9724, 0.9737, 0.9707, 0.9441)
