@@ -17,10 +17,10 @@ CURVE_POINTS = (0.06, 0.275, 0.465, 0.62, 0.75, 0.875)
 _NEAR_POINT = 0.05
 # With the balance and the curves, these come to 192 captures for eight elements.
 MOST_BATCHES = {"gains": 6, "phases": 7, "verification": 3}
-MOST_ERROR_DEG = 3.0
+MOST_ERROR_DEG = 3.0  # The fit's standard error: about one step of a 7-bit phase shifter.
 MOST_RESIDUAL_DEG, MOST_RESIDUAL_DB = 6.0, 1.0  # Rms. Coarse phase shifters are allowed half a step.
 PATTERN_DEG = np.linspace(-60, 60, 25)
-_WEAK_GAIN = 0.35
+_WEAK_GAIN = 0.35  # Matching an element costs the others 9 dB here, which earns a remark.
 
 
 async def calibrate_array(probe: ElementProbe, source_azimuth_deg: float = 0.0) -> Calibration:

@@ -19,9 +19,9 @@ DEAD_AMPLITUDE = 0.2  # Of the strongest element on the same receiver.
 _LEAST_BATCH = 8  # Captures come in batches of one for each element, and at least this many.
 _FEWEST_BATCHES = 2  # One leaves fewer captures than the fit has unknowns.
 _GOOD_ERROR_DEG = 0.35  # Well below a phase shifter's step, so more captures would gain nothing.
-_BACK_OFF_DB = 6
-_MOST_IMBALANCE_DB = 20.0
-_MOST_MISFIT = 0.35
+_BACK_OFF_DB = 6  # After a capture has clipped.
+_MOST_IMBALANCE_DB = 20.0  # Between the receivers. More is taken for a missing cable.
+_MOST_MISFIT = 0.35  # Of the readings' rms. Beyond it the model does not describe them.
 _REWEIGHTINGS = 3
 
 
@@ -113,8 +113,6 @@ class ElementProbe:
     """Reads a connected array that is tuned to its source. Where it clips, it lowers `rx_gain_db`."""
 
     def __init__(self, array: PhasedArray, procedure: Procedure | None = None) -> None:
-        if set(array.layout.receivers) != {0, 1}:
-            raise CalibrationFailed("its elements can be measured only if they feed two receivers, 0 and 1")
         self.array, self.procedure = array, procedure or Procedure()
         self.rx_gain_db = array.rx_gain.nominal_db
         self.source_hz = array.frequency_hz  # Follows the drift.

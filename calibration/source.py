@@ -13,17 +13,17 @@ from hil.drivers.arms import Floats
 from hil.drivers.instruments import BandScanner, SampleReceiver
 from hil.drivers.meters import Peak, find_tones
 
-MOST_CANDIDATES = 6
+MOST_CANDIDATES = 6  # The strongest lines of a pass, which take three captures each to confirm.
 _MOST_LINES = 32  # In one window.
-_SPUR_WINDOWS = 4
-_USABLE_FILTER = 0.9
+_SPUR_WINDOWS = 4  # A line at one offset in so many windows is the receiver's own.
+_USABLE_FILTER = 0.9  # Of the passband, without its edges.
 _WINDOWS_PER_LO = 5  # `listen_at` is quick, while `retune` must wait for an LO to settle.
-_CLEAR_CHANGE_DB = 6.0
+_CLEAR_CHANGE_DB = 6.0  # More than a line's level varies between captures.
 # As fractions of the sample rate.
-_DRIFT = 0.04
+_DRIFT = 0.04  # How far the source may move while it is confirmed.
 _NUDGE = 0.25  # Takes the tone to the other side of DC.
 _STEP, _STEPS = 0.17, 10  # Of the search nearby. Each tone falls within two windows' passbands.
-_SAME_TONE = 0.01
+_SAME_TONE = 0.01  # How far it may move between two of those windows.
 
 
 class NoSource(CalibrationFailed):

@@ -18,11 +18,11 @@ from hil.drivers.surface import CellState, SurfaceArms, SurfaceControl
 
 MOST_TILES = 64
 READINGS_PER_UNKNOWN = 10
-CHECKS = 64
+CHECKS = 64  # Readings that are held out of the fit, to test it.
 DEAD_RESPONSE = 0.4  # Of the typical tile's.
 MOST_STATE_ERROR = 0.05  # Of a reflection: 3 degrees, or 0.4 dB.
 _LEAST_COHERENCE = 0.5  # Below it, the faintest stray path would decide the result.
-_MOST_UNEXPLAINED = 0.75
+_MOST_UNEXPLAINED = 0.75  # Of the variance of those readings.
 _SIGNIFICANT = 50.0  # Chi-square. High, because a tile in quadrature with the rest is far from linear.
 _MOST_MISSED_IN_A_ROW = 8
 

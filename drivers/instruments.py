@@ -51,6 +51,12 @@ class ArrayLayout:
     phase_steps: int  # Of a phase shifter, in 360 degrees.
     full_gain_code: int  # Gain codes run from 0, which is off, to this.
 
+    def __post_init__(self) -> None:
+        if set(self.receivers) != {0, 1}:
+            raise ValueError(
+                "elements are measured by comparing two receivers, so some feed 0 and the rest 1"
+            )
+
     @property
     def elements(self) -> int:
         """How many there are."""

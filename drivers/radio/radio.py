@@ -14,8 +14,7 @@ from hil.drivers.errors import DeviceFault, DeviceUnusable, SettingError
 from hil.drivers.instruments import Capture, Correction, GainState
 from hil.drivers.locks import DeviceLock
 from hil.drivers.preparation import BenchAccess
-from hil.drivers.radio.clipping import LowerBound, clipped_sum
-from hil.drivers.radio.gain import BACK_OFF_DB, ReceiveGain
+from hil.drivers.radio.gain import BACK_OFF_DB, LowerBound, ReceiveGain, clipped_sum
 from hil.drivers.radio.libiio import load_libiio, load_pyadi
 from hil.drivers.radio.link import IioLink, together
 from hil.drivers.radio.muting import make_safe, mute_sdr
@@ -25,7 +24,7 @@ from hil.drivers.radio.signals import RadioSignal
 from hil.drivers.radio.survey import HeadroomSurvey
 from hil.drivers.radio.watchdog import Watchdog, wait_for_other_watchdog
 
-MUTE_ATTEMPTS = 3
+MUTE_ATTEMPTS = 3  # Each on a new connection.
 USB_SAMPLES_PER_S = 5e6  # A Pluto's link carries 6 to 7 million.
 
 logger = logging.getLogger(__name__)
@@ -99,9 +98,8 @@ class Radio(abc.ABC):
         self.signal.dbm_offset_db = None if offset_db is None else offset_db + shift_db
 
     def load_libraries(self) -> str:
-        return "libiio {}.{}, pyadi-iio {version}".format(
-            *load_libiio().version, version=load_pyadi().__version__
-        )
+        major, minor, *_ = load_libiio().version
+        return f"libiio {major}.{minor}, pyadi-iio {load_pyadi().__version__}"
 
     async def run_checks(self, checks: DeviceChecks) -> None:
         from hil.drivers.radio.checks import check_pluto
@@ -205,7 +203,7 @@ class Radio(abc.ABC):
         return capture
 
     async def retune(self, frequency_hz: float) -> None:
-        """Expect the signal here from now on. A radio that transmits moves its source too."""
+        """Raises `SettingError` outside the radio's band, or the band that it may transmit in."""
         self._refuse_out_of_band(frequency_hz)
         self.frequency_hz = frequency_hz
         self.signal.restart_tracking()

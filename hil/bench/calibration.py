@@ -219,10 +219,3 @@ def load_calibration(
         if not path.is_file():
             raise (bench / "calibration").error(f"there is no file {path}; run 'hil calibrate'")
     return BenchCalibration(read_calibration(path), devices, entries, meter)
-
-
-def AppliedCalibration(*arguments: Any) -> BenchCalibration:
-    """Until the bench is built with `BenchCalibration`."""
-    calibration = BenchCalibration(*arguments)
-    calibration.apply()
-    return calibration

@@ -1,4 +1,4 @@
-"""Calibrates a bench, and puts a calibration file in force."""
+"""`hil calibrate` from Python, and reading what it writes."""
 
 from hil.bench.calibration import CalibrationFile, read_calibration
 from hil.calibrating.job import calibrate, load_uncalibrated

@@ -97,15 +97,13 @@ def _starting_point(calibrator: Calibrator, out: Path) -> dict[str, Any]:
             _log.warning("the old absolute power held for the meter's old calibration only, and is dropped")
             content["power"] = None
         content |= dict.fromkeys(replaced)
-        if any(
-            content[key] for key in ("gain", "surface", "power", "drivers")
-        ):  # It must fit this bench too.
+        if not (keeps_any := any(content[key] for key in ("gain", "surface", "power"))):
+            content["frequency_hz"] = None
+        if keeps_any or content["drivers"]:  # What is kept must fit this bench too.
             file = replace(old, content=Calibration.model_validate(content))
             kept = BenchCalibration(file, bench.devices, bench.resolved["devices"], bench.meter_name)
             kept.apply_driver_parts()
             bench.check_identities = kept.check_identities
-        else:
-            content["frequency_hz"] = None
     if options.import_adi:
         name = calibrator.device_for("array")
         with ConfigNode(None, "--import-adi").locate_errors():

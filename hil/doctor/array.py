@@ -154,11 +154,3 @@ def _surely_dead(fit: ElementFit) -> NDArray[np.bool_]:
 
 def _name_dead(dead: NDArray[np.bool_]) -> str:
     return ", ".join(f"element {index + 1} is dead" for index in np.flatnonzero(dead))
-
-
-def Array(receiver, array, calibration):  # type: ignore[no-untyped-def]
-    """Until the checklist calls `check_signal`."""
-    correction = calibration.array_correction(array.layout) if calibration and calibration.gain else None
-    at_deg = calibration.array.source_azimuth_deg if calibration and calibration.array else 0
-    surveys, gain_db = receiver.surveys, receiver.gain_db
-    return ArrayChecks(receiver.session, array, correction, at_deg, surveys, gain_db, receiver.restore)

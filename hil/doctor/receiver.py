@@ -16,11 +16,11 @@ from hil.drivers import Cells, Reading
 from hil.drivers.diagnostics import CannotCheck, Check
 from hil.drivers.instruments import Correction, PhasedArray, SampleReceiver
 
-BACK_OFF_DB = 12
+BACK_OFF_DB = 12  # A large step, since each costs a whole survey.
 LITTLE_HEADROOM_DB, GOOD_HEADROOM_DB = 3.0, 9.0
 WEAK_SNR_DB = 0.0
 LEAST_DROP_DB = 3.0  # With every element off. A spur does not drop at all.
-LOOKS = 5
+LOOKS = 5  # Readings of the strongest arm, since noise may hide the signal in one.
 MOST_STALE_CAPTURES = 64
 # Stale captures are those that miss a step in gain, which is large enough to show in noise alone.
 GAIN_STEP_DB, LEAST_POWER_RISE = 40, 4.0
@@ -219,10 +219,3 @@ class _ReceiverChecks:
         if after[-1] <= LEAST_POWER_RISE * before[-1]:
             return None
         return int(np.argmax(np.array(after) > max(LEAST_POWER_RISE * before[-1], after[-1] / 100)))
-
-
-class Receiver(_ReceiverChecks):
-    """Until the checklist calls `check_signal`."""
-
-    def __init__(self, session: DiagnosticSession, radio: SampleReceiver) -> None:
-        super().__init__(session, radio, Correction())

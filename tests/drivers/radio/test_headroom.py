@@ -13,7 +13,7 @@ import hil
 from hil.drivers import DeviceFault
 from hil.drivers.instruments import Correction
 from hil.drivers.radio import gain, survey
-from hil.drivers.radio.clipping import clipped_sum
+from hil.drivers.radio.gain import clipped_sum
 from hil.twins import Twins
 from support import require_libiio
 from support.radios import drive, driver_for, phaser_twin, play, pluto_twin, reconnect
