@@ -15,7 +15,7 @@ from hil.cli.starting import init
 from hil.twins import Twins
 from support import require_libiio
 from support.fakes import HIL, cli, started
-from support.fault_study import KITS, judge, study
+from support.fault_study import KITS, count_wrong, study
 from support.mosquitto import wait_until
 
 EXPERIMENT = {"policies": ["gp-ucb"], "ttis": 150, "seed": 4}
@@ -101,12 +101,12 @@ def test_no_fault_credits_a_reward_to_the_wrong_arm(tmp_path, kit):
     assert counts["wrong"] == 0
 
 
-def test_the_judge_of_faults_notices_stale_samples(hil_twins, hil_run):
+def test_the_fault_study_notices_stale_samples(hil_twins, hil_run):
     twins = hil_twins("phaser")
     steps = list(hil_run(bench=twins.bench, policies=["random"], ttis=40).iter_steps())
-    assert judge(twins, steps)["wrong"] == 0
+    assert count_wrong(twins, steps)["wrong"] == 0
     stale = [step | {"reward_db": before["reward_db"]} for before, step in itertools.pairwise(steps)]
-    assert judge(twins, stale)["wrong"] > 10
+    assert count_wrong(twins, stale)["wrong"] > 10
 
 
 def test_a_device_that_stays_away_gives_status_3_with_the_data_intact(hil_twins, tmp_path):

@@ -192,9 +192,9 @@ def test_stuck_cells_ignore_what_they_are_told():
     world = world_of(stuck_cells=3)
     world.mount_surface(LINE)
     before = power_db(world, reflections=np.ones(8))
-    deaf = {cell for cell in range(8) if power_db(world, reflections=1 - 2 * np.eye(8)[cell]) == before}
-    assert deaf == set(world.stuck_cells)
-    assert len(deaf) == 3
+    stuck = {cell for cell in range(8) if power_db(world, reflections=1 - 2 * np.eye(8)[cell]) == before}
+    assert stuck == set(world.stuck_cells)
+    assert len(stuck) == 3
 
 
 def test_hidden_errors_have_their_size_and_planted_ones_last_one_trial():

@@ -1,4 +1,4 @@
-"""Runs the whole loop on twins that misbehave, and judges each reward by the twins' own log."""
+"""Runs the whole loop on twins that misbehave, and checks each reward by the twins' own log."""
 
 import collections
 import random
@@ -7,7 +7,7 @@ import hil
 from hil.policies import make_policy
 from hil.sims.twins.faults import FAULT_KINDS
 from hil.twins import Twins
-from support.twin_logs import judge_steps
+from support.twin_logs import check_steps
 
 QUICK = {"timeout_s": 0.15}
 TTIS = 60
@@ -23,38 +23,38 @@ def study(kit, faults, folder, seed=1):
     counts, draw = collections.Counter(), random.Random(seed)
     with Twins(kit, world={"snr_db": 25, "azimuth_deg": 20}, seed=seed) as twins:
         bench = {"extends": twins.bench, "devices": KITS[kit], "reconnect_s": 120}
-        troubles = [twin.faults for twin in twins.devices.values()]
+        all_faults = [twin.faults for twin in twins.devices.values()]
         for twin in twins.devices.values():
             twin.faults.late_s, twin.boot_s = 0.3, 0.05
 
-        class Saboteur:
+        class FaultInjector:
             """Plants a fault at any exchange of the coming TTIs, and at times a second in the reconnection."""
 
             def __init__(self, space, seed=0):
                 self.random = make_policy("random", space, seed=seed)
 
             def select(self, t, context=None):
-                victim = draw.choice(troubles)
+                target = draw.choice(all_faults)
                 # The last TTIs use up what is planted: a bench that cannot connect at all is refused.
                 if (
                     t < TTIS - 20
-                    and not victim.pending
-                    and sum(f.injected.total() for f in troubles) < faults
+                    and not target.pending
+                    and sum(f.injected.total() for f in all_faults) < faults
                 ):
                     for _ in range(draw.choice([1, 1, 1, 2])):
-                        victim.inject(draw.choice(list(FAULT_KINDS)), after=draw.randrange(16))
+                        target.inject(draw.choice(list(FAULT_KINDS)), after=draw.randrange(16))
                 return self.random.select(t)
 
             def update(self, t, arm, reward_db, context=None):
                 pass
 
-        while sum(f.injected.total() for f in troubles) < faults:
-            experiment = {"bench": bench, "policies": [Saboteur], "ttis": TTIS, "mqtt": False}
+        while sum(f.injected.total() for f in all_faults) < faults:
+            experiment = {"bench": bench, "policies": [FaultInjector], "ttis": TTIS, "mqtt": False}
             run = hil.run(experiment | {"seed": counts["steps"]}, folder / str(counts["steps"]), report=False)
-            counts += judge(twins, list(run.iter_steps()))
-        return sum((f.injected for f in troubles), counts)
+            counts += count_wrong(twins, list(run.iter_steps()))
+        return sum((f.injected for f in all_faults), counts)
 
 
-def judge(twins, steps):
-    wrong = [not right for _, _, right in judge_steps(twins, steps)]
+def count_wrong(twins, steps):
+    wrong = [not right for _, _, right in check_steps(twins, steps)]
     return collections.Counter(steps=len(steps), marked=len(steps) - len(wrong), wrong=sum(wrong))

@@ -10,7 +10,7 @@ import hil
 from hil.twins import Twins
 from support.drive import agents_on, wrong_rewards
 from support.mosquitto import Mosquitto
-from support.twin_logs import judge_steps
+from support.twin_logs import check_steps
 
 # The TTIs of each policy in each trial. A stage and a UE take far longer over a step than a radio does.
 TTIS = {"phaser": 40, "ris": 40, "phaser-ris": 40, "field-phaser": 40, "stage": 12, "field": 8}
@@ -40,7 +40,7 @@ def campaign(template, seed, folder):
             wrong = len(wrong_rewards(run, twins))
             truths = [(step, _power_at_ue_db(twins, step["arm"])) for step in steps]
         else:
-            judged = list(judge_steps(twins, steps))
+            judged = list(check_steps(twins, steps))
             wrong = sum(not right for _, _, right in judged)
             truths = [(step, true_db) for step, true_db, _ in judged]
 

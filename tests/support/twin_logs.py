@@ -1,4 +1,4 @@
-"""Judges a run on a template's twins by the twins' own logs. Nothing here uses a driver's code."""
+"""Checks a run on a template's twins by the twins' own logs. Nothing here uses a driver's code."""
 
 import bisect
 
@@ -23,7 +23,7 @@ def is_in_force(device, arm, state):
     return np.allclose(state, YAW_PITCH_ROLL_DEG[arm], atol=0.01)
 
 
-def judge_steps(twins, steps):
+def check_steps(twins, steps):
     """For each step with a reward: the step, the true power in its unit, and whether the reward is right.
 
     It is right if every capture of the step was taken under its arm and, where the signal is 10 dB over the
