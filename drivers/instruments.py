@@ -96,7 +96,7 @@ class SampleReceiver(Meter, Tuned, Protocol):
     """A meter that also hands out IQ samples.
 
     The `details` of its readings hold `detected`, `snr_db` (or `sinr_db`) and the signal's `offset_hz` from
-    where it was last told to expect it. Unless the reward is a power, they hold `power_db` too.
+    the stated frequency, or that of the last `retune`. If the reward is no power, they hold `power_db` too.
     """
 
     discard: int  # Stale blocks that are dropped before each capture. The doctor may change it.

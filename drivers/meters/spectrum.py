@@ -28,7 +28,7 @@ _LEAST_REACH, _LEAST_REACH_BINS = 1 / 170, (4, 24)
 _SKIRT_SHARE = 0.02  # Of a line's power. The sum widens to take in any octave of its skirts that holds more.
 _SKIRT_SIGMAS = 3.0  # Over the noise, on both sides at once.
 _SPUR_SIGNIFICANT = 7.0  # Times the floor in two captures: as rare in noise as 14 times in one.
-_SPUR_MARGIN = 10.0  # The floor that a spur is judged by falls when the array's elements are turned down.
+_SPUR_MARGIN = 10.0  # The floor that a spur is compared with falls when the array's elements are turned down.
 _ENVELOPE_SNR = 3.0  # From here up, the envelope shows the noise as well as the spectrum does.
 
 

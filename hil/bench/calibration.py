@@ -12,7 +12,7 @@ from typing import Any
 from hil.bench.bench import Bench
 from hil.calibration.file import FORMAT_VERSION, ArrayPart, Calibration, Identity
 from hil.config.node import ConfigNode
-from hil.config.yaml_file import read_yaml
+from hil.config.yaml_file import MAX_BYTES, read_yaml
 from hil.drivers import Tuned
 from hil.drivers.identity import same_unit, serial_of
 from hil.drivers.instruments import Correction, PhasedArray, SampleReceiver, SelfCalibrating, Surface
@@ -47,7 +47,7 @@ def read_calibration(path: Path) -> CalibrationFile:
     try:
         node = ConfigNode(read_yaml(path), str(path))  # JSON is YAML, and this reader knows each key's line.
     except BadInput as error:
-        raise _in_json_terms(path, error) from None
+        raise _json_error(path) or error from None
     version = node / "format_version"
     if isinstance(version.value, int) and version.value != FORMAT_VERSION:
         raise version.error(f"this version of hil reads format {FORMAT_VERSION} only")
@@ -55,21 +55,21 @@ def read_calibration(path: Path) -> CalibrationFile:
     return CalibrationFile(path, hashlib.sha256(path.read_bytes()).hexdigest(), content, node)
 
 
-def _in_json_terms(path: Path, error: BadInput) -> BadInput:
+def _json_error(path: Path) -> BadInput | None:
     """The YAML reader meets a slip in JSON, such as a comment, lines later and in words that mislead."""
-    if "not valid YAML" in str(error) or "'key: value'" in str(error):
-        try:
-            json.loads(path.read_bytes())
-        except json.JSONDecodeError as slip:
-            rest = slip.doc[slip.pos :].partition("\n")[0].strip()
-            cause = f"{slip.msg.lower().removesuffix(' at')} at {repr(rest[:40]) if rest else 'the end'}"
-            return BadInput(
-                f"{path}:{slip.lineno}: not valid JSON: {cause if slip.doc.strip() else 'it is empty'}"
-            )
-        except (ValueError, RecursionError):
-            return error
-        return BadInput(f'{path}: expected one JSON object, such as {{"format_version": 1, ...}}')
-    return error
+    try:
+        readable = path.is_file() and path.stat().st_size <= MAX_BYTES
+        if not readable or isinstance(json.loads(path.read_bytes()), dict):
+            return None
+    except json.JSONDecodeError as slip:
+        rest = slip.doc[slip.pos :].partition("\n")[0].strip()
+        cause = f"{slip.msg.lower().removesuffix(' at')} at {repr(rest[:40]) if rest else 'the end'}"
+        return BadInput(
+            f"{path}:{slip.lineno}: not valid JSON: {cause if slip.doc.strip() else 'it is empty'}"
+        )
+    except (OSError, ValueError, RecursionError):
+        return None
+    return BadInput(f'{path}: expected one JSON object, such as {{"format_version": 1, ...}}')
 
 
 def transmitters(entries: Mapping[str, Any]) -> list[str]:
