@@ -14,7 +14,7 @@ from scipy import stats
 
 import hil
 from hil.analysis.summary import write_summary
-from hil.record.run import read_json, read_lines
+from hil.record.reader import read_json, read_lines
 from hil.record.writer import to_json
 
 GAP_DB = 1.0

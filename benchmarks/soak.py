@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 import hil
-from hil.record.run import LineCounter
+from hil.record.reader import LineCounter
 from hil.sims.twins.faults import FAULT_KINDS
 from hil.twins import Twins
 

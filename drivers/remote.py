@@ -33,10 +33,10 @@ class Remote(Protocol):
     """A device whose measurements arrive as messages, late and in any order."""
 
     measures: bool  # Set by the bench. If not, it gives only its position.
-    post: ReportChannel | None  # Set by the run, before `connect`.
+    report_channel: ReportChannel | None  # Set by the run, before `connect`.
 
     @property
-    def senders(self) -> Sequence[str]:
+    def ue_ids(self) -> Sequence[str]:
         """The ids in the topics that it listens to."""
 
     def listening(self) -> contextlib.AbstractAsyncContextManager[None]:

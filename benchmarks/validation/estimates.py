@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from design import ALPHA
 
+from hil.analysis.results import results_of
 from hil.analysis.statistics import Moments
-from hil.analysis.study import study_of
 
 
 class Estimate(NamedTuple):
@@ -41,7 +41,7 @@ def at_most(estimate, mark):
 
 def by_trial(run, figure, conditions=slice(None)):
     """For each policy, a figure such as `loss_db` in every trial of those conditions."""
-    groups = study_of(run).finished[conditions]
+    groups = results_of(run).finished[conditions]
     return {label: np.concatenate([group.samples[label][figure] for group in groups]) for label in run.labels}
 
 

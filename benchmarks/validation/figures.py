@@ -7,7 +7,7 @@ from design import ALPHA
 from matplotlib.figure import Figure
 from PIL import Image
 
-from hil.analysis.study import study_of
+from hil.analysis.results import results_of
 from hil.report.style import COLOURS, MUTED, styled
 
 _POLICY_COLOURS = {
@@ -46,7 +46,7 @@ def band(axes, label, x, values, low, high, colour=None, **look):
 
 def curves(axes, run, quantity):
     """Each policy's mean against time, with its pointwise interval."""
-    (group,) = study_of(run).finished
+    (group,) = results_of(run).finished
     for label, sample in group.samples.items():
         curve = sample.curves[quantity]
         band(axes, label, group.bin_ends, curve.mean, *curve.interval(ALPHA))

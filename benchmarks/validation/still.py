@@ -4,7 +4,7 @@ import design
 import figures
 from estimates import at_least, by_trial, chosen, mean, percent_less, table
 
-from hil.analysis.study import study_of
+from hil.analysis.results import results_of
 
 SPACES = {"sphere": "Sphere", "so3": "SO(3)", "torus2": "2-torus", "torus3": "3-torus"}
 
@@ -38,7 +38,7 @@ def regret(runner):
 
 
 def _detail_row(space, run):
-    (group,) = study_of(run).finished
+    (group,) = results_of(run).finished
     is_late = group.bin_ends > group.bin_ends[-1] - 100
     late_db = [group.samples[label].curves["loss_db"].mean[is_late].mean() for label in ("gp-ucb", "ucb1")]
     return [

@@ -128,7 +128,7 @@ class ClockBehindBound:
         return self._low_s - DRIFT * abs(at_s - self._last[1]) if self._last else -math.inf
 
 
-class OwnClock:
+class ClockJumpDetector:
     """Notices when this machine's `clock` is set by more than `least_s`, or wakes from sleep."""
 
     def __init__(self, clock: Callable[[], float], least_s: float) -> None:

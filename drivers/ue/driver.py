@@ -20,7 +20,7 @@ from hil.drivers.remote import PartialReading, ReportChannel
 from hil.drivers.token_bucket import TokenBucket
 from hil.drivers.ue.checks import check_lag, check_reports
 from hil.drivers.ue.classifier import ArmHold, ReportClassifier
-from hil.drivers.ue.clocks import OwnClock
+from hil.drivers.ue.clocks import ClockJumpDetector
 from hil.drivers.ue.messages import DuplicateFilter, MalformedMessage, Pong, ReceivedReport, Report
 from hil.drivers.ue.probe import WHY_UNMEASURED, LagProbe
 from hil.drivers.ue.settings import UeSettings
@@ -48,12 +48,12 @@ class Ue:
     def __init__(self, settings: UeSettings) -> None:
         self.settings = settings
         self.metric = settings.reward_metric
-        self.senders: Sequence[str] = settings.id
+        self.ue_ids: Sequence[str] = settings.id
         self.measures = False
-        self.post: ReportChannel | None = None
+        self.report_channel: ReportChannel | None = None
         self._states = {ue: UeState(settings) for ue in settings.id}
         self._classifier = ReportClassifier(settings, self._states, self._record)
-        self._duplicates, self._jump_detector = DuplicateFilter(), OwnClock(time.time, _LEAST_JUMP_S)
+        self._duplicates, self._jump_detector = DuplicateFilter(), ClockJumpDetector(time.time, _LEAST_JUMP_S)
         self._reports = TokenBucket(REPORTS_PER_S, REPORTS_AT_ONCE)
         self._malformed = TokenBucket(MALFORMED_PER_S, MALFORMED_AT_ONCE)
         self._dropped = 0
@@ -68,7 +68,7 @@ class Ue:
         self._failure: Exception | None = None
 
     async def connect(self) -> Mapping[str, Any]:
-        if self.measures and self.post is None:
+        if self.measures and self.report_channel is None:
             raise DeviceUnusable(
                 "a UE reports through an experiment's broker, so only 'hil run' can measure with it",
                 "to visit every arm, run the policy 'sweep'",
@@ -245,8 +245,8 @@ class Ue:
 
     def _ping(self, ue: str, gap_s: float) -> None:
         state, now_s = self._states[ue], time.time()
-        if self.post and now_s - state.pinged_s >= gap_s:
-            self.post.ping(ue, state.make_ping(now_s))
+        if self.report_channel and now_s - state.pinged_s >= gap_s:
+            self.report_channel.ping(ue, state.make_ping(now_s))
 
     async def _ping_periodically(self) -> None:
         try:
@@ -273,7 +273,7 @@ class Ue:
 
     def _restore_from_record(self) -> None:
         """Carry on from an earlier condition, or from before a resume."""
-        for event in self.post.recorded() if self.post else ():
+        for event in self.report_channel.recorded() if self.report_channel else ():
             if event.get("kind") == "origin" and self._origin is None:
                 self._origin = event["lat"], event["lon"]
             elif event.get("kind") == "report" and "seq" in event and event["ue"] in self._states:
@@ -282,8 +282,8 @@ class Ue:
                     self._states[event["ue"]].adopt_cell(event.get("cell"))
 
     def _record(self, kind: str, fields: Mapping[str, Any]) -> None:
-        if self.post:
-            self.post.record(kind, fields)
+        if self.report_channel:
+            self.report_channel.record(kind, fields)
 
     def _raise_failure(self) -> None:
         if self._failure:

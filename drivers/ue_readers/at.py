@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, NamedTuple
 
-from hil.drivers.ue_readers.base import Level
+from hil.drivers.ue_readers.base import SignalLevel
 
 Rat = Literal["lte", "nr"]
 # What Quectel's LTE SINR field means depends on the model: dB = scale * field + offset.
@@ -27,12 +27,16 @@ class ModemQuery(abc.ABC):
     prefix: ClassVar[str]
 
     @abc.abstractmethod
-    def parse(self, lines: Sequence[str]) -> Level:
+    def parse(self, lines: Sequence[str]) -> SignalLevel:
         """`lines` are those of one answer that start with the prefix."""
 
-    def _choose(self, levels: dict[Rat, Level], lines: Sequence[str], problem: str | None = None) -> Level:
+    def _choose(
+        self, levels: dict[Rat, SignalLevel], lines: Sequence[str], problem: str | None = None
+    ) -> SignalLevel:
         wanted: list[Rat] = [self.rat] if self.rat else ["nr", "lte"]
-        level = next((levels[r] for r in wanted if r in levels and levels[r].rsrp_dbm is not None), Level())
+        level = next(
+            (levels[r] for r in wanted if r in levels and levels[r].rsrp_dbm is not None), SignalLevel()
+        )
         return replace(level, raw="\n".join(lines), problem=problem)
 
 
@@ -42,17 +46,17 @@ class Cesq(ModemQuery):
     command = "AT+CESQ"
     prefix = "+CESQ:"
 
-    def parse(self, lines: Sequence[str]) -> Level:
+    def parse(self, lines: Sequence[str]) -> SignalLevel:
         fields = _fields(lines[-1])
         if len(fields) < 6 or None in map(_integer, fields):
-            return Level(raw=lines[-1], problem=_UNKNOWN_FORM)
+            return SignalLevel(raw=lines[-1], problem=_UNKNOWN_FORM)
         lte, _, nr, sinr = [*map(int, fields[5:]), 255, 255, 255][:4]
-        levels: dict[Rat, Level] = {}
+        levels: dict[Rat, SignalLevel] = {}
         if 0 <= lte <= 97:
-            levels["lte"] = Level(lte - 141.0, cell="LTE", clipped=lte in (0, 97))
+            levels["lte"] = SignalLevel(lte - 141.0, cell="LTE", clipped=lte in (0, 97))
         if 0 <= nr <= 126:
             snr_db = sinr / 2 - 23.5 if 0 < sinr < 127 else None
-            levels["nr"] = Level(nr - 157.0, snr_db, "NR", clipped=nr in (0, 126))
+            levels["nr"] = SignalLevel(nr - 157.0, snr_db, "NR", clipped=nr in (0, 126))
         return self._choose(levels, lines[-1:])
 
 
@@ -81,8 +85,8 @@ class Qeng(ModemQuery):
     command = 'AT+QENG="servingcell"'
     prefix = "+QENG:"
 
-    def parse(self, lines: Sequence[str]) -> Level:
-        levels: dict[Rat, Level] = {}
+    def parse(self, lines: Sequence[str]) -> SignalLevel:
+        levels: dict[Rat, SignalLevel] = {}
         problem = None
         for fields in map(_fields, lines):
             if fields[0] == "servingcell":
@@ -96,7 +100,7 @@ class Qeng(ModemQuery):
                 problem = _UNKNOWN_FORM
         return self._choose(levels, lines, problem)
 
-    def _level(self, fields: list[str], layout: _Layout) -> Level | None:
+    def _level(self, fields: list[str], layout: _Layout) -> SignalLevel | None:
         """None if the fields do not fit the layout."""
         if layout.cell_id and len(fields) > 1 and re.fullmatch("[0-9]{3}", fields[1]):
             fields = [fields[0], "", *fields[1:]]  # Some firmware leaves the duplex mode out.
@@ -104,7 +108,7 @@ class Qeng(ModemQuery):
         if len(fields) <= layout.rsrp + 1:
             return None
         if fields[layout.rsrp] in _NO_VALUE:
-            return Level()
+            return SignalLevel()
         if any((_integer(field) or 0) < -1 for field in fields[: layout.rsrp]):
             return None  # RSRP is the first power in the line, so this may be the RSSI.
         cell_id = fields[layout.cell_id] if layout.cell_id else None
@@ -127,20 +131,20 @@ class Cpsi(ModemQuery):
     command = "AT+CPSI?"
     prefix = "+CPSI:"
 
-    def parse(self, lines: Sequence[str]) -> Level:
-        levels: dict[Rat, Level] = {}
+    def parse(self, lines: Sequence[str]) -> SignalLevel:
+        levels: dict[Rat, SignalLevel] = {}
         problem = None
         for fields in map(_fields, lines):
             rat: Rat = "nr" if fields[0].startswith("NR5G") else "lte"
             if fields[0] != "NR5G_NSA":  # Only that line adds to the one before it.
                 levels = {}
-            if level := Level() if fields[0] == "NO SERVICE" else self._level(fields, rat):
+            if level := SignalLevel() if fields[0] == "NO SERVICE" else self._level(fields, rat):
                 levels[rat] = level
             else:
                 problem = _UNKNOWN_FORM
         return self._choose(levels, lines, problem)
 
-    def _level(self, fields: list[str], rat: Rat) -> Level | None:
+    def _level(self, fields: list[str], rat: Rat) -> SignalLevel | None:
         """None if the fields do not fit the layout."""
         name, rsrp_offset, width = ("NR5G_BAND", 2, 5) if rat == "nr" else ("EUTRAN-BAND", 5, 8)
         # Fields are counted from the band's name, since those before it vary.
@@ -148,7 +152,7 @@ class Cpsi(ModemQuery):
         if band < 2 or len(fields) < band + width:
             return None
         if fields[band + rsrp_offset] in _NO_VALUE:
-            return Level()
+            return SignalLevel()
         if (rsrp := _integer(fields[band + rsrp_offset])) is None:
             return None
         # LTE-M and NB-IoT modules give whole decibels and the others tenths. No RSRP fits both scales.
@@ -157,11 +161,11 @@ class Cpsi(ModemQuery):
         return _cell_level(rat, rsrp / 10 if in_tenths else rsrp, fields[band - 1], cell_id)
 
 
-def _cell_level(rat: Rat, rsrp_dbm: float | None, pci: str, cell_id: str | None) -> Level | None:
+def _cell_level(rat: Rat, rsrp_dbm: float | None, pci: str, cell_id: str | None) -> SignalLevel | None:
     if rsrp_dbm is None or not _RSRP_DBM[0] <= rsrp_dbm <= _RSRP_DBM[1]:
         return None
     cell = f"{rat.upper()} PCI {pci[:8]}" + (f" ID {cell_id[:16]}" if cell_id else "")
-    return Level(float(rsrp_dbm), cell=cell, clipped=rsrp_dbm in _SCALE_ENDS_DBM[rat])
+    return SignalLevel(float(rsrp_dbm), cell=cell, clipped=rsrp_dbm in _SCALE_ENDS_DBM[rat])
 
 
 def _fields(line: str) -> list[str]:

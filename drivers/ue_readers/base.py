@@ -8,7 +8,7 @@ Clock = Callable[[], float]  # The UE's own, in Unix seconds.
 
 
 @dataclass(frozen=True)
-class Level:
+class SignalLevel:
     """What a receiver read. None is "no value", and never stands for a weak signal."""
 
     rsrp_dbm: float | None = None
@@ -24,13 +24,13 @@ class Level:
 class Measurement:
     """All that `level` may have averaged lies in the `window_s` that ends at `time`."""
 
-    level: Level
+    level: SignalLevel
     time: float
     window_s: float
     position: tuple[float, float] | None = None  # Latitude and longitude, if the reader has its own.
 
     @classmethod
-    def between(cls, level: Level, start: float, end: float) -> "Measurement":
+    def between(cls, level: SignalLevel, start: float, end: float) -> "Measurement":
         """From the two ends of its window, in Unix seconds."""
         return cls(level, end, end - start)
 
@@ -38,7 +38,7 @@ class Measurement:
 Emit = Callable[[Sequence[Measurement]], Awaitable[None]]
 
 
-class Source(Protocol):
+class UeReader(Protocol):
     """Reads one UE's measurements from a modem, a file or a radio."""
 
     async def run(self, emit: Emit, clock: Clock) -> None:

@@ -123,7 +123,7 @@ class LogFormat(Protocol):
         """The measurements that these lines complete, dated on the UE's clock."""
 
 
-class LogFile:
+class LogFileReader:
     """Follows a file in some `LogFormat`. What it holds at the start is checked, but not reported."""
 
     def __init__(self, path: Path, log_format: LogFormat) -> None:

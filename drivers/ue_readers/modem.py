@@ -14,7 +14,7 @@ _FINAL = re.compile(r"OK$|ERROR$|\+CM[ES] ERROR")
 _MOST_LINES = 32  # Kept of one answer. None of the queries has so many.
 
 
-class Modem:
+class ModemReader:
     """Sends `query` every `period_s`. `window_s` is how far back a reading may reach from when it is asked for."""
 
     def __init__(self, port: PortSettings, query: ModemQuery, window_s: float, period_s: float) -> None:

@@ -5,7 +5,7 @@ import collections
 import logging
 import re
 
-from hil.drivers.ue_readers.base import Level
+from hil.drivers.ue_readers.base import SignalLevel
 
 WARN_AFTER_S = 3.0  # Outlasts two of OpenAirInterface's periods, the longest of any reader by default.
 _QUOTED_CHARACTERS = 200
@@ -46,7 +46,7 @@ class InputMonitor:
         if self._timer is None:
             self._first, self._timer = line, asyncio.get_running_loop().call_later(WARN_AFTER_S, self._warn)
 
-    def observe(self, level: Level) -> None:
+    def observe(self, level: SignalLevel) -> None:
         """Accept, reject or skip the line that a level was read from."""
         if level.problem:
             self.reject(level.raw or "", level.problem)

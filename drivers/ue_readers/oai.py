@@ -3,7 +3,7 @@
 import collections
 import re
 
-from hil.drivers.ue_readers.base import Level, Measurement
+from hil.drivers.ue_readers.base import Measurement, SignalLevel
 from hil.drivers.ue_readers.logfile import NewLines
 
 PERIOD_S = 1.28  # The gNB prints its averages, and starts them anew, every 128 frames.
@@ -39,19 +39,19 @@ class MacStatistics:
             # A burst holds several periods, and a gNB on a simulated radio runs slower than the clock.
             start = min(batch.earliest - left[rnti] * PERIOD_S, self._printed.get(rnti, batch.earliest))
             left[rnti] -= 1
-            several = Level(raw=line, problem="the gNB serves several UEs, so name one with --rnti")
+            several = SignalLevel(raw=line, problem="the gNB serves several UEs, so name one with --rnti")
             level = several if len(active) > 1 else _level(rnti, line)
             measurements.append(Measurement.between(level, start, batch.latest))
         self._printed = recent | dict.fromkeys(in_sync, batch.earliest)
         return measurements
 
 
-def _level(rnti: str, line: str) -> Level:
+def _level(rnti: str, line: str) -> SignalLevel:
     """With no report from the UE, a release either leaves the average out or prints 0."""
     average = _AVERAGE.search(line)
     if "RSRP" not in line or "out-of-sync" in line or (average and not int(average[2])):
-        return Level(raw=line)
+        return SignalLevel(raw=line)
     if not average or not -157 <= int(average[1]) <= -30:
-        return Level(raw=line, problem="its average is no RSRP in dBm")
+        return SignalLevel(raw=line, problem="its average is no RSRP in dBm")
     rsrp_dbm = int(average[1])
-    return Level(float(rsrp_dbm), cell=f"RNTI {rnti}", clipped=rsrp_dbm in _SCALE_DBM, raw=line)
+    return SignalLevel(float(rsrp_dbm), cell=f"RNTI {rnti}", clipped=rsrp_dbm in _SCALE_DBM, raw=line)

@@ -4,10 +4,10 @@ import asyncio
 
 from hil.drivers.radio.pluto import Pluto
 from hil.drivers.radio.settings import PlutoSettings
-from hil.drivers.ue_readers.base import Clock, Emit, Level, Measurement
+from hil.drivers.ue_readers.base import Clock, Emit, Measurement, SignalLevel
 
 
-class PlutoSource:
+class PlutoReader:
     """Measures, then waits `period_s`. Its power is in the Pluto's own unit."""
 
     def __init__(self, settings: PlutoSettings, period_s: float) -> None:
@@ -23,7 +23,7 @@ class PlutoSource:
             snr_db = details.get("snr_db", details.get("sinr_db"))
             clipped = reading.status == "clipped"
             power_db = details.get("at_least_db") if clipped else reading.reward_db
-            level = Level(power_db, snr_db, clipped=clipped, unit=self._radio.metric.unit)
+            level = SignalLevel(power_db, snr_db, clipped=clipped, unit=self._radio.metric.unit)
             await emit([Measurement.between(level, start, clock())])
             await asyncio.sleep(self._period_s)
 

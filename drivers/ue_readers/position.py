@@ -14,7 +14,7 @@ import pynmea2
 
 from hil.drivers.errors import DeviceFault
 from hil.drivers.serial.link import PortSettings, SerialLink
-from hil.drivers.ue_readers.base import Clock, Emit, Level, Measurement
+from hil.drivers.ue_readers.base import Clock, Emit, Measurement, SignalLevel
 from hil.drivers.ue_readers.monitor import InputMonitor
 
 STALE_S = 2.0  # How long a fix is used: two periods of an ordinary receiver.
@@ -25,14 +25,14 @@ _LAGS_COMPARED = 50  # The quickest of these fixes is taken to have had no delay
 _ESTIMATED_STATUSES = (5, 8)  # gpsd's dead reckoning and simulation.
 
 
-class Fix(NamedTuple):
+class GnssFix(NamedTuple):
     """Latitude and longitude in degrees, or None if the receiver says that it has no fix."""
 
     position: tuple[float, float] | None
     utc_s: float | None = None  # The receiver's time of day.
 
 
-def parse_nmea(line: str) -> Fix | None:
+def parse_nmea(line: str) -> GnssFix | None:
     """None for anything but a valid RMC or GGA sentence."""
     if line[3:7] not in ("RMC,", "GGA,") or line[1:2] == "P":
         return None
@@ -45,46 +45,46 @@ def parse_nmea(line: str) -> Fix | None:
             fixed = sentence.gps_qual in range(1, 6)
         placed = sentence.lat and sentence.lon and sentence.lat_dir in ("N", "S")
         if not (fixed and placed and sentence.lon_dir in ("E", "W")):
-            return Fix(None)
+            return GnssFix(None)
         return _fix(sentence.latitude, sentence.longitude, sentence.timestamp)
     except (ValueError, OverflowError, AttributeError):
         return None
 
 
-def parse_gpsd(line: bytes) -> Fix | None:
+def parse_gpsd(line: bytes) -> GnssFix | None:
     """None for anything but a TPV report that says something of the position."""
     try:
         report = orjson.loads(line)
         match report:
             case {"class": "TPV", "mode": 2 | 3, "lat": float() | int(), "lon": float() | int()}:
                 if report.get("status") in _ESTIMATED_STATUSES:
-                    return Fix(None)
+                    return GnssFix(None)
                 stamp = datetime.datetime.fromisoformat(report["time"]).time() if "time" in report else None
                 return _fix(report["lat"], report["lon"], stamp)
             case {"class": "TPV", "mode": 0 | 1}:
-                return Fix(None)
+                return GnssFix(None)
     except (ValueError, TypeError):
         pass
     return None
 
 
-def _fix(lat: float, lon: float, stamp: object) -> Fix | None:
+def _fix(lat: float, lon: float, stamp: object) -> GnssFix | None:
     if abs(lat) > 90 or abs(lon) > 180:
         return None
     if not isinstance(stamp, datetime.time):
-        return Fix((lat, lon))
-    return Fix((lat, lon), 3600 * stamp.hour + 60 * stamp.minute + stamp.second + stamp.microsecond / 1e6)
+        return GnssFix((lat, lon))
+    return GnssFix((lat, lon), 3600 * stamp.hour + 60 * stamp.minute + stamp.second + stamp.microsecond / 1e6)
 
 
-class Track:
+class PositionHistory:
     """The last minutes' fixes, on the UE's clock. As a reader, it reports each one with no power."""
 
     def __init__(self) -> None:
-        self._fixes: collections.deque[tuple[float, Fix]] = collections.deque(maxlen=_KEPT_FIXES)
+        self._fixes: collections.deque[tuple[float, GnssFix]] = collections.deque(maxlen=_KEPT_FIXES)
         self._lags_s: collections.deque[float] = collections.deque(maxlen=_LAGS_COMPARED)
         self._moved = asyncio.Event()
 
-    def add(self, fix: Fix, received: float) -> None:
+    def add(self, fix: GnssFix, received: float) -> None:
         """A fix that repeats the last one's time is ignored. One that was delayed is dated back."""
         if fix.utc_s is not None:
             if self._fixes and self._fixes[-1][1].utc_s == fix.utc_s:
@@ -115,20 +115,20 @@ class Track:
                     await self._moved.wait()
             moment = self._fixes[-1][0] if self._moved.is_set() and self._fixes else clock()
             self._moved.clear()
-            await emit([Measurement(Level(), moment, 0.0)])
+            await emit([Measurement(SignalLevel(), moment, 0.0)])
 
     async def close(self) -> None:
         return
 
 
-class Nmea:
+class NmeaReceiver:
     """A GNSS receiver that sends NMEA sentences on a serial port."""
 
     def __init__(self, port: PortSettings) -> None:
         self._link = SerialLink(port)
         self._monitor = InputMonitor(self._link.name)
 
-    async def run(self, found: Callable[[Fix], None]) -> None:
+    async def run(self, found: Callable[[GnssFix], None]) -> None:
         """Pass each fix to `found`, until a `DeviceFault`."""
         if not self._link.is_open:
             await self._link.open()
@@ -154,14 +154,14 @@ class Nmea:
         self._monitor.skip(line.decode("ascii", "replace"), "expected RMC or GGA with a valid checksum")
 
 
-class Gpsd:
+class GpsdClient:
     """A client of the gpsd daemon."""
 
     def __init__(self, host: str, port: int) -> None:
         self._host, self._port = host, port
         self._monitor = InputMonitor(f"gpsd at {host}:{port}")
 
-    async def run(self, found: Callable[[Fix], None]) -> None:
+    async def run(self, found: Callable[[GnssFix], None]) -> None:
         """Pass each fix to `found`, until a `DeviceFault`."""
         try:
             async with asyncio.timeout(SILENCE_S) as timeout:

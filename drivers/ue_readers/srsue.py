@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from hil.drivers.ue_readers.base import Level, Measurement
+from hil.drivers.ue_readers.base import Measurement, SignalLevel
 from hil.drivers.ue_readers.logfile import NewLines
 
 WRITING_S = 0.02  # Allowed from the end of a period until its row is stamped or written.
@@ -19,7 +19,7 @@ _FIRST_NR_ARFCN = 100_000  # LTE's bands are numbered below this, and NR's above
 class _Row(NamedTuple):
     start_s: float
     end_s: float
-    level: Level
+    level: SignalLevel
 
 
 class CsvMetrics:
@@ -122,19 +122,19 @@ class JsonMetrics:
             carrier = dict(metrics["carrier_list"][self._carrier]["carrier_container"])
         except (LookupError, TypeError, ValueError):
             problem = "it lacks that carrier. The JSON lists LTE carriers only, so for NR use the CSV"
-            level = Level(unit="dB", raw=orjson.dumps(metrics).decode(), problem=problem)
+            level = SignalLevel(unit="dB", raw=orjson.dumps(metrics).decode(), problem=problem)
         else:
             level = _level(carrier, orjson.dumps(carrier).decode())
         return Measurement.between(level, start - WRITING_S, end)
 
 
-def _level(values: dict[str, Any], raw: str) -> Level:
+def _level(values: dict[str, Any], raw: str) -> SignalLevel:
     """srsUE writes 0 for a power that it has not measured. Its scale is relative until calibrated."""
     rsrp, pci, earfcn = (_number(values.get(key)) for key in ("rsrp", "pci", "earfcn"))
     if not rsrp or abs(rsrp) > 200:
-        return Level(unit="dB", raw=raw)
+        return SignalLevel(unit="dB", raw=raw)
     cell = None if pci is None else f"PCI {pci:g}" + ("" if earfcn is None else f" EARFCN {earfcn:.7g}")
-    return Level(rsrp, _number(values.get("dl_snr")), cell, unit="dB", raw=raw)
+    return SignalLevel(rsrp, _number(values.get("dl_snr")), cell, unit="dB", raw=raw)
 
 
 def _number(value: Any) -> float | None:

@@ -16,7 +16,7 @@ from hil.analysis.blocks import LineBlock
 from hil.drivers.arms import Floats, Integers
 
 if TYPE_CHECKING:
-    from hil.analysis.digest import TrialMetrics
+    from hil.analysis.trial_metrics import TrialMetrics
 
 _DETECTED, _SILENT, _UNREPORTED, _FAULTED = range(4)
 _SILENT_STATUSES = ["no-value", "below-range"]

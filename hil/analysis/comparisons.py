@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hil.analysis.digest import ALLOWANCE_DB
+from hil.analysis.results import ConditionTrials, ExperimentResults
 from hil.analysis.statistics import MIN_TRIALS, Moments, PairedTests, holm, paired_tests
-from hil.analysis.study import Group, Study
+from hil.analysis.trial_metrics import ALLOWANCE_DB
 from hil.drivers.arms import Floats
 
 _OTHER_POLICY = 0x1E3779B97F4A7C15  # Any large odd number, to make one fingerprint of two.
@@ -40,7 +40,7 @@ class Comparison:
     verdict: str
 
 
-def compare(results: Study) -> list[Comparison]:
+def compare(results: ExperimentResults) -> list[Comparison]:
     """One Holm family holds all pairs in all conditions; the equivalence tests are a second."""
     pairs = list(itertools.combinations(results.labels, 2))
     if not pairs:
@@ -107,7 +107,7 @@ def _tests(least: Moments, most: Moments, alpha: float, margin_db: float) -> Pai
     return PairedTests(low.low, high.high, p_different, np.maximum(low.p_equivalent, high.p_equivalent))
 
 
-def _differences(groups: list[Group], of_a: str, of_b: str) -> tuple[Moments, Floats]:
+def _differences(groups: list[ConditionTrials], of_a: str, of_b: str) -> tuple[Moments, Floats]:
     """For each pair, a figure of `a` minus one of `b`; and how many trials know both, repeats included."""
     parts, counts = [], []
     for group in groups:

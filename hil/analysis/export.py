@@ -11,14 +11,14 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from hil.analysis.digest import FIGURES
 from hil.analysis.output import to_csv
-from hil.analysis.study import study_of
+from hil.analysis.results import results_of
 from hil.analysis.table import step_tables
+from hil.analysis.trial_metrics import FIGURES
 from hil.drivers import SettingError
 from hil.drivers.settings import choose
 from hil.errors import BadInput, DeviceFailed
-from hil.record.run import RunReader
+from hil.record.reader import RunReader
 from hil.record.writer import make_folder, writing
 
 _PART_BYTES = 32 << 20
@@ -53,7 +53,7 @@ def export(run: RunReader, out: Path | None, formats: Sequence[str]) -> list[Pat
 
 def trials_table(run: RunReader) -> pl.DataFrame:
     """A row for each policy in each trial that counts: the samples behind the statistics."""
-    results = study_of(run)
+    results = results_of(run)
     table = pl.concat(
         pl.DataFrame(
             {"trial": pl.Series(group.trials, dtype=pl.Int64), **{name: sample[name] for name in FIGURES}},

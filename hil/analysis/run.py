@@ -3,7 +3,7 @@
 import functools
 from typing import TYPE_CHECKING, Any
 
-from hil.record.run import RunReader
+from hil.record.reader import RunReader
 
 if TYPE_CHECKING:
     import polars
@@ -22,7 +22,7 @@ class Run(RunReader):
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
         """What summary.json holds, worked out from the steps as they stand."""
-        from hil.analysis.study import study_of
+        from hil.analysis.results import results_of
         from hil.analysis.summary import summarise
 
-        return summarise(study_of(self))
+        return summarise(results_of(self))

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from hil.analysis.alignment import Misalignment, recovery_curve
-from hil.analysis.digest import FIGURES, UNITS_PER_DECADE
 from hil.analysis.histogram import Histogram
+from hil.analysis.results import ExperimentResults
 from hil.analysis.statistics import Moments
-from hil.analysis.study import Study
+from hil.analysis.trial_metrics import FIGURES, UNITS_PER_DECADE
 from hil.drivers.arms import Floats
 from hil.record.schema import TIMING_FIELDS
 
@@ -30,7 +30,7 @@ _PLAIN = (
 )
 
 
-def scores(results: Study, label: str, conditions: Sequence[int]) -> dict[str, Any]:
+def scores(results: ExperimentResults, label: str, conditions: Sequence[int]) -> dict[str, Any]:
     """Every trial weighs the same within a condition, and so does every condition that has trials."""
     groups = results.groups
     samples = [groups[condition].samples[label] for condition in conditions]
@@ -76,7 +76,7 @@ def scores(results: Study, label: str, conditions: Sequence[int]) -> dict[str, A
     }
 
 
-def _counts(results: Study, label: str, conditions: Sequence[int]) -> dict[str, Any]:
+def _counts(results: ExperimentResults, label: str, conditions: Sequence[int]) -> dict[str, Any]:
     recorded = [results.step_counts[condition][label] for condition in conditions]
     counts = sum((each.totals for each in recorded), collections.Counter[str]())
     statuses = sum((each.statuses for each in recorded), collections.Counter[str]())

@@ -8,15 +8,15 @@ import orjson
 
 from hil.analysis import verdict
 from hil.analysis.comparisons import compare
-from hil.analysis.digest import is_rate
+from hil.analysis.results import ExperimentResults, results_of
 from hil.analysis.scores import scores
-from hil.analysis.study import Study, study_of
-from hil.record.run import RunReader
+from hil.analysis.trial_metrics import is_rate
+from hil.record.reader import RunReader
 from hil.record.schema import FORMAT_VERSION, origin_of
 from hil.record.writer import to_json, write_json
 
 
-def summarise(results: Study) -> dict[str, Any]:
+def summarise(results: ExperimentResults) -> dict[str, Any]:
     """Plain JSON values, with None for what is not known."""
     indices = range(len(results.conditions))
     by_condition: list[verdict.Scores] = [
@@ -65,6 +65,6 @@ def summarise(results: Study) -> dict[str, Any]:
 
 def write_summary(run: RunReader) -> dict[str, Any]:
     """Write summary.json from the steps as they stand, and return its content."""
-    summary = summarise(study_of(run))
+    summary = summarise(results_of(run))
     write_json(run.summary_file, summary)
     return summary

@@ -11,7 +11,7 @@ import polars as pl
 from hil.analysis.blocks import LineBlock, column_types, read_blocks
 from hil.errors import BadInput
 from hil.record.arms import has_patterns
-from hil.record.run import RunReader, reading
+from hil.record.reader import RunReader, reading
 
 _KNOWN = column_types("trial", "policy", "tti", "time", "arm", "reward_db", "status")
 _PAIR = r"^\[(?<first>\[[^\]]*\]|\d+), ?(?<second>.*)\]$"

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hil.analysis.comparisons import Comparison
+from hil.analysis.results import ExperimentResults, LeftOutTrial
 from hil.analysis.statistics import MIN_TRIALS
-from hil.analysis.study import LeftOutTrial, Study
 from hil.record.schema import BOUND_FIELDS, bound_suffix, identities, origin_of
 
 Scores = Mapping[str, Mapping[str, Any]]
@@ -26,12 +26,12 @@ def percent(share: float) -> str:
     return "over 99.9%" if 0.999 < share < 1 else "under 0.01%" if 0 < share < 1e-4 else f"{100 * share:.3g}%"
 
 
-def level(results: Study) -> str:
+def level(results: ExperimentResults) -> str:
     """The intervals' confidence level, such as "95%"."""
     return f"{100 * (1 - results.analysis.alpha):.10g}%"
 
 
-def condition_name(results: Study, condition: int) -> str:
+def condition_name(results: ExperimentResults, condition: int) -> str:
     """Its varied values, such as "gain_db = 10"."""
     values = results.conditions[condition]["values"]
     return ", ".join(
@@ -39,7 +39,9 @@ def condition_name(results: Study, condition: int) -> str:
     )
 
 
-def findings(results: Study, by_condition: list[Scores], comparisons: list[Comparison]) -> list[str]:
+def findings(
+    results: ExperimentResults, by_condition: list[Scores], comparisons: list[Comparison]
+) -> list[str]:
     """The verdict's first sentences: who wins, or why nobody does."""
     if not any(each["steps"] for scores in by_condition for each in scores.values()):
         return ["No step is on record, so there is nothing to judge."]
@@ -65,7 +67,7 @@ def findings(results: Study, by_condition: list[Scores], comparisons: list[Compa
     return [f"[{condition_name(results, index)}] {sentence}" for index, sentence in enumerate(firsts)]
 
 
-def describe(pair: Comparison, results: Study) -> str:
+def describe(pair: Comparison, results: ExperimentResults) -> str:
     """One comparison as a sentence."""
     sign = -1 if pair.winner == pair.b or (not pair.winner and pair.diff_db < 0) else 1
     first, second = (pair.a, pair.b)[::sign]
@@ -102,7 +104,9 @@ def describe(pair: Comparison, results: Study) -> str:
     return f"{first} leads {second} by {size}, which shows neither a difference nor equivalence{corrected}."
 
 
-def _in_condition(results: Study, scores: Scores, pairs: list[Comparison], trials: int) -> Iterator[str]:
+def _in_condition(
+    results: ExperimentResults, scores: Scores, pairs: list[Comparison], trials: int
+) -> Iterator[str]:
     """The first sentence can stand alone."""
     means = {label: each["mean_reward_db"] for label, each in scores.items()}
     ranked = sorted(
@@ -145,7 +149,7 @@ def _in_condition(results: Study, scores: Scores, pairs: list[Comparison], trial
     yield from (describe(pair, results) for pair in shown)
 
 
-def _over_conditions(results: Study, pairs: Mapping[int, list[Comparison]]) -> str:
+def _over_conditions(results: ExperimentResults, pairs: Mapping[int, list[Comparison]]) -> str:
     if not pairs:
         return f"{results.labels[0]} ran alone, in {len(results.conditions)} conditions."
     if all(pair.verdict == "too_few_trials" for each in pairs.values() for pair in each):
@@ -169,7 +173,7 @@ def mean_suffix(scores: Mapping[str, Any], figure: str = "mean_reward_db") -> st
     return bound_suffix(higher, lower) if figure == "mean_reward_db" else bound_suffix(lower, higher)
 
 
-def _mean_text(results: Study, scores: Mapping[str, Any]) -> str:
+def _mean_text(results: ExperimentResults, scores: Mapping[str, Any]) -> str:
     reward = f"{scores['mean_reward_db']:.2f} {results.metric.unit}{mean_suffix(scores)}"
     for name, what in (("mean_loss_db", "loss"), ("mean_gap_db", "gap to the swept best")):
         if not math.isnan(scores[name]):
@@ -183,17 +187,17 @@ def _listed(words: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
-def is_calibrated(results: Study) -> bool:
+def is_calibrated(results: ExperimentResults) -> bool:
     """Whether every condition had a calibration file."""
     return all(condition["calibration"]["sha256"] for condition in results.conditions)
 
 
-def needs_calibration(results: Study) -> bool:
+def needs_calibration(results: ExperimentResults) -> bool:
     """Whether real devices or twins ran without one."""
     return not results.manifest["simulated"] and not is_calibrated(results)
 
 
-def unverified_surfaces(results: Study) -> list[str]:
+def unverified_surfaces(results: ExperimentResults) -> list[str]:
     """The surfaces that acknowledge nothing. Older runs' identities do not say, but their settings do."""
     names = []
     for run in results.runs:
@@ -206,13 +210,15 @@ def unverified_surfaces(results: Study) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def trial_name(results: Study, absence: LeftOutTrial) -> str:
+def trial_name(results: ExperimentResults, absence: LeftOutTrial) -> str:
     """Its number, with its condition and run where there are several."""
     condition = f" [{condition_name(results, absence.condition)}]" * (len(results.conditions) > 1)
     return f"{absence.trial}{condition}{f' of run {absence.run_id}' * (len(results.runs) > 1)}"
 
 
-def _measurement_caveats(results: Study, scores: Scores, comparisons: list[Comparison]) -> Iterator[str]:
+def _measurement_caveats(
+    results: ExperimentResults, scores: Scores, comparisons: list[Comparison]
+) -> Iterator[str]:
     if results.left_out:
         extents = {"throughout": "throughout", "partly": "for part of"}
         named = {
@@ -251,7 +257,7 @@ def _shares(shares: Mapping[str, float]) -> str:
     return _listed([f"{percent(share)} for {label}" for share, label in ranked]) if ranked else ""
 
 
-def caveats(results: Study, scores: Scores, comparisons: list[Comparison]) -> Iterator[str]:
+def caveats(results: ExperimentResults, scores: Scores, comparisons: list[Comparison]) -> Iterator[str]:
     """What limits the findings, gravest first."""
     if results.finished_trials < results.planned_trials:
         done = f"Unfinished: {results.finished_trials:,} of {counted(results.planned_trials, 'trial')} ended"
@@ -283,7 +289,7 @@ def caveats(results: Study, scores: Scores, comparisons: list[Comparison]) -> It
     yield from _design_caveats(results, scores)
 
 
-def _design_caveats(results: Study, scores: Scores) -> Iterator[str]:
+def _design_caveats(results: ExperimentResults, scores: Scores) -> Iterator[str]:
     source, several = origin_of(results.manifest), len(results.labels) > 1
     duty_cycles = [each["duty_cycle"] for each in scores.values() if each["duty_cycle"] > 0]
     if several and results.design["mode"] == "turns" and duty_cycles:

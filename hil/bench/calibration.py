@@ -17,7 +17,7 @@ from hil.drivers import Tuned
 from hil.drivers.identity import same_unit, serial_of
 from hil.drivers.instruments import Correction, PhasedArray, SampleReceiver, SelfCalibrating, Surface
 from hil.errors import BadInput
-from hil.record.run import reading
+from hil.record.reader import reading
 
 BAND_TOLERANCE = 0.005  # Of the frequency: about 50 MHz at X band.
 # Each kind of part, in the order of measuring, with the devices that it is for.

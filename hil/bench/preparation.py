@@ -7,7 +7,7 @@ from typing import Any
 from hil.bench.bench import Bench
 from hil.bench.timing import time_exchanges
 from hil.drivers.preparation import Preparing
-from hil.record.run import read_events
+from hil.record.reader import read_events
 from hil.record.writer import write_event
 
 _log = logging.getLogger("hil")

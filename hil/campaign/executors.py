@@ -22,7 +22,7 @@ from hil.errors import BadInput, DeviceFailed, HilError
 from hil.plugins.code_hashes import module_names
 from hil.plugins.loading import user_modules
 from hil.record.layout import RunLayout
-from hil.record.run import LineCounter, reading
+from hil.record.reader import LineCounter, reading
 from hil.record.writer import JsonLinesWriter, drop_torn_line, replace_file
 from hil.stop import STOP_SIGNALS
 

@@ -17,7 +17,7 @@ from hil.config.experiment import Design
 from hil.config.node import ConfigNode
 from hil.errors import BadInput
 from hil.plugins.code_hashes import sha256_of
-from hil.record.run import RunReader
+from hil.record.reader import RunReader
 from hil.record.schema import FORMAT_VERSION, Manifest
 
 _PACKAGES = ("hil-testbed", "numpy", "scipy", "numba", "pyadi-iio", "pylibiio", "pyserial", "paho-mqtt")

@@ -21,7 +21,7 @@ from hil.mqtt.publisher_handle import PublisherHandle, PublishReport
 from hil.mqtt.topics import Topics
 from hil.record.folder import owning, refuse_to_overwrite
 from hil.record.layout import RunLayout
-from hil.record.run import LineCounter, RunReader
+from hil.record.reader import LineCounter, RunReader
 from hil.record.schema import RunStatus, State
 from hil.record.writer import (
     drop_torn_line,
@@ -189,7 +189,7 @@ class RunSession:
         topics, events_file = Topics(self._bench.file.name), self.layout.events_file
         subscriber = UeSubscriber(self.link.settings, topics, run_id, events_file, persistent=bool(mqtt.url))
         for remote in remotes:
-            remote.post = subscriber
+            remote.report_channel = subscriber
         return subscriber
 
     def _on_command(self, command: str, note: str) -> None:

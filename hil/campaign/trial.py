@@ -19,7 +19,7 @@ from hil.engine.run_control import RunControl
 from hil.engine.schedule import ReferenceSweep, Turn, remaining, schedule
 from hil.errors import BadInput
 from hil.record.layout import RunLayout
-from hil.record.run import read_events, read_lines
+from hil.record.reader import read_events, read_lines
 from hil.record.schema import SweepResult, reward_or_bound_db
 from hil.record.writer import JsonLinesWriter, TrialLog, drop_torn_line
 from hil.stop import Stop
@@ -97,10 +97,10 @@ async def run_trial(plan: Plan, trial: Trial, layout: RunLayout, control: RunCon
             if bench.remote:
                 bench.remote.end_trial()
     if design.keep == "curves":
-        from hil.analysis.digest import DigestSettings, keep_curves
+        from hil.analysis.trial_metrics import MetricSettings, keep_curves
 
         flags = design.clock == "wall", bool(design.reference), not bench.simulated
-        settings = DigestSettings(list(runners), design.analysis, bench.meter.metric, bench.resolved, *flags)
+        settings = MetricSettings(list(runners), design.analysis, bench.meter.metric, bench.resolved, *flags)
         keep_curves(layout, trial.index, file, settings, keys)
 
 

@@ -13,14 +13,16 @@ def calibrate(
     bench: BenchArgument,
     out: Annotated[Path, Option(metavar="FILE", help="The JSON file to write. A plot goes beside it.")],
     source_azimuth_deg: Annotated[
-        float, Option(metavar="DEG", help="Where the Phaser's source stands, as its beams count azimuth.")
+        float, Option(metavar="DEG", help="Where the array's source stands, as its beams count azimuth.")
     ] = 0.0,
     level_dbm: Annotated[
         float | None, Option(metavar="DBM", help="The known level at the receiver; readings are then in dBm.")
     ] = None,
     only: Annotated[
         list[str] | None,
-        Option(metavar="PART", help="array, surface or power; may be repeated. FILE keeps its other parts."),
+        Option(
+            metavar="PART", help="array, surface, power or drivers; may be repeated. FILE keeps the rest."
+        ),
     ] = None,
     tile: Annotated[
         tuple[int, int] | None,
@@ -35,7 +37,7 @@ def calibrate(
     ] = None,
     plot: Annotated[bool, Option(help="Draw before and after.")] = True,
 ) -> None:
-    """Measure a Phaser's elements, a surface's levels and absolute power."""
+    """Measure an array's elements, a surface's levels, absolute power and drivers' own parts."""
     from rich.console import Console
     from rich.status import Status
 

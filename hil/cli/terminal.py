@@ -12,7 +12,7 @@ from rich.table import Table
 
 from hil.campaign.runner import ProgressReporter
 from hil.campaign.session import RunSession
-from hil.record.run import RunReader
+from hil.record.reader import RunReader
 
 
 class Terminal(ProgressReporter):

@@ -12,7 +12,7 @@ from hil.config.node import ConfigNode, key_of
 from hil.config.yaml_file import LocatedText, read_yaml
 from hil.drivers import Settings, UserPath
 from hil.drivers.settings import TopicName, choose
-from hil.record.run import reading
+from hil.record.reader import reading
 
 _MOST_EXTENDS = 8
 BenchSource = str | os.PathLike[str] | Mapping[str, Any]

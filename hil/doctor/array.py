@@ -16,7 +16,7 @@ from hil.calibration.elements import (
     describe_cabling,
 )
 from hil.calibration.procedure import CalibrationFailed, Procedure
-from hil.doctor.response import Survey
+from hil.doctor.response import ArmSurvey
 from hil.doctor.session import DiagnosticSession
 from hil.drivers.arms import Arm
 from hil.drivers.diagnostics import CannotCheck, Check
@@ -41,7 +41,7 @@ class ArrayChecks:
     array: PhasedArray
     correction: Correction | None  # The calibration in force.
     calibrated_at_deg: float  # Where its source stood.
-    surveys: dict[str, Survey]
+    surveys: dict[str, ArmSurvey]
     gain_db: int  # At which no arm clips.
     restore: Callable[[], Awaitable[None]]  # Undoes what a probe has set.
     _fit: ElementFit | None = None

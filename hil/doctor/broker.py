@@ -46,5 +46,7 @@ def subscribe_to_ues(
     from hil.mqtt.ue_subscriber import UeSubscriber
 
     topics, client_id = Topics(session.bench.file.name), f"doctor-{secrets.token_hex(4)}"
-    remote.post = subscriber = UeSubscriber(broker, topics, client_id, Path(os.devnull), persistent=False)
+    remote.report_channel = subscriber = UeSubscriber(
+        broker, topics, client_id, Path(os.devnull), persistent=False
+    )
     return subscriber.serving(remote)

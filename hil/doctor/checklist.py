@@ -16,7 +16,7 @@ from hil.doctor.broker import check_broker, subscribe_to_ues
 from hil.doctor.calibration import check_age, check_calibration
 from hil.doctor.driver_checks import check_devices, check_libraries
 from hil.doctor.receiver import check_signal
-from hil.doctor.response import Survey, survey_controls
+from hil.doctor.response import ArmSurvey, survey_controls
 from hil.doctor.session import DiagnosticSession
 from hil.doctor.settling import check_settling
 from hil.drivers.diagnostics import CannotCheck, Diagnosis
@@ -85,8 +85,8 @@ async def _check_all(
         response.check_exchanges(session)
 
 
-async def _check_controls(session: DiagnosticSession, surveys: dict[str, Survey] | None) -> None:
-    def survey_of(*names: str) -> dict[str, Survey]:
+async def _check_controls(session: DiagnosticSession, surveys: dict[str, ArmSurvey] | None) -> None:
+    def survey_of(*names: str) -> dict[str, ArmSurvey]:
         session.need(session.meter, *names)
         if session.meter == session.bench.remote_name:
             raise CannotCheck("with a UE, see 'lag'")

@@ -10,7 +10,7 @@ from hil.calibration.power import finished_reading, power_db
 from hil.calibration.procedure import Procedure
 from hil.calibration.source import NoSource, find_source
 from hil.doctor.array import ArrayChecks
-from hil.doctor.response import Survey, survey_controls
+from hil.doctor.response import ArmSurvey, survey_controls
 from hil.doctor.session import DiagnosticSession
 from hil.drivers import Cells, Reading
 from hil.drivers.diagnostics import CannotCheck, Check
@@ -28,7 +28,7 @@ GAIN_STEP_DB, LEAST_POWER_RISE = 40, 4.0
 
 async def check_signal(
     session: DiagnosticSession, calibration: Calibration | None
-) -> dict[str, Survey] | None:
+) -> dict[str, ArmSurvey] | None:
     """Make every check of the bench's meter, a `SampleReceiver`. Returns the surveys, if there is a signal."""
     name, radio = session.meter, session.devices[session.meter]
     correction = None
@@ -64,7 +64,7 @@ class _ReceiverChecks:
     def __init__(self, session: DiagnosticSession, radio: SampleReceiver, correction: Correction) -> None:
         self.session, self.radio, self._correction = session, radio, correction
         self.gain_db = radio.rx_gain.nominal_db
-        self.surveys: dict[str, Survey] = {}
+        self.surveys: dict[str, ArmSurvey] = {}
         self.saturated = False  # Even at the lowest gain.
 
     async def check_stale_captures(self, check: Check) -> None:

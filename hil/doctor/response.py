@@ -27,7 +27,7 @@ FEWEST_REPEATS, MOST_REPEATS, NOISE_S = 12, 48, 0.6
 
 
 @dataclass(frozen=True)
-class Survey:
+class ArmSurvey:
     """One reading of each of a sample of a control's arms."""
 
     arms: list[Arm]
@@ -40,7 +40,7 @@ class Survey:
         return [self.arms[at] for at in sorted(rewards_db, key=rewards_db.__getitem__, reverse=True)]
 
 
-async def survey_controls(session: DiagnosticSession) -> dict[str, Survey]:
+async def survey_controls(session: DiagnosticSession) -> dict[str, ArmSurvey]:
     """Survey each control that works, and leave it at its strongest arm."""
     surveys = {}
     for name in filter(session.works, session.controls):
@@ -49,17 +49,17 @@ async def survey_controls(session: DiagnosticSession) -> dict[str, Survey]:
     return surveys
 
 
-async def _survey(session: DiagnosticSession, name: str) -> Survey:
+async def _survey(session: DiagnosticSession, name: str) -> ArmSurvey:
     arms, end_s = sample_arms(session.controls[name], SURVEY_ARMS), time.monotonic() + SURVEY_S
     readings: list[Reading] = []
     while len(readings) < len(arms) and (len(readings) < FEWEST_ARMS or time.monotonic() < end_s):
         readings.append(await session.read(name, arms[len(readings)]))
-    survey = Survey(arms[: len(readings)], readings)
+    survey = ArmSurvey(arms[: len(readings)], readings)
     session.arms[name] = next(iter(survey.ranked), arms[0])
     return survey
 
 
-async def check_readings(session: DiagnosticSession, check: Check) -> dict[str, Survey] | None:
+async def check_readings(session: DiagnosticSession, check: Check) -> dict[str, ArmSurvey] | None:
     """Whether the meter gives rewards. Returns the surveys, if there is a signal to go on with."""
     surveys, unit = await survey_controls(session), session.metric.unit
     readings = [await session.read(), *(reading for one in surveys.values() for reading in one.readings)]
@@ -77,7 +77,7 @@ async def check_readings(session: DiagnosticSession, check: Check) -> dict[str, 
     return surveys if rewards_db else None
 
 
-async def _compare(session: DiagnosticSession, name: str, survey: Survey) -> tuple[bool, float, float]:
+async def _compare(session: DiagnosticSession, name: str, survey: ArmSurvey) -> tuple[bool, float, float]:
     """Whether the survey's extremes differ, by how many dB, and that figure's standard error.
 
     The readings are fresh, and in an order that cancels a drift.
@@ -103,7 +103,7 @@ async def _compare(session: DiagnosticSession, name: str, survey: Survey) -> tup
     return changes, change_db, error_db
 
 
-async def check_effect(session: DiagnosticSession, check: Check, name: str, survey: Survey) -> None:
+async def check_effect(session: DiagnosticSession, check: Check, name: str, survey: ArmSurvey) -> None:
     """Whether a control changes the signal: a paired t-test of its strongest and weakest arms."""
     changes, change_db, error_db = await _compare(session, name, survey)
     if not changes or change_db < SMALL_CHANGE_DB:  # The source may have moved since the survey.

@@ -11,7 +11,7 @@ import orjson
 
 OFFSETS_FILE = "mqtt-offsets.json"
 REPEAT_S = 5.0  # What a broker acknowledged this long before it crashed, it has probably passed on.
-IDLE_S = 30.0  # A study has thousands of files, so reads skip those that have not grown for this long.
+IDLE_S = 30.0  # A campaign has thousands of files, so reads skip those that have not grown for this long.
 RESCAN_S = 0.5  # How often the skipped files are checked.
 _COUNTING_BYTES = 1 << 20
 
@@ -29,7 +29,7 @@ class LineBatch(NamedTuple):
     full: bool
 
 
-class Tail:
+class LineFollower:
     """Follows the append-only files in a directory that end in `suffix`, whole lines at a time."""
 
     def __init__(self, directory: Path, suffix: str, saved: dict[str, list[int]]) -> None:
@@ -147,8 +147,8 @@ class Backlog:
             offsets = orjson.loads(self._saved)
         except (FileNotFoundError, orjson.JSONDecodeError):
             self._saved, offsets = b"", {}
-        self.steps = Tail(folder / "steps", ".jsonl", offsets.get("steps", {}))
-        self.events = Tail(folder, "events.jsonl", offsets.get("events", {}))
+        self.steps = LineFollower(folder / "steps", ".jsonl", offsets.get("steps", {}))
+        self.events = LineFollower(folder, "events.jsonl", offsets.get("events", {}))
 
     def save(self) -> None:
         """Write the acknowledged offsets to the run's folder, if they have changed."""

@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from hil.config.mqtt import MqttSettings
-from hil.mqtt.backlog import Backlog, Tail
+from hil.mqtt.backlog import Backlog, LineFollower
 from hil.mqtt.client import NO_ANSWER, MqttClient, MqttError, explain, keep_connected
 from hil.mqtt.commands import CommandReceiver
 from hil.mqtt.topics import Topics
@@ -184,7 +184,7 @@ class Publisher:
             await client.idle(rejoin_s)
         self._will, self._absent_since = self._next_will, None
 
-    async def _send_lines(self, client: MqttClient, topic: str, follower: Tail) -> bool:
+    async def _send_lines(self, client: MqttClient, topic: str, follower: LineFollower) -> bool:
         """Send one batch, and say whether more is waiting."""
         batch = follower.read(self._batch_bytes)
         if batch is None:

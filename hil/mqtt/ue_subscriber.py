@@ -11,7 +11,7 @@ from hil.config.mqtt import MqttSettings
 from hil.drivers.remote import Remote
 from hil.mqtt.client import ANSWER_TIMEOUT_S, MqttClient, MqttError, explain, keep_connected
 from hil.mqtt.topics import Topics
-from hil.record.run import read_lines
+from hil.record.reader import read_lines
 from hil.record.writer import write_event
 
 _log = logging.getLogger("hil")
@@ -47,7 +47,7 @@ class UeSubscriber:
     async def serving(self, remote: Remote) -> AsyncIterator[None]:
         """Pass messages to `remote` during the block, which begins after the first try to connect."""
         topics = {
-            self._topics.ue(ue, leaf): (ue, leaf) for ue in remote.senders for leaf in ("report", "pong")
+            self._topics.ue(ue, leaf): (ue, leaf) for ue in remote.ue_ids for leaf in ("report", "pong")
         }
         tried = asyncio.Event()
 

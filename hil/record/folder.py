@@ -8,7 +8,7 @@ import filelock
 
 from hil.errors import BadInput
 from hil.record.layout import RunLayout
-from hil.record.run import reading
+from hil.record.reader import reading
 
 
 def refuse_to_overwrite(folder: Path) -> None:

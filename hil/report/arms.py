@@ -20,7 +20,7 @@ from hil.report.style import COLOURS, DOTS, INK, panel_grid
 def arm_charts(view: StudyView) -> Iterator[Chart]:
     """A chart for each controlled device."""
     played = {label: sample.arms for label, sample in view.samples.items() if sample.arms}
-    devices = view.study.runs[0].arms(view.condition) if played else []
+    devices = view.results.runs[0].arms(view.condition) if played else []
     for index, arms in enumerate(devices):
         own, swept = {}, []  # By policy, this device's part of each arm that is drawn; and the sweeps' best.
         for label, record in played.items():
@@ -28,7 +28,9 @@ def arm_charts(view: StudyView) -> Iterator[Chart]:
             own[label] = [split_arm(arm, len(devices))[index] for arm in drawn]
             swept += [] if has_patterns(arms) else [arm for _, arm in record["swept"]]
         if not all(is_arm_of(arms, arm) for arm in itertools.chain(swept, *own.values())):
-            raise BadInput(f"{view.study.runs[0].folder}: damaged: trial 0 plays an arm that the bench lacks")
+            raise BadInput(
+                f"{view.results.runs[0].folder}: damaged: trial 0 plays an arm that the bench lacks"
+            )
         suffix = f"-{index + 1}" if len(devices) > 1 else ""
         yield _pattern(suffix, arms, own) if has_patterns(arms) else _beams(suffix, view, arms, own)
 

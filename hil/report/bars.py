@@ -26,7 +26,7 @@ def differences(view: StudyView) -> Chart | None:
         for pair in view.summary["comparisons"]
         if pair.get("condition", 0) == view.condition and pair["ci_low_db"] is not None
     ]
-    margin_db, chosen = view.study.analysis.margin_db, ""
+    margin_db, chosen = view.results.analysis.margin_db, ""
     if len(pairs) > _MOST_PAIRS:
         means = {label: each["mean_reward_db"] for label, each in view.scores.items()}
         leader = max(
@@ -57,11 +57,11 @@ def differences(view: StudyView) -> Chart | None:
 
 def outage(view: StudyView) -> Chart | None:
     """The share of each policy's measured steps that were in outage."""
-    analysis = view.study.analysis
+    analysis = view.results.analysis
     if analysis.outage_below_db is None:
         rule = f"more than {analysis.outage_db:g} dB below {view.best}"
     else:
-        rule = f"below {analysis.outage_below_db:g} {view.study.metric.unit}"
+        rule = f"below {analysis.outage_below_db:g} {view.results.metric.unit}"
     return _mean_bars(
         view, "outage_share", "Outage", "Steps in outage (%)", f"Measured steps that are {rule}.", 100
     )
@@ -84,7 +84,7 @@ def achieved_tti(view: StudyView) -> Chart | None:
         "median": axes.barh(range(len(data)), data["median_tti_ms"].to_numpy(), 0.6, color=_PHASE_COLOURS[2]),
         "99th percentile": axes.scatter(data["p99_tti_ms"], range(len(data)), 10, INK, marker="D", zorder=3),
     }
-    if asked_ms := view.study.conditions[view.condition]["tti_ms"]:
+    if asked_ms := view.results.conditions[view.condition]["tti_ms"]:
         handles["asked for"] = axes.axvline(asked_ms, color=COLOURS[1], linewidth=0.9, linestyle="--")
     axes.set_xlabel("Achieved TTI (ms)")
     add_legend(figure, handles)
@@ -144,7 +144,7 @@ def _mean_bars(
     moments = Moments.of_distinct(trials, np.array([sample.fingerprints for sample in view.samples.values()]))
     if not moments.count.any():
         return None
-    low, high = np.clip(moments.interval(view.study.analysis.alpha), 0, 1 if scale == 100 else None)
+    low, high = np.clip(moments.interval(view.results.analysis.alpha), 0, 1 if scale == 100 else None)
     rows, colours = np.arange(len(trials)), COLOURS[: len(trials)]
     figure, axes = row_axes([short(label, 24) for label in view.labels])
     axes.barh(rows, scale * moments.mean, 0.6, color=colours, alpha=0.55)

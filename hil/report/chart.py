@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 from matplotlib.figure import Figure
 
-from hil.analysis.study import Group, Sample, Study
+from hil.analysis.results import ConditionTrials, ExperimentResults, PolicyTrials
 from hil.analysis.verdict import counted, level, needs_calibration
 from hil.report.pooling import run_name
 from hil.report.style import COLOURS
@@ -36,7 +36,7 @@ class Chart:
 class StudyView:
     """A study and its summary, with one condition chosen for drawing."""
 
-    study: Study
+    results: ExperimentResults
     summary: Mapping[str, Any]
     condition: int = 0
 
@@ -53,21 +53,21 @@ class StudyView:
     @property
     def run_names(self) -> str:
         """The study's runs, as `lab/monday + lab/tuesday`."""
-        return " + ".join(map(run_name, self.study.runs))
+        return " + ".join(map(run_name, self.results.runs))
 
     @property
     def confidence(self) -> str:
         """The level of the intervals, such as `95%`."""
-        return level(self.study)
+        return level(self.results)
 
     @property
     def tags(self) -> list[str]:
         """Short warnings about the data, for the page's heading."""
         applies = {
             self.summary["origin"]: self.summary["origin"] != "measured",
-            "uncalibrated": needs_calibration(self.study),
-            "unfinished": self.study.finished_trials < self.study.planned_trials,
-            "source absent": self.study.left_out,
+            "uncalibrated": needs_calibration(self.results),
+            "unfinished": self.results.finished_trials < self.results.planned_trials,
+            "source absent": self.results.left_out,
             "unverified": self.summary["unverified"],
         }
         return [tag for tag in applies if applies[tag]]
@@ -80,12 +80,12 @@ class StudyView:
         return [label for label in means if label in best]
 
     @cached_property
-    def group(self) -> Group:
+    def group(self) -> ConditionTrials:
         """The trials of the chosen condition."""
-        return self.study.groups[self.condition]
+        return self.results.groups[self.condition]
 
     @property
-    def samples(self) -> dict[str, Sample]:
+    def samples(self) -> dict[str, PolicyTrials]:
         """Each drawn policy's values in those trials."""
         return {label: self.group.samples[label] for label in self.labels}
 
@@ -108,14 +108,14 @@ class StudyView:
 
     def axis_name(self, quantity: str) -> str:
         """The name of one of `QUANTITIES`, with its unit."""
-        unit = {"reward_db": self.study.metric.unit, "regret_db": "dB·TTIs"}.get(quantity, "dB")
+        unit = {"reward_db": self.results.metric.unit, "regret_db": "dB·TTIs"}.get(quantity, "dB")
         return f"{QUANTITIES[quantity]} ({unit})"
 
     def averaging(self, interval: str) -> str:
         """A sentence on what a mean is over, and what its `interval` (such as `bands`) shows."""
         trials = len(self.group.trials)
         if trials == 1:
-            return "One trial." if self.study.finished_trials else "One unfinished trial."
+            return "One trial." if self.results.finished_trials else "One unfinished trial."
         known = any(each["reward_ci_db"] for each in self.scores.values())
         meaning = f"; {interval} are {self.confidence} intervals" if known else ""
         return f"Mean of {counted(trials, 'trial')}{meaning}."

@@ -33,7 +33,7 @@ def draw_over_time(axes: Axes, view: StudyView, quantity: str) -> tuple[Lines, l
     lines, tables = {}, []
     for index, (label, sample) in enumerate(view.samples.items()):
         if curve := sample.curves.get(quantity):
-            low, high = curve.interval(view.study.analysis.alpha)
+            low, high = curve.interval(view.results.analysis.alpha)
             opacity = 0.17 if len(view.labels) <= 5 else 0.08
             axes.fill_between(ttis, low, high, color=COLOURS[index], alpha=opacity, linewidth=0)
             # A point with no neighbour would otherwise be invisible.
@@ -65,7 +65,7 @@ def draw_over_time(axes: Axes, view: StudyView, quantity: str) -> tuple[Lines, l
 def draw_by_condition(axes: Axes, view: StudyView, quantity: str) -> tuple[Lines, list[pl.DataFrame]]:
     """Draw each policy's mean and confidence interval by condition. Returns the lines and their data."""
     conditions = view.conditions
-    names = [condition_name(view.study, index) for index in range(len(conditions))]
+    names = [condition_name(view.results, index) for index in range(len(conditions))]
     places, joined = _condition_axis(axes, view)
     order, lines, tables = np.argsort(places), {}, []
     for index, label in enumerate(view.labels):
@@ -99,7 +99,7 @@ def over_time(view: StudyView, quantity: str) -> Chart | None:
 
 def by_condition(view: StudyView, quantity: str) -> Chart | None:
     """One of `QUANTITIES` against what the experiment varies, if it varies anything."""
-    if not view.has_conditions or not any(group.trials for group in view.study.groups):
+    if not view.has_conditions or not any(group.trials for group in view.results.groups):
         return None
     figure, axes = new_axes()
     lines, tables = draw_by_condition(axes, view, quantity)
@@ -128,7 +128,7 @@ def time_to_align(view: StudyView) -> Chart | None:
             shares[label] = np.zeros(0), np.zeros(0)
     caption = (
         f"A policy has aligned once {AGREEING_STEPS} of {WINDOW_STEPS} steps in a row are within "
-        f"{view.study.analysis.aligned_db:g} dB of {view.best}. "
+        f"{view.results.analysis.aligned_db:g} dB of {view.best}. "
         "A line that ends below 100% has trials that never did."
     )
     axis = {"xlabel": _PLAYED, "ylabel": "Trials aligned"}
@@ -169,7 +169,7 @@ def _step_chart(
 
 def _condition_axis(axes: Axes, view: StudyView) -> tuple[Floats, bool]:
     """Where each condition lies, and whether that is on a scale of numbers."""
-    points = [condition["values"] for condition in view.study.conditions]
+    points = [condition["values"] for condition in view.results.conditions]
     varied = [key for key in points[0] if any(point[key] != points[0][key] for point in points)]
     axes.set_xlabel(short(", ".join(key.rpartition(".")[2] for key in varied), 50))
     if len(varied) == 1 and all(type(point[varied[0]]) in (int, float) for point in points):

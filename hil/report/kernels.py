@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from hil.analysis.results import ExperimentResults
 from hil.analysis.statistics import Moments
-from hil.analysis.study import Study
 from hil.analysis.verdict import level
 from hil.drivers.arms import Floats
 from hil.errors import BadInput
 from hil.policies import Codebook, DiscreteTorus, Product, Rotations, Space, Sphere, Torus
 from hil.record.arms import has_patterns
-from hil.record.run import RunReader, read_lines
+from hil.record.reader import RunReader, read_lines
 from hil.record.schema import RecordedArms
 from hil.record.writer import to_json
 from hil.report.tables import Row
@@ -53,18 +53,18 @@ def held_out_scores(
     return {kernel: np.array(scores) for kernel, scores in rows.items()}
 
 
-def kernel_table(study: Study, summary: Mapping[str, Any]) -> list[Row]:
-    """Scores on the study's first run. Empty if it kept no steps, has no geometry or tried too few arms."""
+def kernel_table(results: ExperimentResults, summary: Mapping[str, Any]) -> list[Row]:
+    """Scores on the first of the runs. Empty if it kept no steps, has no geometry or tried too few arms."""
     conditions = summary.get("conditions", [summary])[:_MOST_CONDITIONS]
-    run, rows = study.runs[0], []
-    absent = [each for each in study.left_out if each.run_id == run.manifest["run_id"]]
+    run, rows = results.runs[0], []
+    absent = [each for each in results.left_out if each.run_id == run.manifest["run_id"]]
     for index, condition in enumerate(conditions):
         left_out = {each.trial for each in absent if each.condition == index}
         scores = held_out_scores(run, index, _MOST_TRIALS // len(conditions), left_out)
         for kernel, trials in scores.items():
             error_db, log_density = trials.mean(axis=0)
             lead = Moments.of(scores["intrinsic"][:, 1] - trials[:, 1])
-            low, high = lead.interval(study.analysis.alpha)
+            low, high = lead.interval(results.analysis.alpha)
             interval = None if np.isnan(low) else f"{low:+z.3f} to {high:+z.3f}"
             rows.append(
                 {
@@ -74,7 +74,7 @@ def kernel_table(study: Study, summary: Mapping[str, Any]) -> list[Row]:
                     "Rms error (dB)": f"{error_db:.2f}",
                     "Log density": f"{log_density:.3f}",
                     "Intrinsic's lead": None if kernel == "intrinsic" else f"{lead.mean:+z.3f}",
-                    f"{level(study)} interval": None if kernel == "intrinsic" else interval,
+                    f"{level(results)} interval": None if kernel == "intrinsic" else interval,
                 }
             )
     return rows

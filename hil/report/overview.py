@@ -6,10 +6,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from hil.analysis.study import study_of
+from hil.analysis.results import results_of
 from hil.analysis.summary import summarise
 from hil.analysis.verdict import counted, needs_calibration
-from hil.record.run import RunReader
+from hil.record.reader import RunReader
 from hil.record.writer import replace_file
 from hil.report.chart import QUANTITIES, StudyView
 from hil.report.curves import Lines, draw_by_condition, draw_over_time
@@ -21,10 +21,10 @@ _HEADING_IN = 0.5
 
 def write_overview(run: RunReader) -> Path:
     """Draw the verdict and the main curves into the run's folder, and return the picture's path."""
-    study = study_of(run)
+    results = results_of(run)
     picture, file = io.BytesIO(), run.folder / "overview.png"
     with styled():
-        figure = _draw(StudyView(study, summarise(study)))
+        figure = _draw(StudyView(results, summarise(results)))
         lay_out(figure)
         figure.savefig(picture, format="png", pil_kwargs={"compress_level": 3})
     replace_file(file, picture.getvalue())
@@ -32,13 +32,13 @@ def write_overview(run: RunReader) -> Path:
 
 
 def _draw(view: StudyView) -> Figure:
-    study, several = view.study, view.has_conditions
+    results, several = view.results, view.has_conditions
     figure = Figure((_WIDTH_IN, _HEIGHT_IN), _DPI, layout="constrained")
     second = "regret_db" if view.shortfall == "loss_db" and not several else view.shortfall
     quantities = ["reward_db", second] if second else ["reward_db"]
-    facts = [study.manifest["bench"]["name"], f"{view.summary['origin']} data"]
-    facts += ["uncalibrated"] * needs_calibration(study) + ["unverified"] * bool(view.summary["unverified"])
-    facts += [f"{counted(len(study.left_out), 'trial')} with no source left out"] * bool(study.left_out)
+    facts = [results.manifest["bench"]["name"], f"{view.summary['origin']} data"]
+    facts += ["uncalibrated"] * needs_calibration(results) + ["unverified"] * bool(view.summary["unverified"])
+    facts += [f"{counted(len(results.left_out), 'trial')} with no source left out"] * bool(results.left_out)
     if any(each["mean_reward_db"] is not None for each in view.summary["policies"].values()):
         lines: Lines = {}
         for place, quantity in enumerate(quantities, 1):
@@ -47,10 +47,10 @@ def _draw(view: StudyView) -> Figure:
             axes.set_title(QUANTITIES[quantity], fontweight="bold", pad=5)
             axes.set_ylabel(axes.get_ylabel().removeprefix(QUANTITIES[quantity]).strip()[1:-1])
         add_legend(figure, lines, below=True)
-        averaging = f"{len(study.conditions)} conditions" if several else view.averaging("bands")
+        averaging = f"{len(results.conditions)} conditions" if several else view.averaging("bands")
         facts.append(averaging[0].lower() + averaging[1:].rstrip("."))
-    if len(view.labels) < len(study.labels):
-        facts.append(f"the best {len(view.labels)} of {len(study.labels)} policies")
+    if len(view.labels) < len(results.labels):
+        facts.append(f"the best {len(view.labels)} of {len(results.labels)} policies")
 
     height_in = figure.get_figheight()
     room = (0.012, 0.015, 0.976, 0.985 - _HEADING_IN / height_in)

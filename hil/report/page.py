@@ -13,7 +13,7 @@ from hil.analysis.output import to_csv
 from hil.analysis.summary import summarise, write_summary
 from hil.analysis.verdict import counted
 from hil.errors import BadInput
-from hil.record.run import RunReader
+from hil.record.reader import RunReader
 from hil.record.writer import make_folder, replace_file, to_json
 from hil.report import bars, curves, kernels, tables
 from hil.report.arms import arm_charts
@@ -55,16 +55,16 @@ def write_report(runs: Sequence[RunReader], out: Path | None = None, figure_file
 
     sections = []
     with styled():
-        for number, study in enumerate(pooled.studies, 1):
-            view = StudyView(study, summarise(study))
-            prefix = f"run{number}-" if len(pooled.studies) > 1 else ""
+        for number, results in enumerate(pooled.all_results, 1):
+            view = StudyView(results, summarise(results))
+            prefix = f"run{number}-" if len(pooled.all_results) > 1 else ""
             writer = _FigureWriter(folder if figure_files else None, prefix)
             sections.append(
                 {
                     "view": view,
                     "headline": f"{view.run_names}: {view.summary['verdict'][0]}",
                     "figures": list(_figures(view, writer)),
-                    "kernels": kernels.kernel_table(study, view.summary) if figure_files else None,
+                    "kernels": kernels.kernel_table(results, view.summary) if figure_files else None,
                 }
             )
     page = _TEMPLATES.get_template("report.html").render(
@@ -116,9 +116,9 @@ def _figures(view: StudyView, writer: _FigureWriter) -> Iterator[tuple[str, list
     if view.has_conditions:
         quantities = filter(None, ("reward_db", view.shortfall))
         yield "By condition", writer.write(curves.by_condition(view, name) for name in quantities)
-    with_data = [index for index, group in enumerate(view.study.groups) if group.trials]
+    with_data = [index for index, group in enumerate(view.results.groups) if group.trials]
     for index in with_data[: writer.most_conditions]:
-        charts = _charts(StudyView(view.study, view.summary, index))
+        charts = _charts(StudyView(view.results, view.summary, index))
         if view.has_conditions:
             heading = f"Condition {index}: {view.conditions[index]['name']}"
             yield heading, writer.write(charts, f"condition{index}-")

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from hil.analysis.study import Study, study_of
+from hil.analysis.results import ExperimentResults, results_of
 from hil.analysis.verdict import counted
 from hil.bench.units import moved_without_serial, unit_changes, without_addresses
-from hil.record.run import RunReader
+from hil.record.reader import RunReader
 from hil.record.schema import identities
 
 _FREE_TO_DIFFER = ("trials", "seed", "mqtt", "expect", "keep", "policies")
 
 
 class Pooled(NamedTuple):
-    """A study for each set of runs that could be pooled."""
+    """The results of each set of runs that could be pooled."""
 
-    studies: list[Study]
+    all_results: list[ExperimentResults]
     notes: list[str]  # What was pooled or not, and why.
 
 
@@ -39,11 +39,11 @@ def pool(runs: Sequence[RunReader]) -> Pooled:
         if pools:
             notes.append(f"{run_name(run)} is not pooled with {run_name(pools[0][0])}: {reasons[0]}.")
         pools.append([run])
-    return Pooled([study_of(each[0]) if len(each) == 1 else _joined(each, notes) for each in pools], notes)
+    return Pooled([results_of(each[0]) if len(each) == 1 else _joined(each, notes) for each in pools], notes)
 
 
-def _joined(runs: list[RunReader], notes: list[str]) -> Study:
-    study = Study(runs[0])
+def _joined(runs: list[RunReader], notes: list[str]) -> ExperimentResults:
+    results = ExperimentResults(runs[0])
     # By seed: the conditions and numbers of finished trials.
     counted_in: dict[int, set[tuple[int, int]]] = {}
     planned: set[tuple[int, int]] = set()
@@ -56,17 +56,17 @@ def _joined(runs: list[RunReader], notes: list[str]) -> Study:
         seed, trials = (run.manifest["experiment"][key] for key in ("seed", "trials"))
         seen = counted_in.setdefault(seed, set())
         repeats = {condition * trials + number for condition, number in seen if number < trials}
-        before = [len(group.trials) for group in study.finished]
-        study.add(run, repeats)
-        for condition, group in enumerate(study.finished):
+        before = [len(group.trials) for group in results.finished]
+        results.add(run, repeats)
+        for condition, group in enumerate(results.finished):
             seen.update((condition, number) for number in group.trials[before[condition] :])
         planned.update((seed, number) for number in range(trials))
         if repeats:
             notes.append(
                 f"{run_name(run)} repeats {counted(len(repeats), 'trial')} of seed {seed}, counted once."
             )
-    study.planned_trials = len(planned) * len(study.conditions)
-    return study
+    results.planned_trials = len(planned) * len(results.conditions)
+    return results
 
 
 def _why_not_pooled(run: RunReader, other: RunReader) -> str | None:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hil.analysis.study import trial_files
+from hil.analysis.results import trial_files
 from hil.drivers.arms import Floats
 from hil.drivers.geodesy import east_north_m
 from hil.record.positions import fixes, shading
-from hil.record.run import read_lines
+from hil.record.reader import read_lines
 from hil.report.chart import Chart, StudyView
 from hil.report.style import DOTS, INK, MUTED, panel_grid, short
 
@@ -24,7 +24,7 @@ _SCHEMA = {"policy": pl.String, "ue": pl.String, "tti": pl.Int64} | dict.fromkey
 
 def route_map(view: StudyView) -> Chart | None:
     """Of the condition's first trial that has positions; of a simulated run's first trial only."""
-    run, devices = view.study.runs[0], view.study.conditions[view.condition]["bench"]["devices"]
+    run, devices = view.results.runs[0], view.results.conditions[view.condition]["bench"]["devices"]
     if all(device["driver"].startswith("sim-") for device in devices.values()):
         return None  # The simulator has no map, and looking for one would read a long record again.
     trials = run.manifest["experiment"]["trials"]
@@ -66,7 +66,7 @@ def _read(file: Path, labels: list[str]) -> tuple[pl.DataFrame, bool]:
 
 
 def _chart(view: StudyView, table: pl.DataFrame, trial: int, thinned: bool) -> Chart:
-    field, name = shading(table["rsrp_dbm"].count() > 0, view.study.metric.unit)
+    field, name = shading(table["rsrp_dbm"].count() > 0, view.results.metric.unit)
     degrees = table.select("lat", "lon").to_numpy()
     east_m, north_m = east_north_m(degrees, degrees[:1]).round(3).T
     table = table.select(

@@ -4,9 +4,9 @@ import datetime
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from hil.analysis.study import Study
+from hil.analysis.results import ExperimentResults
 from hil.analysis.verdict import percent, trial_name
-from hil.record.run import RunReader
+from hil.record.reader import RunReader
 from hil.report.chart import StudyView
 
 Row: TypeAlias = dict[str, Any]
@@ -20,12 +20,12 @@ def filled_columns(rows: Sequence[Row]) -> list[str]:
 
 def policies(view: StudyView) -> list[Row]:
     """Each policy's scores in each condition."""
-    is_time_shared = view.study.design["mode"] == "turns" or view.study.design["reference"]
+    is_time_shared = view.results.design["mode"] == "turns" or view.results.design["reference"]
     return [
         {
             "Policy": label,
             "Condition": condition.get("name"),
-            f"Reward ({view.study.metric.unit})": _reward(scores),
+            f"Reward ({view.results.metric.unit})": _reward(scores),
             "Loss (dB)": _mean(scores, "loss"),
             "Gap (dB)": _mean(scores, "gap"),
             "Sweep age (TTIs)": _number(scores["sweep_age_ttis"], ",.0f"),
@@ -65,7 +65,7 @@ def comparisons(view: StudyView) -> list[Row]:
 
 
 def side_by_side(views: Iterable[StudyView]) -> list[Row]:
-    """Each policy's means in studies that could not be pooled."""
+    """Each policy's means in runs that could not be pooled."""
     rows = [
         {
             "Policy": label,
@@ -83,11 +83,11 @@ def side_by_side(views: Iterable[StudyView]) -> list[Row]:
     return sorted(rows, key=lambda row: str(row["Policy"]))
 
 
-def left_out(study: Study) -> list[Row]:
+def left_out(results: ExperimentResults) -> list[Row]:
     """The trials that no mean, comparison or figure counts."""
     return [
-        {"Trial left out": trial_name(study, absence), "The source was absent": absence.absent}
-        for absence in study.left_out
+        {"Trial left out": trial_name(results, absence), "The source was absent": absence.absent}
+        for absence in results.left_out
     ]
 
 
@@ -100,8 +100,8 @@ def missing_rewards(summary: Mapping[str, Any]) -> list[Row]:
     ]
 
 
-def events(study: Study) -> list[Row]:
-    """The faults, marks and other events that the study lists."""
+def events(results: ExperimentResults) -> list[Row]:
+    """The faults, marks and other events that the results list."""
     return [
         {
             "Time (UTC)": _utc(event.get("time")),
@@ -110,7 +110,7 @@ def events(study: Study) -> list[Row]:
             "TTI": event.get("tti"),
             "Details": _pairs(event, "kind", "time", "trial", "tti", "versions"),
         }
-        for event in study.events
+        for event in results.events
     ]
 
 

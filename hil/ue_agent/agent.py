@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from hil.drivers import DeviceFault, DeviceUnusable
 from hil.drivers.ue_readers.base import Clock, Measurement
-from hil.drivers.ue_readers.position import Fix, Track
+from hil.drivers.ue_readers.position import GnssFix, PositionHistory
 from hil.errors import DeviceFailed
 from hil.mqtt.topics import Topics
 from hil.stop import Stop
 from hil.ue_agent.failures import WarnOnce, task_group
-from hil.ue_agent.options import Options
+from hil.ue_agent.options import UeAgentOptions
 from hil.ue_agent.reports import ReportBuilder
 from hil.ue_agent.sender import ReportSender
 from hil.ue_agent.spool import Spool
@@ -22,14 +22,14 @@ RETRY_S = 0.2  # Between tries of a device that has failed: one default reading 
 logger = logging.getLogger(__name__)
 
 
-class Agent:
+class UeAgent:
     """Reports for one UE. `clock` gives Unix seconds, and `stored` counts reports. Only `run` does I/O."""
 
-    def __init__(self, options: Options, clock: Clock = time.time) -> None:
+    def __init__(self, options: UeAgentOptions, clock: Clock = time.time) -> None:
         self.stored = 0
         self._options = options
         self._clock = clock
-        self._track = Track()
+        self._track = PositionHistory()
         self._source = options.source() or self._track
         self._receiver = options.receiver()
         self._builder = ReportBuilder(clock, self._track)
@@ -73,7 +73,7 @@ class Agent:
             return
         warning = WarnOnce("the position is known")
 
-        def found(fix: Fix) -> None:
+        def found(fix: GnssFix) -> None:
             self._track.add(fix, self._clock())
             if fix.position:
                 warning.clear()

@@ -12,8 +12,8 @@ from hil.config.node import ConfigNode
 from hil.drivers.ue_readers.base import Clock
 from hil.errors import BadInput
 from hil.stop import Stop, run_to_end
-from hil.ue_agent.agent import Agent
-from hil.ue_agent.options import Options
+from hil.ue_agent.agent import UeAgent
+from hil.ue_agent.options import UeAgentOptions
 
 _BROKER_OPTIONS = ("ca_file", "cert_file", "key_file", "password_env")
 
@@ -24,9 +24,9 @@ def run_agent(given: Mapping[str, Any], clock: Clock = time.time) -> None:
     broker = {name: given.pop(name) for name in _BROKER_OPTIONS if name in given} | {"url": given.get("mqtt")}
     try:
         node = ConfigNode(given | {"mqtt": ConfigNode(broker, "").read(MqttSettings)}, "")
-        options = node.read(Options)
+        options = node.read(UeAgentOptions)
         with node.locate_errors():
-            agent = Agent(options, clock)
+            agent = UeAgent(options, clock)
     except BadInput as error:
         raise BadInput(re.sub(r"(?m)^\w+(?=: )|(?<=')(?:url|\w+_file)(?=')", _flag, str(error))) from None
     stop = Stop()

@@ -13,13 +13,13 @@ from hil.drivers.radio.settings import PlutoSettings, Uri
 from hil.drivers.serial.link import PortSettings
 from hil.drivers.settings import TopicName
 from hil.drivers.ue_readers.at import Cesq, Cpsi, Qeng, Rat
-from hil.drivers.ue_readers.base import Source
-from hil.drivers.ue_readers.logfile import LogFile
-from hil.drivers.ue_readers.modem import Modem
+from hil.drivers.ue_readers.base import UeReader
+from hil.drivers.ue_readers.json_lines import JsonLinesReader
+from hil.drivers.ue_readers.logfile import LogFileReader
+from hil.drivers.ue_readers.modem import ModemReader
 from hil.drivers.ue_readers.oai import MacStatistics
-from hil.drivers.ue_readers.piped import Piped
-from hil.drivers.ue_readers.pluto import PlutoSource
-from hil.drivers.ue_readers.position import Gpsd, Nmea
+from hil.drivers.ue_readers.pluto import PlutoReader
+from hil.drivers.ue_readers.position import GpsdClient, NmeaReceiver
 from hil.drivers.ue_readers.srsue import SrsueMetrics
 
 GPSD_PORT = 2947
@@ -41,7 +41,7 @@ _ONLY_WITH = {
 }
 
 
-class Options(Settings):
+class UeAgentOptions(Settings):
     """Each field is the option of `hil ue` with the same name."""
 
     mqtt: MqttSettings
@@ -113,7 +113,7 @@ class Options(Settings):
         state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
         return (self.spool or state / "hil") / self.bench / f"{self.id}.sqlite"
 
-    def source(self) -> Source | None:
+    def source(self) -> UeReader | None:
         """A new reader of signal levels, or None to report position alone."""
         queries: list[tuple[Path | None, Cesq | Cpsi | Qeng]] = [
             (self.cesq, Cesq(self.rat)),
@@ -122,23 +122,23 @@ class Options(Settings):
         ]
         for port, query in queries:
             if port:
-                return Modem(self._port(port, self.baud), query, self.window_s, self.period_s)
+                return ModemReader(self._port(port, self.baud), query, self.window_s, self.period_s)
         if self.srsue:
-            return LogFile(self.srsue, SrsueMetrics(self.carrier))
+            return LogFileReader(self.srsue, SrsueMetrics(self.carrier))
         if self.oai:
-            return LogFile(self.oai, MacStatistics(self.rnti))
+            return LogFileReader(self.oai, MacStatistics(self.rnti))
         if self.pluto:
             radio = self.model_dump(
                 include={"frequency_hz", "rx_gain_db", "metric", "timeout_s"}, exclude_none=True
             )
-            return PlutoSource(PlutoSettings.model_validate(radio | {"uri": self.pluto}), self.period_s)
-        return Piped(0, self.window_s) if self.stdin else None
+            return PlutoReader(PlutoSettings.model_validate(radio | {"uri": self.pluto}), self.period_s)
+        return JsonLinesReader(0, self.window_s) if self.stdin else None
 
-    def receiver(self) -> Gpsd | Nmea | None:
+    def receiver(self) -> GpsdClient | NmeaReceiver | None:
         """A new reader of positions, if one is named."""
         if self.gpsd:
-            return Gpsd(*self.gpsd)
-        return Nmea(self._port(self.nmea, self.nmea_baud)) if self.nmea else None
+            return GpsdClient(*self.gpsd)
+        return NmeaReceiver(self._port(self.nmea, self.nmea_baud)) if self.nmea else None
 
     def _port(self, port: Path, baud: int) -> PortSettings:
         return PortSettings.model_validate({"port": port, "baud": baud, "timeout_s": self.timeout_s})

@@ -8,9 +8,9 @@ from typing import Any
 
 import orjson
 
-from hil.drivers.ue.clocks import OwnClock
+from hil.drivers.ue.clocks import ClockJumpDetector
 from hil.drivers.ue_readers.base import Clock, Measurement
-from hil.drivers.ue_readers.position import Track
+from hil.drivers.ue_readers.position import PositionHistory
 
 RAW_CHARACTERS = 400  # Enough for a modem's answer.
 CLOCK_JUMP_S = 0.02  # A larger change against the monotonic clock means that the clock was set.
@@ -21,11 +21,11 @@ logger = logging.getLogger(__name__)
 class ReportBuilder:
     """Builds reports under a random agent name, which stands for one unbroken run of the UE's clock."""
 
-    def __init__(self, clock: Clock, track: Track) -> None:
+    def __init__(self, clock: Clock, track: PositionHistory) -> None:
         self.clock = clock
         self._track = track
         self._agent, self._seq = secrets.token_hex(8), 0
-        self._own_clock = OwnClock(clock, CLOCK_JUMP_S)
+        self._own_clock = ClockJumpDetector(clock, CLOCK_JUMP_S)
         self._jumped_at = -math.inf
         self._spans_jump = False
 

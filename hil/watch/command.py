@@ -15,7 +15,7 @@ from hil.config.mqtt import MqttSettings
 from hil.config.node import ConfigNode
 from hil.errors import BadInput
 from hil.mqtt.publisher_handle import NICENESS
-from hil.record.run import RunReader
+from hil.record.reader import RunReader
 from hil.stop import Stop, run_to_end
 from hil.watch.access import SECRET_ENV, AccessControl
 from hil.watch.broker import BrokerSource

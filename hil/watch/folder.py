@@ -9,8 +9,8 @@ import orjson
 
 from hil.config.mqtt import MqttSettings
 from hil.config.node import ConfigNode
-from hil.mqtt.backlog import Tail
-from hil.record.run import RunReader
+from hil.mqtt.backlog import LineFollower
+from hil.record.reader import RunReader
 from hil.watch.broker import BrokerSource
 from hil.watch.run_state import Banner, RunState
 from hil.watch.source import PageRequest, RunSource
@@ -49,8 +49,8 @@ class FolderSource(RunSource):
 
     def __init__(self, run: RunReader) -> None:
         self.state, self._run = state_of(run), run
-        self._steps = Tail(run.folder / "steps", ".jsonl", _history_starts(run.step_files()))
-        self._events = Tail(run.folder, run.events_file.name, _history_starts([run.events_file]))
+        self._steps = LineFollower(run.folder / "steps", ".jsonl", _history_starts(run.step_files()))
+        self._events = LineFollower(run.folder, run.events_file.name, _history_starts([run.events_file]))
         self._behind = True
         self._arms_condition: int | None = None
         self._manifest_mtime_ns = 0

@@ -7,7 +7,7 @@ from typing import Any
 
 from hil.errors import BadInput
 from hil.record.positions import number
-from hil.record.run import LineCounter, RunReader, read_lines
+from hil.record.reader import LineCounter, RunReader, read_lines
 from hil.record.schema import Status
 from hil.watch.folder import load_arms, state_of
 from hil.watch.run_state import Banner

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hil.analysis.digest import DigestSettings, keep_curves
 from hil.analysis.expect import check_expectations
 from hil.analysis.export import trials_table
 from hil.analysis.summary import summarise
+from hil.analysis.trial_metrics import MetricSettings, keep_curves
 from hil.config.analysis import Analysis
 from hil.drivers import Metric
 from hil.report.page import write_report
@@ -151,7 +151,7 @@ def test_with_no_source_at_all_there_is_no_verdict_and_expectations_fail(tmp_pat
 def test_kept_curves_show_it_too(tmp_path, older):
     done = campaign(tmp_path, lambda at: at > 4.5 or 1.4 < at < 1.6)
     done.curves_file(0).parent.mkdir()
-    settings = DigestSettings(
+    settings = MetricSettings(
         done.labels, Analysis(), Metric("rsrp", "dBm"), done.manifest["bench"], False, False, True
     )
     for trial in range(TRIALS):

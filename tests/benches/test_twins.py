@@ -200,7 +200,7 @@ def test_hil_twin_keeps_text_as_typed_and_logs_each_ue_in_as_itself(tmp_path):
         wait_until((tmp_path / "twin.yaml").exists)
         twin.terminate()
     served = load_bench(tmp_path / "twin.yaml")
-    assert (served.file.name, list(served.remote.senders)) == ("1e3", ["1.10"])
+    assert (served.file.name, list(served.remote.ue_ids)) == ("1e3", ["1.10"])
     command = (tmp_path / "twin.yaml").read_text().splitlines()[-1]
     assert command.startswith("# hil ue --bench 1e3 --id 1.10 ")
     assert command.endswith(f"--mqtt mqtts://1.10@127.0.0.1:8883 --ca-file {tmp_path / 'broker.pem'}")

@@ -10,8 +10,8 @@ import time
 
 import pytest
 
-from hil.drivers.ue_readers.base import Level, Measurement
-from hil.drivers.ue_readers.position import Track
+from hil.drivers.ue_readers.base import Measurement, SignalLevel
+from hil.drivers.ue_readers.position import PositionHistory
 from hil.errors import BadInput
 from hil.ue_agent.command import run_agent
 from hil.ue_agent.reports import ReportBuilder
@@ -179,10 +179,10 @@ def test_pongs_and_reports_are_on_the_ues_clock_and_bad_pings_are_ignored(broker
 @pytest.mark.parametrize("step_s", [3, -3])
 def test_a_clock_that_is_set_starts_a_new_agent_and_voids_the_reading_across_it(step_s):
     offset_s = 0
-    stamps = ReportBuilder(lambda: time.time() + offset_s, Track())
+    stamps = ReportBuilder(lambda: time.time() + offset_s, PositionHistory())
 
     def report(start):
-        return json.loads(stamps.reports([Measurement.between(Level(-80), start, stamps.clock())])[0])
+        return json.loads(stamps.reports([Measurement.between(SignalLevel(-80), start, stamps.clock())])[0])
 
     first, start = report(stamps.clock()), stamps.clock()
     offset_s = step_s

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from hil.drivers.ue_readers.at import Cesq, Cpsi, Qeng
+from hil.drivers.ue_readers.json_lines import parse_line
 from hil.drivers.ue_readers.logfile import NewLines
-from hil.drivers.ue_readers.piped import parse_line
-from hil.drivers.ue_readers.position import Fix, Track, parse_gpsd, parse_nmea
+from hil.drivers.ue_readers.position import GnssFix, PositionHistory, parse_gpsd, parse_nmea
 from hil.drivers.ue_readers.srsue import CsvMetrics, JsonMetrics
 from support import shared_file
 
@@ -138,9 +138,9 @@ def test_positions():
 def test_a_lost_or_estimated_fix_is_no_position():
     lost = [RMC.replace(",A,", ",V,"), RMC[:-1] + "E", RMC.replace("4807.038", ""), RMC.replace(",W,", ",,")]
     lost += [GGA.replace(",4,", ",0,"), GGA.replace(",4,", ",6,")]
-    assert {parse_nmea(sentence(body)) for body in lost} == {Fix(None)}
+    assert {parse_nmea(sentence(body)) for body in lost} == {GnssFix(None)}
     lost = [TPV.replace('"mode":3', mode) for mode in ('"mode":1', '"mode":0', '"mode":2,"status":5')]
-    assert {parse_gpsd(line.encode()) for line in lost} == {Fix(None)}
+    assert {parse_gpsd(line.encode()) for line in lost} == {GnssFix(None)}
 
 
 def test_damaged_and_other_sentences_say_nothing():
@@ -151,15 +151,15 @@ def test_damaged_and_other_sentences_say_nothing():
 
 
 def test_a_track_gives_the_position_of_the_moment_and_never_a_stale_one():
-    track = Track()
+    track = PositionHistory()
     for second in range(3):
-        track.add(Fix((second, 0), (86_399 + second) % 86_400), 100 + second)
+        track.add(GnssFix((second, 0), (86_399 + second) % 86_400), 100 + second)
     assert [track.at(t) for t in (99, 100.5, 101.5, 103.9, 104.1)] == [None, (0, 0), (1, 0), (2, 0), None]
-    track.add(Fix((2, 0), 1), 105)  # The receiver repeats itself.
-    track.add(Fix((3, 0), 2), 110)  # Held up for seven seconds.
+    track.add(GnssFix((2, 0), 1), 105)  # The receiver repeats itself.
+    track.add(GnssFix((3, 0), 2), 110)  # Held up for seven seconds.
     assert [track.at(t) for t in (103.5, 105.5, 110)] == [(3, 0), None, None]
-    track.add(Fix((4, 0), 10), 111)
-    track.add(Fix(None), 111.2)
+    track.add(GnssFix((4, 0), 10), 111)
+    track.add(GnssFix(None), 111.2)
     assert [track.at(t) for t in (111.1, 111.3)] == [(4, 0), None]
 
 

@@ -9,9 +9,9 @@ import pytest
 
 from hil.drivers import DeviceFault
 from hil.drivers.ue_readers import monitor
-from hil.drivers.ue_readers.piped import Piped
+from hil.drivers.ue_readers.json_lines import JsonLinesReader
 from hil.sims.twins.serial.terminal import TerminalTwin
-from hil.ue_agent.options import Options
+from hil.ue_agent.options import UeAgentOptions
 from support.agent import NAMES
 from support.serial_bench import until
 
@@ -40,7 +40,7 @@ class Talker(TerminalTwin):
 
 
 def options(**given):
-    return Options(mqtt={"url": "mqtt://127.0.0.1:1"}, **NAMES, **given)
+    return UeAgentOptions(mqtt={"url": "mqtt://127.0.0.1:1"}, **NAMES, **given)
 
 
 async def work_until(device, condition, found=None):
@@ -115,7 +115,7 @@ def test_a_piped_line_is_quoted(caplog, text, cause):
     ends = os.pipe()
     with os.fdopen(ends[0]), os.fdopen(ends[1]):
         os.write(ends[1], text)
-        asyncio.run(work_until(Piped(ends[0], 1.0), lambda: "'rsrp=-80'" in caplog.text, []))
+        asyncio.run(work_until(JsonLinesReader(ends[0], 1.0), lambda: "'rsrp=-80'" in caplog.text, []))
     assert cause in caplog.text
 
 

@@ -17,11 +17,11 @@ import time
 from dataclasses import dataclass
 
 import hil
-from hil.record.run import read_lines
+from hil.record.reader import read_lines
 from hil.stop import Stop
 from hil.twins import Twins
-from hil.ue_agent.agent import Agent
-from hil.ue_agent.options import Options
+from hil.ue_agent.agent import UeAgent
+from hil.ue_agent.options import UeAgentOptions
 from support.bad_link import BadLink
 from support.fakes import HIL
 from support.mosquitto import Mosquitto, Subscriber, wait_until
@@ -122,9 +122,9 @@ def agents_on(twins, url, folder):
     """An agent in this process for each of the twins' UEs."""
     with contextlib.ExitStack() as stack:
         for ue in twins.ues:
-            options = Options(mqtt={"url": url, "drain_s": 0.2}, spool=folder, **_options(twins, ue))
+            options = UeAgentOptions(mqtt={"url": url, "drain_s": 0.2}, spool=folder, **_options(twins, ue))
             stop = Stop()
-            thread = threading.Thread(target=asyncio.run, args=[Agent(options).run(stop)])
+            thread = threading.Thread(target=asyncio.run, args=[UeAgent(options).run(stop)])
             thread.start()
             stack.callback(thread.join)
             stack.callback(stop.request)

@@ -138,7 +138,7 @@ class Rig:
             for module in (driver, clocks, token_bucket, probe):
                 stack.enter_context(mock.patch.object(module, "time", fake))
             self.ue = driver.Ue(driver.Ue.Settings.model_validate(self._settings))
-            self.ue.measures, self.ue.post = True, self
+            self.ue.measures, self.ue.report_channel = True, self
             runner = stack.enter_context(asyncio.Runner(loop_factory=lambda: loop))
             runner.run(self._play(steps, tti_s, verify, linger_s))
         return self

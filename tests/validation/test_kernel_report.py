@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import hil
-from hil.analysis.study import study_of
+from hil.analysis.results import results_of
 from hil.errors import BadInput
 from hil.report.kernels import held_out_scores, kernel_table
 from hil.report.page import write_report
@@ -56,7 +56,7 @@ def test_every_kind_of_arm_can_be_scored_from_the_record(tmp_path, bench):
 @pytest.mark.parametrize("arms", [None, TORUS])
 def test_no_geometry_or_too_few_arms_gives_no_table(tmp_path, arms):
     run = write_run(tmp_path, level_trials(a=[1, 2, 3]), arms=arms)
-    assert kernel_table(study_of(run), run.summary) == []
+    assert kernel_table(results_of(run), run.summary) == []
 
 
 def test_an_arm_that_the_bench_lacks_names_its_file(tmp_path):

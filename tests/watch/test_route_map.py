@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from hil.analysis.study import study_of
+from hil.analysis.results import results_of
 from hil.report import route
 from hil.report.chart import StudyView
 from hil.report.page import write_report
@@ -11,7 +11,7 @@ from support.records import level_trials, step, write_run
 
 def chart_of(run):
     with styled():
-        return route.route_map(StudyView(study_of(run), run.summary))
+        return route.route_map(StudyView(results_of(run), run.summary))
 
 
 def test_the_report_maps_a_drive_in_metres(tmp_path):

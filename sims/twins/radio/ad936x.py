@@ -10,7 +10,7 @@ import numpy as np
 
 from hil.drivers.arms import Complexes
 from hil.sims.twins.radio.quirks import RadioQuirks
-from hil.sims.twins.radio.sysfs import Device, Scan, attributes, number, refusal
+from hil.sims.twins.radio.sysfs import Scan, SysfsDevice, attributes, number, refusal
 
 MUTED_DB = -89.75
 GAIN_MODES = ("manual", "slow_attack", "fast_attack", "hybrid")
@@ -30,7 +30,7 @@ class Emission(NamedTuple):
     rate_hz: float = 1.0
 
 
-class Phy(Device):
+class Phy(SysfsDevice):
     """The transceiver's LOs, gains, rates and filters."""
 
     def __init__(self, chains: int, quirks: RadioQuirks) -> None:
@@ -94,7 +94,7 @@ class Phy(Device):
                 super().store(key, text)
 
 
-class Adc(Device):
+class Adc(SysfsDevice):
     """`sample(count)` gives (chains, count) with 1.0 at full scale."""
 
     def __init__(self, chains: int, quirks: RadioQuirks, sample: Callable[[int], Complexes]) -> None:
@@ -132,7 +132,7 @@ class Adc(Device):
         return bytes(np.clip(np.rint(words * 2048), -2048, 2047).astype("<i2").tobytes())
 
 
-class Dac(Device):
+class Dac(SysfsDevice):
     """Plays its buffer while one is open, and falls back to its tone generators when it closes."""
 
     def __init__(self, chains: int, phy: Phy, quirks: RadioQuirks) -> None:

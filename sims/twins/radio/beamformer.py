@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from hil.sims.twins.radio.quirks import RadioQuirks
-from hil.sims.twins.radio.sysfs import Device, attributes, number, refusal
+from hil.sims.twins.radio.sysfs import SysfsDevice, attributes, number, refusal
 
 STEP_DEG = 2.8125
 LAST_STEP = 127
@@ -42,7 +42,7 @@ def _programmed(whole_deg: int, fraction_deg: float) -> tuple[float, float]:
     return (round(steps) * STEP_DEG,) * 2
 
 
-class Adar1000(Device):
+class Adar1000(SysfsDevice):
     """A beamformer chip. Writes are staged. Only a latch changes what the antenna does."""
 
     def __init__(self, label: str, quirks: RadioQuirks) -> None:
@@ -121,7 +121,7 @@ class Adar1000(Device):
         self._slot_at_last_latch = chosen
 
 
-def pll() -> Device:
+def pll() -> SysfsDevice:
     """The ADF4159 that makes the LO, at a quarter of its frequency."""
     channel = ["OUTPUT altvoltage0"]
     defaults = {
@@ -133,18 +133,18 @@ def pll() -> Device:
         ),
         **{f"DEBUG adi,{name}": "0" for name in PLL_DEBUG.split()},
     }
-    return Device("adf4159", defaults)
+    return SysfsDevice("adf4159", defaults)
 
 
-def pins() -> Device:
+def pins() -> SysfsDevice:
     """The Pi's GPIO lines, in the order of `PINS`."""
     defaults = attributes(["INPUT voltage0"], label="MUXOUT", raw=1)
     for index, label in enumerate(PINS):
         defaults |= attributes([f"OUTPUT voltage{index}"], label=label, raw=0)
-    return Device("one-bit-adc-dac", defaults)
+    return SysfsDevice("one-bit-adc-dac", defaults)
 
 
-def monitor() -> Device:
+def monitor() -> SysfsDevice:
     """The AD7291, with steady rails and temperature."""
     rails = attributes([f"INPUT voltage{index}" for index in range(8)], raw=1500, scale="0.610351562")
-    return Device("ad7291", rails | attributes(["INPUT temp0"], raw=166, mean_raw=166, scale=250))
+    return SysfsDevice("ad7291", rails | attributes(["INPUT temp0"], raw=166, mean_raw=166, scale=250))

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from hil.sims.twins.faults import Faults
-from hil.sims.twins.radio.sysfs import Device, describe, refusal
+from hil.sims.twins.radio.sysfs import SysfsDevice, describe, refusal
 
 MAX_LINE_BYTES = 1024
 MAX_VALUE_BYTES = 1 << 16
@@ -32,7 +32,7 @@ class IiodServer(socketserver.ThreadingTCPServer):
 
     def __init__(
         self,
-        devices: Sequence[Device],
+        devices: Sequence[SysfsDevice],
         facts: Mapping[str, str],
         faults: Faults,
         lock: AbstractContextManager[object],
@@ -240,12 +240,12 @@ class _Session(socketserver.StreamRequestHandler):
                 raise refusal()
         return b"0\n"
 
-    def _device(self, name: str) -> Device:
+    def _device(self, name: str) -> SysfsDevice:
         if name not in self.server.devices:
             raise refusal(errno.ENODEV)
         return self.server.devices[name]
 
-    def _opened(self, device: str) -> Device:
+    def _opened(self, device: str) -> SysfsDevice:
         if device not in self._buffers:
             raise refusal(errno.EBADF)
         return self._device(device)

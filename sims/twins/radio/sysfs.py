@@ -40,7 +40,7 @@ class Scan(NamedTuple):
     format: str
 
 
-class Device:
+class SysfsDevice:
     """A key is spelled as on the wire: `name`, `DEBUG name`, `INPUT channel name` or `OUTPUT channel name`."""
 
     scan: Scan | None = None
@@ -107,7 +107,7 @@ def attributes(prefixes: Iterable[str], **defaults: object) -> dict[str, str]:
     return {f"{prefix} {name}".strip(): str(value) for prefix in prefixes for name, value in defaults.items()}
 
 
-def describe(devices: Mapping[str, Device], facts: Mapping[str, str]) -> bytes:
+def describe(devices: Mapping[str, SysfsDevice], facts: Mapping[str, str]) -> bytes:
     """The XML of a context with these devices, by id, and `facts` as its own attributes."""
     context = ElementTree.Element("context", name="local", description="a twin, not a board")
     for name, value in facts.items():
@@ -118,7 +118,7 @@ def describe(devices: Mapping[str, Device], facts: Mapping[str, str]) -> bytes:
     return f'<?xml version="1.0" encoding="utf-8"?>{DTD}'.encode() + ElementTree.tostring(context)
 
 
-def _fill(node: ElementTree.Element, device: Device) -> None:
+def _fill(node: ElementTree.Element, device: SysfsDevice) -> None:
     channels: dict[tuple[str, ...], ElementTree.Element] = {}
 
     def channel(direction: str, name: str) -> ElementTree.Element:

@@ -6,12 +6,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from hil.drivers import Controllable, Device, DeviceUnusable, Meter, SettingError, Tuned, Verifiable, Worker
+from hil.drivers import (
+    Controllable,
+    DeviceUnusable,
+    Meter,
+    SettingError,
+    Tuned,
+    Verifiable,
+    Worker,
+)
 from hil.drivers.instruments import Correction
 from hil.drivers.radio.connection import Connection
 from hil.drivers.radio.phaser import Phaser
 from hil.sims.twins.radio.beamformer import Adar1000
-from hil.sims.twins.radio.sysfs import Device as IioDevice
+from hil.sims.twins.radio.sysfs import SysfsDevice as IioDevice
 from hil.sims.twins.radio.sysfs import describe
 from support.radios import drive, driver_for, phaser_twin, play, steering_deg
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from hil.drivers import DeviceFault, DeviceUnusable, SettingError
-from hil.drivers.serials import same_unit
+from hil.drivers.identity import same_unit
 from hil.sims.twins.radio.sysfs import describe
 from support.radios import drive, driver_for, phaser_twin, play, pluto_twin, steering_deg
 

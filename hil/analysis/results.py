@@ -15,24 +15,24 @@ import numpy as np
 from hil.analysis.absence import find_absent_source
 from hil.analysis.alignment import Misalignment
 from hil.analysis.blocks import read_blocks
-from hil.analysis.digest import (
+from hil.analysis.histogram import Histogram
+from hil.analysis.statistics import Moments
+from hil.analysis.sweeps import ScoredSweep, sweep_of
+from hil.analysis.trial_metrics import (
     FIGURES,
-    DigestSettings,
+    MetricSettings,
     TrialMetrics,
     add_reward_limits,
     bin_ends,
     read_curves,
     trial_metrics,
 )
-from hil.analysis.histogram import Histogram
-from hil.analysis.statistics import Moments
-from hil.analysis.sweeps import ScoredSweep, sweep_of
 from hil.config.analysis import Analysis
 from hil.config.node import ConfigNode
 from hil.drivers import Metric
 from hil.drivers.arms import Floats, Integers
 from hil.errors import BadInput
-from hil.record.run import RunReader, read_events, reading
+from hil.record.reader import RunReader, read_events, reading
 from hil.record.schema import SweepResult
 
 _MOST_LISTED_EVENTS = 200
@@ -40,7 +40,7 @@ _ROUTINE_EVENTS = ("reference", "report", "late_report", "connected")  # They wo
 _SweepsByTrial = dict[tuple[int, int], list[ScoredSweep]]  # By condition and trial.
 
 
-class Sample:
+class PolicyTrials:
     """One policy's trials in one condition."""
 
     def __init__(self) -> None:
@@ -81,11 +81,11 @@ class Sample:
         return np.array(self._figures[FIGURES.index(figure) :: len(FIGURES)])
 
 
-class Group:
+class ConditionTrials:
     """The trials of one condition. Every policy has the same trials, in the same order."""
 
     def __init__(self, labels: list[str], steps: int) -> None:
-        self.samples = {label: Sample() for label in labels}
+        self.samples = {label: PolicyTrials() for label in labels}
         self.bin_ends = bin_ends(steps)
         self.trials: list[int] = []
 
@@ -115,7 +115,7 @@ class LeftOutTrial:
     absent: str
 
 
-class Study:
+class ExperimentResults:
     """The trials of runs that share the design of `run`, by condition and policy. Empty until `add`."""
 
     def __init__(self, run: RunReader) -> None:
@@ -126,13 +126,15 @@ class Study:
         self.conditions = run.manifest["conditions"]
         self.runs: list[RunReader] = []
         self.planned_trials = 0
-        self.finished = [Group(self.labels, self.design["ttis"]) for _ in self.conditions]  # Less `left_out`.
+        self.finished = [
+            ConditionTrials(self.labels, self.design["ttis"]) for _ in self.conditions
+        ]  # Less `left_out`.
         self.left_out: list[LeftOutTrial] = []
         self.step_counts = [{label: _StepCounts() for label in self.labels} for _ in self.conditions]
         self.event_counts: collections.Counter[str] = collections.Counter()
         self.events: list[dict[str, Any]] = []  # The first of those that a reader wants to see.
         self._reported_late: set[tuple[str, int, int]] = set()  # Each as run, condition and trial.
-        self._longest_unfinished: tuple[float, int, Group] | None = None
+        self._longest_unfinished: tuple[float, int, ConditionTrials] | None = None
 
     @property
     def finished_trials(self) -> int:
@@ -145,7 +147,7 @@ class Study:
         return sum(len(group.trials) for group in self.finished)
 
     @property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[ConditionTrials]:
         """What figures are drawn from: finished trials or, until there is one, the longest unfinished trial."""
         if self.finished_trials or not self._longest_unfinished:
             return self.finished
@@ -206,7 +208,7 @@ class Study:
         if file.suffix == ".jsonl":
             bench, timed = self.conditions[condition]["bench"], self.design["clock"] == "wall"
             swept, real = bool(sweeps), not self.manifest["simulated"]
-            settings = DigestSettings(self.labels, self.analysis, self.metric, bench, timed, swept, real)
+            settings = MetricSettings(self.labels, self.analysis, self.metric, bench, timed, swept, real)
             # A live run may have replaced it by its curves.
             with reading(file), contextlib.suppress(FileNotFoundError):
                 return trial_metrics(read_blocks(file, size), settings, sweeps, number)
@@ -226,7 +228,7 @@ class Study:
         if min(steps) == self.design["ttis"]:
             return True
         if sum(steps) > (self._longest_unfinished[0] if self._longest_unfinished else 0):
-            group = Group(self.labels, int(max(steps)))
+            group = ConditionTrials(self.labels, int(max(steps)))
             group.add(number, by_policy)
             self._longest_unfinished = sum(steps), condition, group
         return False
@@ -256,12 +258,12 @@ def trial_files(run: RunReader) -> dict[int, tuple[Path, int]]:
     return dict(sorted(found.items()))
 
 
-def study_of(run: RunReader) -> Study:
+def results_of(run: RunReader) -> ExperimentResults:
     """A run's results, cached while its files stay as they are, so that summary and report share one reading."""
     state = trial_files(run), run.events_file.exists() and run.events_file.stat().st_size
-    kept: tuple[object, Study] | None = vars(run).get("_study")
+    kept: tuple[object, ExperimentResults] | None = vars(run).get("_study")
     if not kept or kept[0] != state:
-        results = Study(run)
+        results = ExperimentResults(run)
         results.add(run)
         kept = vars(run)["_study"] = state, results
     return kept[1]

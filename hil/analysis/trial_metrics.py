@@ -20,7 +20,7 @@ from hil.drivers import Metric
 from hil.drivers.arms import Floats
 from hil.errors import BadInput
 from hil.record.layout import RunLayout
-from hil.record.run import read_json
+from hil.record.reader import read_json
 from hil.record.schema import BOUND_FIELDS, TIMING_FIELDS, TrialKeys
 from hil.record.writer import write_json
 
@@ -37,7 +37,7 @@ ALLOWANCE_DB = 30.0
 
 
 @dataclass(frozen=True)
-class DigestSettings:
+class MetricSettings:
     """What a trial's metrics depend on, beside its record."""
 
     labels: Sequence[str]
@@ -73,7 +73,7 @@ def is_rate(metric: Metric) -> bool:
 
 
 def trial_metrics(
-    blocks: Iterable[LineBlock], settings: DigestSettings, sweeps: list[ScoredSweep], number: int
+    blocks: Iterable[LineBlock], settings: MetricSettings, sweeps: list[ScoredSweep], number: int
 ) -> list[TrialMetrics]:
     """For each policy, from the steps and sweeps of trial `number`."""
     presence = SignalPresence() if settings.real else None
@@ -141,7 +141,7 @@ def _drop_gap(metrics: TrialMetrics) -> None:
 
 
 def keep_curves(
-    layout: RunLayout, index: int, steps_file: Path, settings: DigestSettings, keys: TrialKeys
+    layout: RunLayout, index: int, steps_file: Path, settings: MetricSettings, keys: TrialKeys
 ) -> None:
     """Replace a finished trial's steps by its metrics."""
     sweeps = recent_sweeps(layout.events_file, keys, settings.labels) if settings.swept else []
@@ -167,7 +167,7 @@ def read_curves(file: Path, labels: Sequence[str]) -> list[TrialMetrics]:
 
 
 def _policy_metrics(
-    steps: PolicySteps, settings: DigestSettings, sweeps: list[ScoredSweep], ends: Floats, clock_ttis: float
+    steps: PolicySteps, settings: MetricSettings, sweeps: list[ScoredSweep], ends: Floats, clock_ttis: float
 ) -> TrialMetrics:
     if not steps.count:
         return TrialMetrics({"steps": 0, "rewarded_steps": 0}, {}, {}, {}, [], None)
@@ -255,7 +255,7 @@ def _outage(reward_db: Floats, shortfall_db: Floats | None, analysis: Analysis) 
     }
 
 
-def _throughput(reward_db: Floats, steps: PolicySteps, settings: DigestSettings) -> Floats:
+def _throughput(reward_db: Floats, steps: PolicySteps, settings: MetricSettings) -> Floats:
     """In Mbit/s where the reward is a rate. Otherwise Shannon's bound in bit/s/Hz, where the SNR is known."""
     if is_rate(settings.metric):
         return _power(reward_db) / 1e6

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from hil.drivers.errors import DeviceUnusable
 from hil.drivers.ue.messages import first_problem
-from hil.drivers.ue_readers.base import Clock, Emit, Level, Measurement
+from hil.drivers.ue_readers.base import Clock, Emit, Measurement, SignalLevel
 from hil.drivers.ue_readers.logfile import MAX_LINE_BYTES, LineSplitter
 from hil.drivers.ue_readers.monitor import InputMonitor
 
@@ -37,7 +37,7 @@ def parse_line(line: str, earliest: float, latest: float, window_s: float) -> Me
     """The line was written between `earliest` and `latest`. Raises ValidationError."""
     given = _Line.model_validate_json(line)
     cell = None if given.cell is None else str(given.cell)[:64]
-    level = Level(given.rsrp_dbm, given.snr_db, cell, given.clipped, given.unit, line)
+    level = SignalLevel(given.rsrp_dbm, given.snr_db, cell, given.clipped, given.unit, line)
     position = None if given.lat is None or given.lon is None else (given.lat, given.lon)
     window_s = window_s if given.window_s is None else given.window_s
     if given.time is None:
@@ -45,7 +45,7 @@ def parse_line(line: str, earliest: float, latest: float, window_s: float) -> Me
     return Measurement(level, given.time, window_s, position)
 
 
-class Piped:
+class JsonLinesReader:
     """Reads a descriptor to its end. `window_s` is for lines that give none. A bad line is skipped."""
 
     def __init__(self, descriptor: int, window_s: float) -> None:
