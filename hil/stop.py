@@ -13,11 +13,11 @@ import time
 import traceback
 from collections.abc import Callable, Coroutine, Iterator
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 Result = TypeVar("Result")
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-_PATIENCE_S = 3.0
+_CLEAN_UP_S = 3.0  # After this long, a second signal ends the job without waiting for its clean-up.
 _HUNG_S = 0.5  # Half of what a transmitter's watchdog allows, so that it need not kill the process.
 _SHOWN_FRAMES = 6  # Enough to reach the policy from within a wait for its pool.
 
@@ -71,18 +71,26 @@ class Stop:
         finally:
             self._interrupt = self._thread = None
 
+    def run(self, work: Coroutine[Any, Any, object]) -> None:
+        """`guard`, for callers that have no event loop."""
+        run_to_end(self.guard(work))
+
     @contextlib.contextmanager
-    def on_signals(self) -> Iterator[None]:
-        """Inside, SIGINT, SIGTERM and SIGHUP request the stop. Only the main thread can take them."""
+    def on_signals(self) -> Iterator[Self]:
+        """Inside, SIGINT, SIGTERM and SIGHUP request the stop. Only the main thread can take them.
+
+        Once the block has cleaned up and ended, the signal ends the caller's script as it would have.
+        """
         numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
         # A job started under nohup is meant to outlive its terminal.
         numbers = [n for n in numbers if n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN]
         before = {number: signal.signal(number, self._handle) for number in numbers}
         try:
-            yield
+            yield self
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+        self.raise_if_signalled()
 
     def wait_for(self, blocking: Callable[[], object]) -> None:
         """Make a blocking call, such as a question to the operator, that a signal breaks off."""
@@ -93,7 +101,7 @@ class Stop:
             self._interrupt = None
 
     def raise_if_signalled(self) -> None:
-        """Once all is safe, let the signal end the caller's script as it would have."""
+        """Raise `KeyboardInterrupt` after SIGINT, and `SystemExit` with 128 + n after another signal."""
         if self.signal == signal.SIGINT:
             raise KeyboardInterrupt
         if self.signal:
@@ -112,7 +120,7 @@ class Stop:
             timer = threading.Timer(_HUNG_S, self._break_off, [number])
             timer.daemon = True
             timer.start()
-        elif time.monotonic() - self._requested_s > _PATIENCE_S:
+        elif time.monotonic() - self._requested_s > _CLEAN_UP_S:
             self.raise_if_signalled()
 
     def _break_off(self, number: int) -> None:
