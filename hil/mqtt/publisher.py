@@ -52,6 +52,7 @@ class Publisher:
     """Publishes one run. One message is in flight at a time, so order holds and an outage repeats little.
 
     `pace` is awaited before each batch, and lets the embedded broker hold us to its subscribers' speed.
+    `retained` holds the latest payload for each of the run's retained topics, by the topic's last word.
     `problem` says what is wrong with the broker now, and `last_problem` what was wrong most recently.
     """
 
@@ -65,10 +66,7 @@ class Publisher:
         commands: CommandReceiver | None = None,
     ) -> None:
         self.backlog = Backlog(folder)
-        self._followers = {
-            topics.steps(run_id): self.backlog.steps,
-            topics.events(run_id): self.backlog.events,
-        }
+        self._followers = {"steps": self.backlog.steps, "events": self.backlog.events}
         self._status: dict[str, Any] = {"state": "running", "time": time.time()}
         self.problem: str | None = None
         self.last_problem: str | None = None
@@ -76,18 +74,17 @@ class Publisher:
         self._manifest_path = folder / "manifest.json"
         self._pace = pace
         self._commands = commands
-        self._retained: dict[str, bytes] = {}
-        self._sent_retained: dict[str, bytes] = {}
+        self.retained: dict[str, bytes] = {}
+        self._sent_retained: dict[str, bytes] = {}  # On this connection, and with the manifest.
         self._ending = False
         self._waiting_since = 0.0
         self._absent_since: float | None = None
         self._timed_out = False
         self._failures_while_ending = 0
         self._next_will = b""
-        self._will: bytes | None = None  # of the last connection that could have carried steps
+        self._will: bytes | None = None  # That of the last connection that could have carried steps.
         self._batch_bytes = SMALLEST_BATCH_BYTES
         self._limit = _SizeLimit()
-        self._sent_manifest: bytes | None = None
         self._sent_status: dict[str, Any] = {}
         self._status_due = 0.0
 
@@ -102,13 +99,12 @@ class Publisher:
             for follower in self._followers.values():
                 follower.rescan()
 
-    def set_retained(self, topic: str, payload: bytes) -> None:
-        """Retain this on the topic. Only the latest is sent."""
-        self._retained[topic] = payload
-
-    def end(self) -> None:
-        """Nothing more will be written."""
-        self.set_status(self._status | ({} if _has_ended(self._status) else {"state": "stopped"}))
+    def end(self, *, lost: bool = False) -> None:
+        """Nothing more will be written, since the run is over or its controller is `lost`. Acts only once."""
+        if self._ending:
+            return
+        status = {"state": "lost", "time": time.time()} if lost else self._status
+        self.set_status(status | ({} if _has_ended(status) else {"state": "stopped"}))
         self._ending = True
         self._waiting_since = max(self._waiting_since, time.monotonic())
 
@@ -137,7 +133,7 @@ class Publisher:
         self.problem = None
         self._waiting_since = time.monotonic()
         self._batch_bytes = SMALLEST_BATCH_BYTES
-        self._sent_manifest, self._sent_status, self._sent_retained = None, {}, {}
+        self._sent_status, self._sent_retained = {}, {}
         returning = self._absent_since is not None and self._will is not None
         kept_state = returning and await client.retained(self._topics.status) == self._will
         async with self._commands.listening(client) if self._commands else contextlib.nullcontext():
@@ -148,12 +144,13 @@ class Publisher:
         while True:
             # Taken before the lines are read, so that a final status never overtakes a step.
             ending, status, manifest = self._ending, self._status, self._read_manifest()
-            if self._sent_manifest is None:
-                await self._send_manifest(client, manifest)
-            await self._send_retained(client)
+            if "manifest" not in self._sent_retained:
+                await self._retain(client, "manifest", manifest)
+            for leaf, payload in list(self.retained.items()):
+                await self._retain(client, leaf, payload)
             behind = any([await self._send_lines(client, *stream) for stream in self._followers.items()])
             if not behind:
-                await self._send_manifest(client, manifest)
+                await self._retain(client, "manifest", manifest)
             if not (behind and _has_ended(status)):
                 await self._send_status(client, status)
             if not behind:
@@ -175,7 +172,7 @@ class Publisher:
             for follower in self._followers.values():
                 follower.rewind()
         if not (kept_state and self._timed_out):
-            await self._send_manifest(client, self._read_manifest())
+            await self._retain(client, "manifest", self._read_manifest())
             if not _has_ended(self._status):
                 await self._send_status(client, self._status)
             # A client that doubles its delay between tries stays away for up to the outage's length again.
@@ -184,18 +181,18 @@ class Publisher:
             await client.idle(rejoin_s)
         self._will, self._absent_since = self._next_will, None
 
-    async def _send_lines(self, client: MqttClient, topic: str, follower: LineFollower) -> bool:
+    async def _send_lines(self, client: MqttClient, leaf: str, follower: LineFollower) -> bool:
         """Send one batch, and say whether more is waiting."""
         batch = follower.read(self._batch_bytes)
         if batch is None:
             return False
-        if self._sent_manifest is None:  # it was written while we looked for lines
-            await self._send_manifest(client, self._read_manifest())
+        if "manifest" not in self._sent_retained:  # It was written while we looked for lines.
+            await self._retain(client, "manifest", self._read_manifest())
         if self._pace:
             self._waiting_since = math.inf
             await self._pace()
         began = self._waiting_since = time.monotonic()
-        await self._deliver(client, topic, batch.payload)
+        await self._deliver(client, self._topics.run(self._run_id, leaf), batch.payload)
         follower.acknowledge(batch)
         # Batches suit the link, so that a slow one still acknowledges each well within the timeout.
         if time.monotonic() - began > QUICK_ANSWER_S:
@@ -204,16 +201,10 @@ class Publisher:
             self._batch_bytes = min(self._batch_bytes * 2, LARGEST_BATCH_BYTES)
         return batch.full
 
-    async def _send_manifest(self, client: MqttClient, manifest: bytes | None) -> None:
-        if manifest and manifest != self._sent_manifest:
-            await self._deliver(client, self._topics.manifest(self._run_id), manifest, retain=True)
-            self._sent_manifest = manifest
-
-    async def _send_retained(self, client: MqttClient) -> None:
-        for topic, payload in list(self._retained.items()):
-            if payload is not self._sent_retained.get(topic):
-                await self._deliver(client, topic, payload, retain=True)
-                self._sent_retained[topic] = payload
+    async def _retain(self, client: MqttClient, leaf: str, payload: bytes | None) -> None:
+        if payload and payload != self._sent_retained.get(leaf):
+            await self._deliver(client, self._topics.run(self._run_id, leaf), payload, retain=True)
+            self._sent_retained[leaf] = payload
 
     async def _send_status(self, client: MqttClient, status: dict[str, Any]) -> None:
         urgent = self._ending or status.get("state") != self._sent_status.get("state")

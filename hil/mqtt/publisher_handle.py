@@ -2,7 +2,7 @@
 
 The two exchange JSON objects, one a line, over a socket pair. Each key is a kind of message:
 
-    to the child     run (first), status, retain, finished, close
+    to the child     run (first), status, arms, belief, finished, close (last)
     from the child   problem (also its heartbeat), command, report (last)
 """
 
@@ -14,7 +14,6 @@ import sys
 import tempfile
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +24,6 @@ import orjson
 from hil.config.mqtt import MqttSettings
 from hil.drivers.errors import SettingError
 from hil.mqtt.backlog import Backlog
-from hil.mqtt.topics import Topics
 from hil.record.writer import to_json
 
 NICENESS = 5  # The control loop gets about three times the publisher's share of a busy core.
@@ -78,22 +76,20 @@ class PublisherHandle:
         self.settings = settings.model_copy(update={"url": self.url, "port": None})  # For our own clients.
         self.problem: str | None = None
         self._folder = Path(folder).absolute()
-        self._topics, self._run_id, self._on_command = Topics(bench_name), run_id, on_command
+        self._on_command = on_command
         run = {
             "settings": self.settings.model_dump(mode="json"),
             "bench_name": bench_name,
             "run_id": run_id,
-            "folder": os.fsencode(self._folder).hex(),  # a path need not be valid UTF-8
+            "folder": os.fsencode(self._folder).hex(),  # A path need not be valid UTF-8.
             "listener_fd": self._listener.fileno() if self._listener else None,
             "parent_pid": os.getpid(),
             "commands": on_command is not None,
         }
-        self._outbox = deque([to_json({"run": run})])
-        # Only the latest of each is worth sending.
-        self._arms, self._belief, self._status = (deque[bytes](maxlen=1) for _ in range(3))
+        self._outbox = {"run": to_json({"run": run})}  # A message replaces an unsent one with the same key.
         self._wake = threading.Event()
-        self._closing = False
-        self._threads: list[threading.Thread] = []
+        self._sender = threading.Thread(target=self._send, daemon=True)
+        self._receiver = threading.Thread(target=self._receive, daemon=True)
         self._child: subprocess.Popen[bytes] | None = None
         self._report: PublishReport | None = None
 
@@ -116,66 +112,60 @@ class PublisherHandle:
         if self._listener:
             self._listener.close()
         self._wake.set()
-        self._threads = [threading.Thread(target=job, daemon=True) for job in (self._send, self._receive)]
-        for thread in self._threads:
-            thread.start()
+        self._sender.start()
+        self._receiver.start()
 
     def set_status(self, status: Mapping[str, Any]) -> None:
         """Replace the bench's retained status. One that ends the run is published after the last step."""
-        self._queue(self._status, status={**status, "time": time.time()})
+        self._queue("status", {**status, "time": time.time()})
 
     def set_arms(self, arms: object) -> None:
         """Replace the retained description of the present condition's arms."""
-        self._queue(self._arms, retain=arms, topic=self._topics.arms(self._run_id))
+        self._queue("arms", arms)
 
     def set_belief(self, belief: object) -> None:
         """Replace the policies' retained posteriors."""
-        self._queue(self._belief, retain=belief, topic=self._topics.belief(self._run_id))
+        self._queue("belief", belief)
 
     def finished(self, file_name: str) -> None:
         """This file in `steps/` will not grow again."""
-        self._queue(self._outbox, finished=Path(file_name).name)
+        self._queue("finished", file_name, key=file_name)
 
     def close(self) -> PublishReport:
         """Publish the rest, for as long as the broker keeps taking it, and end the child."""
         if self._listener:
             self._listener.close()
-        if self._child and not self._closing:
-            self._closing = True
-            self._wake.set()
+        if self._child and self._child.returncode is None:
+            self._queue("close", True)
             self._wait_for(self._child)
         if self._report is None:
             self._report = PublishReport(*Backlog(self._folder).steps.count(), self.problem)
         return self._report
 
-    def _queue(self, queue: deque[bytes], **message: object) -> None:
-        queue.append(to_json(message))
+    def _queue(self, kind: str, content: object, key: str | None = None) -> None:
+        self._outbox[key or kind] = to_json({kind: content})
         self._wake.set()
 
     def _wait_for(self, child: subprocess.Popen[bytes]) -> None:
-        receiver = self._threads[-1]
         self._last_message = time.monotonic()
         try:
-            while receiver.is_alive() and time.monotonic() - self._last_message < SILENCE_LIMIT_S:
-                receiver.join(0.1)
+            while self._receiver.is_alive() and time.monotonic() - self._last_message < SILENCE_LIMIT_S:
+                self._receiver.join(0.1)
         finally:
             child.kill()
             child.wait()
-            for thread in self._threads:
-                thread.join()
+            self._sender.join()
+            self._receiver.join()
             self._channel.close()
             self._stderr.close()
 
     def _send(self) -> None:
-        closing = False
-        with contextlib.suppress(OSError):  # the child has gone, which `_receive` reports
-            while not closing:
-                self._wake.wait()
+        keys: list[str] = []
+        with contextlib.suppress(OSError):  # The child has gone, which `_receive` reports.
+            while "close" not in keys and self._wake.wait():
                 self._wake.clear()
-                closing = self._closing
-                queues = self._outbox, self._arms, self._belief, self._status
-                lines = [queue.popleft() for queue in queues for _ in range(len(queue))]
-                self._channel.sendall(b"".join(lines) + (to_json({"close": True}) if closing else b""))
+                keys = list(self._outbox)
+                self._channel.sendall(b"".join(map(self._outbox.pop, keys)))
 
     def _receive(self) -> None:
         with contextlib.suppress(OSError), self._channel.makefile("rb") as lines:
@@ -187,7 +177,7 @@ class PublisherHandle:
                     case {"command": name, "note": note} if self._on_command:
                         self._on_command(name, note)
                     case {"report": report}:
-                        self._report = PublishReport(**report)
+                        self._report = PublishReport(*report)
                         return
         self._stderr.seek(0)
         last_line = self._stderr.read().decode(errors="replace").strip().rpartition("\n")[2]

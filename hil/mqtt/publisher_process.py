@@ -11,7 +11,6 @@ import socket
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import orjson
 
@@ -28,59 +27,49 @@ HEARTBEAT_S = 1.0  # Offsets are saved as often, so a crash repeats about this m
 ORPHAN_LIMIT_S = 5.0  # After the controller's death. A resume waits this long at most.
 
 
-class _ParentConnection:
-    """Passes the controller's messages to the publisher, and decides when to stop."""
-
-    def __init__(self, publisher: Publisher, parent_pid: int, to_parent: asyncio.StreamWriter) -> None:
-        self._publisher = publisher
-        self._parent_pid = parent_pid
-        self._to_parent = to_parent
-        self._closed = False
-        self._deadline = math.inf
-
-    async def receive(self, from_parent: asyncio.StreamReader) -> None:
-        with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
-            while True:
-                match orjson.loads(await from_parent.readuntil()):
-                    case {"status": status}:
-                        self._publisher.set_status(status)
-                    case {"retain": content, "topic": topic}:
-                        self._publisher.set_retained(topic, orjson.dumps(content))
-                    case {"finished": name}:
-                        self._publisher.backlog.steps.finish(name)
-                    case {"close": _}:
-                        self._closed = True
-                        self._publisher.end()
-        self._note_parent_gone()
-
-    async def watch(self, publishing: asyncio.Task[None]) -> bool:
-        """Wait until all is published, which gives True, or until there is no use in waiting."""
-        reported, next_beat = None, 0.0
-        while not (await asyncio.wait([publishing], timeout=CHECK_S))[0]:
-            # A forked worker may hold the controller's end of the socket open after its death.
-            if os.getppid() != self._parent_pid:
-                self._note_parent_gone()
-            if self._publisher.stuck or time.monotonic() > self._deadline:
-                publishing.cancel()
-                return False
-            if self._publisher.problem != reported or time.monotonic() > next_beat:
-                reported, next_beat = self._publisher.problem, time.monotonic() + HEARTBEAT_S
-                self._to_parent.write(to_json({"problem": reported}))
-                self._publisher.backlog.save()
-        publishing.result()
-        return True
-
-    def _note_parent_gone(self) -> None:
-        self._deadline = min(self._deadline, time.monotonic() + ORPHAN_LIMIT_S)
-        if not self._closed:
-            self._closed = True
-            self._publisher.set_status({"state": "lost", "time": time.time()})
-            self._publisher.end()
+async def _receive(publisher: Publisher, from_parent: asyncio.StreamReader) -> None:
+    """Pass the controller's messages to the publisher, until the controller has gone."""
+    with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
+        while True:
+            ((kind, content),) = orjson.loads(await from_parent.readuntil()).items()
+            if kind == "status":
+                publisher.set_status(content)
+            elif kind == "finished":
+                publisher.backlog.steps.finish(content)
+            elif kind == "close":
+                publisher.end()
+            else:
+                publisher.retained[kind] = orjson.dumps(content)
 
 
-async def _publish(
-    run: dict[str, Any], from_parent: asyncio.StreamReader, to_parent: asyncio.StreamWriter
-) -> dict[str, Any]:
+async def _supervise(
+    publisher: Publisher, receiving: asyncio.Task[None], parent_pid: int, to_parent: asyncio.StreamWriter
+) -> bool:
+    """Run the publisher until all is published, which gives True, or until there is no use in waiting."""
+    publishing = asyncio.create_task(publisher.run())
+    reported, next_beat, deadline = None, 0.0, math.inf
+    while not (await asyncio.wait([publishing], timeout=CHECK_S))[0]:
+        # A forked worker may hold the controller's end of the socket open after its death.
+        if receiving.done() or os.getppid() != parent_pid:
+            deadline = min(deadline, time.monotonic() + ORPHAN_LIMIT_S)
+            publisher.end(lost=True)
+        if publisher.stuck or time.monotonic() > deadline:
+            publishing.cancel()
+            return False
+        if publisher.problem != reported or time.monotonic() > next_beat:
+            reported, next_beat = publisher.problem, time.monotonic() + HEARTBEAT_S
+            to_parent.write(to_json({"problem": reported}))
+            publisher.backlog.save()
+    publishing.result()
+    return True
+
+
+async def _serve() -> None:
+    """Publish the run that the controller's first message describes, and report on it."""
+    channel = socket.socket(fileno=sys.stdin.fileno())
+    from_parent, to_parent = await asyncio.open_connection(sock=channel, limit=1 << 24)
+    run = orjson.loads(await from_parent.readline())["run"]
+
     def forward(command: Command) -> None:
         to_parent.write(to_json({"command": command.command, "note": command.note or ""}))
 
@@ -100,25 +89,14 @@ async def _publish(
         topics = Topics(run["bench_name"])
         commands = CommandReceiver(topics.command, run["run_id"], forward) if run["commands"] else None
         publisher = Publisher(settings, topics, run["run_id"], folder, pace, commands)
-        parent = _ParentConnection(publisher, run["parent_pid"], to_parent)
-        stack.callback(asyncio.create_task(parent.receive(from_parent)).cancel)
-        complete = await parent.watch(asyncio.create_task(publisher.run()))
+        receiving = asyncio.create_task(_receive(publisher, from_parent))
+        complete = await _supervise(publisher, receiving, run["parent_pid"], to_parent)
         publisher.backlog.save()
-    error = publisher.last_problem
-    if not complete and publisher.problem is None:
-        error = explain(NO_ANSWER, settings)
-    published, unpublished = publisher.backlog.steps.count()
-    return {"published": published, "unpublished": unpublished, "error": error}
-
-
-async def _serve() -> None:
-    channel = socket.socket(fileno=sys.stdin.fileno())
-    from_parent, to_parent = await asyncio.open_connection(sock=channel, limit=1 << 24)
-    run = orjson.loads(await from_parent.readline())["run"]
-    to_parent.write(to_json({"report": await _publish(run, from_parent, to_parent)}))
+    error = publisher.last_problem if complete or publisher.problem else explain(NO_ANSWER, settings)
+    to_parent.write(to_json({"report": [*publisher.backlog.steps.count(), error]}))
     with contextlib.suppress(ConnectionError):
         await to_parent.drain()
-    os._exit(0)  # an ordinary exit would wait for a thread that is stuck in a name look-up or a connect
+    os._exit(0)  # An ordinary exit would wait for a thread that is stuck in a name look-up or a connect.
 
 
 if __name__ == "__main__":

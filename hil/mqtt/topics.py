@@ -23,22 +23,6 @@ class Topics:
         """One UE's topic, where `leaf` is report, ping or pong."""
         return f"hil/{self.bench_name}/ue/{ue_id}/{leaf}"
 
-    def manifest(self, run_id: str) -> str:
-        """The run's manifest.json. Retained."""
-        return f"hil/{self.bench_name}/runs/{run_id}/manifest"
-
-    def steps(self, run_id: str) -> str:
-        """Arrays of steps, as on disk."""
-        return f"hil/{self.bench_name}/runs/{run_id}/steps"
-
-    def events(self, run_id: str) -> str:
-        """Arrays of lines from events.jsonl."""
-        return f"hil/{self.bench_name}/runs/{run_id}/events"
-
-    def arms(self, run_id: str) -> str:
-        """What the present condition's arms mean. Retained."""
-        return f"hil/{self.bench_name}/runs/{run_id}/arms"
-
-    def belief(self, run_id: str) -> str:
-        """Each policy's posterior over the arms. Retained."""
-        return f"hil/{self.bench_name}/runs/{run_id}/belief"
+    def run(self, run_id: str, leaf: str) -> str:
+        """One run's topic: arrays of `steps` or `events`, or its retained `manifest`, `arms` or `belief`."""
+        return f"hil/{self.bench_name}/runs/{run_id}/{leaf}"

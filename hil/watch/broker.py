@@ -116,12 +116,11 @@ class BrokerSource(RunSource):
 
     def _filters(self) -> list[str]:
         topics, run_id = Topics(self._bench_name or "+"), self.state.run_id
-        if not run_id:
-            return [topics.status, topics.steps("+"), topics.events("+")]
-        if self._one_run:
-            return [topics.status, topics.belief(run_id)]
-        of_run = [topics.manifest(run_id), topics.arms(run_id), topics.belief(run_id)]
-        return [topics.status, topics.steps("+"), topics.events("+"), *of_run]
+        filters = [topics.status]
+        if not self._one_run:
+            filters += [topics.run("+", "steps"), topics.run("+", "events")]
+        retained = ["belief"] if self._one_run else ["manifest", "arms", "belief"]
+        return filters + [topics.run(run_id, leaf) for leaf in retained if run_id]
 
     def _choose_bench(self) -> None:
         if len(self._benches) > 1:
