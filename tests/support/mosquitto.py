@@ -148,4 +148,4 @@ class Subscriber:
     def __exit__(self, *_):
         self.client.disconnect()
         self.client.loop_stop()
-        self.client._reset_sockets()  # paho leaves its wake-up sockets to the garbage collector
+        del self.client  # paho closes its wake-up sockets only when its last reference goes.
