@@ -19,7 +19,7 @@ def refuse_too_large(entries: int, product: str, key: str | None = None) -> None
 
 @dataclass
 class Rig:
-    """A device that nobody controls has one choice: an unturned panel, equal phases, every cell at level 0."""
+    """Each device's choices, and the one in force. Uncontrolled, it is unturned, in phase or all at level 0."""
 
     weights: Complexes = field(default_factory=lambda: np.ones((1, 1), complex))  # (K, N)
     poses: Floats = field(default_factory=UNTURNED.copy)  # (O, 4)

@@ -17,7 +17,7 @@ from hil.config.yaml_file import parse_yaml, plain
 from hil.errors import BadInput
 from hil.record.writer import replace_file
 from hil.sims.twins.faults import Faults
-from hil.stop import Stop, run_to_end
+from hil.stop import Stop
 from hil.twins import Twins
 
 _HEADER = "# Twins on this machine. It holds while 'hil twin' runs.\n"
@@ -57,8 +57,7 @@ def serve_twins(
         if not twin.faults and (rates or latency_ms):
             print(f"The twin of '{name}' takes no latency or faults.", file=sys.stderr)
 
-    stop = Stop()
-    with stop.on_signals(), twins:
+    with Stop().on_signals() as stop, twins:
         text = _HEADER + yaml.safe_dump(
             twins.bench, sort_keys=False, default_flow_style=None, allow_unicode=True
         )
@@ -67,12 +66,11 @@ def serve_twins(
             replace_file(out, text.encode())
         print(text, flush=True)
         print("Serving until Ctrl-C.", file=sys.stderr)
-        run_to_end(stop.guard(asyncio.Event().wait()))
-    stop.raise_if_signalled()
+        stop.run(asyncio.Event().wait())
 
 
 def _agent_commands(twins: Twins, broker: MqttSettings | None) -> str:
-    """With a spool of their own, so that no simulated report is ever sent to a real bench of the same name."""
+    """Each UE's `hil ue` command. A spool of their own keeps simulated reports from a real bench of that name."""
     if not twins.ues:
         return ""
     if broker and broker.url:

@@ -1,7 +1,5 @@
 """How the elements of a panel respond to a plane wave: their pattern, polarisation and phase."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from hil.drivers.arms import Complexes, Floats
@@ -11,13 +9,6 @@ from hil.sims.channel.settings import WorldSettings
 UNTURNED: Floats = np.array([[0.0, 0.0, 0.0, 1.0]])
 _BEAMWIDTH_RAD = np.radians(65)
 _FRONT_TO_BACK_DB = 30
-
-
-def rotation_matrices(quaternions: Floats) -> Floats:
-    """(O, 3, 3) from (O, 4) x, y, z, w. The columns are the panel's axes in the room."""
-    unit = quaternions / np.linalg.norm(quaternions, axis=-1, keepdims=True)
-    skew = np.cross(np.eye(3), unit[:, None, :3])
-    return np.asarray(np.eye(3) + 2 * unit[:, 3, None, None] * skew + 2 * skew @ skew)
 
 
 def pattern_amplitudes(settings: WorldSettings, directions: Floats) -> Floats:
@@ -45,13 +36,15 @@ def wave_fields(directions: Floats, slant_rad: float, leak: Complexes | float = 
     return np.asarray(fields / np.sqrt(1 + np.abs(leaked) ** 2), dtype=complex)
 
 
-@dataclass(frozen=True)
 class Panel:
-    """Vertically polarised elements at (N, 3) `positions` in wavelengths, in each of (O, 3, 3) `rotations`."""
+    """Vertically polarised elements at (N, 3) `positions` in wavelengths, in each of (O, 4) `poses` x, y, z, w."""
 
-    settings: WorldSettings
-    positions: Floats
-    rotations: Floats
+    def __init__(self, settings: WorldSettings, positions: Floats, poses: Floats) -> None:
+        self.settings, self.positions = settings, positions
+        unit = poses / np.linalg.norm(poses, axis=-1, keepdims=True)
+        skew = np.cross(np.eye(3), unit[:, None, :3])
+        # (O, 3, 3), whose columns are the panel's axes in the room.
+        self.rotations: Floats = np.eye(3) + 2 * unit[:, 3, None, None] * skew + 2 * skew @ skew
 
     def response(self, directions: Floats, fields: Complexes) -> Complexes:
         """(P, O, N) for P waves, given in the room's frame."""

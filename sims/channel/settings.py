@@ -34,9 +34,8 @@ class WorldSettings(Settings):
     """Angles are as seen from the panel that faces the UE: the surface if there is one, or else the receiver."""
 
     frequency_hz: FrequencyHz = Field(28e9, le=1e12)
-    snr_db: float = Field(
-        20.0, ge=-100, le=150
-    )  # Mean, at one matched element that faces the UE at its start.
+    # Mean, at one matched element that faces the UE at its start.
+    snr_db: float = Field(20.0, ge=-100, le=150)
     bandwidth_hz: float = Field(0.0, ge=0, le=1e10)  # 0 is narrowband.
     subcarriers: int = Field(32, ge=1, le=4096)
 

@@ -49,6 +49,7 @@ class Twin(abc.ABC):
     Quirks: ClassVar[type[Settings]] = Settings  # What `hil twin --set DEVICE.KEY=VALUE` takes.
     faults: Faults | None = None  # What `--latency-ms` and `--fault` set, if the twin obeys it.
     addresses: Mapping[str, Any]  # What `serve` yielded.
+    entry: Mapping[str, Any] = {}  # The rest of `bench_entry`, which `Twins` does not use.
 
     @classmethod
     def role(cls, entry: Mapping[str, Any], quirks: Any) -> Role:
@@ -67,6 +68,10 @@ class Twin(abc.ABC):
     @abc.abstractmethod
     def serve(self) -> contextlib.AbstractContextManager[Mapping[str, Any]]:
         """Serve from a thread, and yield the settings that replace the entry's own, such as its `port`."""
+
+    def bench_entry(self) -> dict[str, Any]:
+        """A bench file's entry for it, while it serves."""
+        return {**self.entry, **self.addresses}
 
     def __enter__(self) -> Self:
         self._serving = contextlib.ExitStack()

@@ -81,10 +81,7 @@ class Phy(SysfsDevice):
                 band_hz = (325e6, 3.8e9) if self._quirks.stock_range else (70e6, 6e9)
                 self.values[key] = str(int(number(text, *band_hz)) // 2 * 2)
             case [_, _, "sampling_frequency"]:
-                rate = str(int(number(text, 520_833, TOP_RATES_HZ[self._chains])))
-                self.values.update(
-                    {other: rate for other in self.values if other.endswith("sampling_frequency")}
-                )
+                self.store_all("sampling_frequency", int(number(text, 520_833, TOP_RATES_HZ[self._chains])))
             case [_, _, "rf_bandwidth"]:
                 self.values[key] = str(int(min(max(number(text, 0, 1e9), 200e3), 56e6)))
             case ["filter_fir_config"]:
@@ -95,7 +92,7 @@ class Phy(SysfsDevice):
 
 
 class Adc(SysfsDevice):
-    """`sample(count)` gives (chains, count) with 1.0 at full scale."""
+    """The receive buffer. `sample(count)` gives (chains, count) with 1.0 at full scale."""
 
     def __init__(self, chains: int, quirks: RadioQuirks, sample: Callable[[int], Complexes]) -> None:
         self.scan = Scan("INPUT", 2 * chains, "le:S12/16>>0")
@@ -120,11 +117,8 @@ class Adc(SysfsDevice):
     def _start(self, samples: int, channels: list[int], cyclic: bool) -> None:
         if samples * self._blocks > MAX_QUEUED_SAMPLES:
             raise refusal(errno.ENOMEM)
-        self._samples, self._channels, self._depth = (
-            samples,
-            channels,
-            self._blocks + self._quirks.stale_blocks,
-        )
+        self._samples, self._channels = samples, channels
+        self._depth = self._blocks + self._quirks.stale_blocks
         self._filled = collections.deque(self._capture() for _ in range(self._depth))
 
     def _capture(self) -> bytes:
@@ -168,15 +162,13 @@ class Dac(SysfsDevice):
             self._interpolation = factor
         elif key.endswith("scale"):
             self.values[key] = f"{number(text, 0, 1):.6f}"
-        elif key.endswith("raw"):  # One switch, however many attributes show it.
-            self.values.update(
-                {other: str(int(number(text, 0, 1))) for other in self.values if other.endswith("raw")}
-            )
+        elif key.endswith("raw"):
+            self.store_all("raw", int(number(text, 0, 1)))
         else:
             super().store(key, text)
 
     def set_blocks(self, count: int) -> None:
-        """A cycle needs only one."""
+        """Any count is taken: a cyclic buffer needs only one block."""
 
     def write_buffer(self, data: bytes) -> None:
         if not data or len(data) % (2 * len(self._channels)):

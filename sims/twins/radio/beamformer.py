@@ -123,17 +123,11 @@ class Adar1000(SysfsDevice):
 
 def pll() -> SysfsDevice:
     """The ADF4159 that makes the LO, at a quarter of its frequency."""
-    channel = ["OUTPUT altvoltage0"]
-    defaults = {
-        **attributes(
-            channel, frequency=3_000_000_000, powerdown=0, ramp_mode="disabled", ramp_mode_available=RAMPS
-        ),
-        **attributes(
-            channel, frequency_deviation_range=0, frequency_deviation_step=0, frequency_deviation_time=0
-        ),
-        **{f"DEBUG adi,{name}": "0" for name in PLL_DEBUG.split()},
-    }
-    return SysfsDevice("adf4159", defaults)
+    ramp = {"ramp_mode": "disabled", "ramp_mode_available": RAMPS}
+    deviation = {f"frequency_deviation_{name}": 0 for name in ("range", "step", "time")}
+    output = attributes(["OUTPUT altvoltage0"], frequency=3_000_000_000, powerdown=0, **ramp, **deviation)
+    debug = {f"DEBUG adi,{name}": "0" for name in PLL_DEBUG.split()}
+    return SysfsDevice("adf4159", output | debug)
 
 
 def pins() -> SysfsDevice:

@@ -25,7 +25,7 @@ VERSION = b"0.25.twin   \n"
 
 
 class IiodServer(socketserver.ThreadingTCPServer):
-    """`lock` is held around each command, and `changed` is called under it after each that may alter state."""
+    """Serves IIO devices. Each command runs under `lock`, as does `changed` after one that may alter state."""
 
     daemon_threads = True
     request_queue_size = 64
@@ -116,7 +116,7 @@ class _Session(socketserver.StreamRequestHandler):
                 self.end()
 
     def end(self) -> None:
-        """Under the server's lock."""
+        """Close the connection and its buffers. Call it under the server's lock."""
         self._ended = True
         self._release_buffers()
         with contextlib.suppress(OSError):
@@ -263,11 +263,8 @@ def _counted(text: bytes) -> bytes:
 
 def _garble(frame: bytes, rng: random.Random) -> bytes:
     """Half the time in the first line, or a capture's header would almost never be hit."""
-    at = (
-        rng.randrange(frame.find(b"\n") + 1 or len(frame))
-        if rng.random() < 0.5
-        else rng.randrange(len(frame))
-    )
+    first_line = frame.find(b"\n") + 1 or len(frame)
+    at = rng.randrange(first_line if rng.random() < 0.5 else len(frame))
     return frame[:at] + bytes([frame[at] ^ 0x40]) + frame[at + 1 :]
 
 

@@ -1,4 +1,4 @@
-"""What can be planted in a radio's twin."""
+"""The flaws and impairments that can be set in a radio's twin."""
 
 from hil.drivers.errors import SettingError
 from hil.sims.twins.radio.impairments import Impairments

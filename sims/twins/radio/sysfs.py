@@ -26,7 +26,7 @@ def refusal(code: int = errno.EINVAL) -> OSError:
 
 
 def number(text: str, low: float, high: float) -> float:
-    """Fixed-point text alone, as the kernel takes it."""
+    """Read a number within these limits. Like the kernel, it refuses all but fixed-point text."""
     if not re.fullmatch(r"[-+]?[0-9]{1,19}(\.[0-9]*)?", text) or not low <= float(text) <= high:
         raise refusal()
     return float(text)
@@ -41,7 +41,7 @@ class Scan(NamedTuple):
 
 
 class SysfsDevice:
-    """A key is spelled as on the wire: `name`, `DEBUG name`, `INPUT channel name` or `OUTPUT channel name`."""
+    """An IIO device. An attribute's key is as on the wire: `name`, `DEBUG name` or `INPUT|OUTPUT channel name`."""
 
     scan: Scan | None = None
 
@@ -76,6 +76,10 @@ class SysfsDevice:
         if self._defaults[key].isdigit() and not key.startswith("DEBUG"):
             number(text, -1e12, 1e12)
         self.values[key] = text
+
+    def store_all(self, name: str, value: int) -> None:
+        """Write one setting that every attribute of this name shows."""
+        self.values |= {key: str(value) for key in self.values if key.endswith(name)}
 
     def set_blocks(self, count: int) -> None:
         """Choose how many blocks the kernel queues in the next buffer."""

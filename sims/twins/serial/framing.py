@@ -13,11 +13,8 @@ class FirmwareFraming:
     """The wire format of a `serial-ris` entry. Levels are in row order, and frames are without their `ending`."""
 
     def __init__(self, board: SerialRisSettings) -> None:
-        self._board, self._cell_count, self._is_text = (
-            board,
-            board.rows * board.columns,
-            board.framing == "text",
-        )
+        self._board, self._cell_count = board, board.rows * board.columns
+        self._is_text = board.framing == "text"
         self._bit_step = 1 if board.bit_order == "msb-first" else -1
         self.ending = _ENDINGS[board.line_ending] if self._is_text else b""
         self.ends_with_a_pause = board.encoding == "decimal" and board.bits == 4 and not self.ending

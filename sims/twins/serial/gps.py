@@ -2,9 +2,9 @@
 
 import collections
 import datetime
-import functools
-import operator
 import time
+from functools import reduce
+from operator import xor
 
 from hil.sims.twins.air import LOG_ENTRIES
 from hil.sims.twins.serial.handset import Handset
@@ -36,13 +36,11 @@ class GpsTwin(TerminalTwin):
         utc = datetime.datetime.fromtimestamp(now, datetime.UTC)
         stamp, date = f"{utc:%H%M%S.%f}"[:9], f"{utc:%d%m%y}"
         if not self.has_fix:
-            return _sentence(f"GNGGA,{stamp},,,,,0,00,99.9,,,,,,") + _sentence(
-                f"GNRMC,{stamp},V,,,,,,,{date},,,N"
-            )
+            return _sentences(f"GNGGA,{stamp},,,,,0,00,99.9,,,,,,", f"GNRMC,{stamp},V,,,,,,,{date},,,N")
         self.fixes.append((now, lat, lon))
         place = f"{_angle(lat, 2, 'NS')},{_angle(lon, 3, 'EW')}"
         gga = f"GNGGA,{stamp},{place},1,09,0.9,520.0,M,47.0,M,,"
-        return _sentence(gga) + _sentence(f"GNRMC,{stamp},A,{place},,,{date},,,A")
+        return _sentences(gga, f"GNRMC,{stamp},A,{place},,,{date},,,A")
 
 
 def _angle(degrees: float, digits: int, sides: str) -> str:
@@ -50,5 +48,5 @@ def _angle(degrees: float, digits: int, sides: str) -> str:
     return f"{whole:0{digits}.0f}{minutes:08.5f},{sides[degrees < 0]}"
 
 
-def _sentence(body: str) -> bytes:
-    return f"${body}*{functools.reduce(operator.xor, body.encode()):02X}\r\n".encode()
+def _sentences(*bodies: str) -> bytes:
+    return "".join(f"${body}*{reduce(xor, body.encode()):02X}\r\n" for body in bodies).encode()

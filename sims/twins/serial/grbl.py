@@ -16,11 +16,6 @@ from hil.sims.twins.air import Air
 from hil.sims.twins.base import Role, TwinSpec
 from hil.sims.twins.serial.terminal import TerminalTwin
 
-DEFAULT_AXES = {
-    "yaw": {"travel_deg": [-60, 60], "steps": 9},
-    "pitch": {"travel_deg": [-30, 30], "steps": 5},
-    "roll": {"travel_deg": [0, 90], "steps": 3},
-}
 _AXES = ("yaw", "pitch", "roll")
 _MARGIN_DEG = 5.0  # From each end of the travel to the switch, or to the soft limit.
 _PULL_OFF_DEG = 1.0
@@ -63,6 +58,8 @@ class GrblTwin(TerminalTwin):
     `serial_number` may be changed before the host connects.
     """
 
+    boot_s = 0.05
+
     class Quirks(Settings):
         """`serial_number` is the name that `$I` gives."""
 
@@ -73,16 +70,14 @@ class GrblTwin(TerminalTwin):
         self,
         air: Air,
         name: str,
-        axes: Mapping[str, Any] = DEFAULT_AXES,
+        axes: Mapping[str, Any],
         *,
         homing: bool = True,
         speed_deg_s: float = 7200.0,
-        boot_s: float = 0.05,
-        seed: int = 0,
-        **planted: Any,
+        **options: Any,
     ) -> None:
-        super().__init__(boot_s=boot_s, seed=seed)
-        quirks = self.Quirks(**planted)
+        super().__init__(**options)
+        self.entry, quirks = {"driver": "grbl"}, self.quirks
         self._firmware, self._is_grblhal = _FIRMWARES[quirks.firmware], quirks.firmware == "grblhal"
         self._reports_while_homing = quirks.firmware != "grbl"
         self.serial_number = quirks.serial_number
@@ -127,10 +122,6 @@ class GrblTwin(TerminalTwin):
         """Its mounting and pace replace the real stage's too: it does not sway, and no report slows its steps."""
         with super().serve() as port:
             yield {**port, **self._axes, "homing": self._homing, "settle_s": 0.0, "status_interval_s": 0.0}
-
-    def bench_entry(self) -> dict[str, Any]:
-        """A bench file's entry for it, while it serves."""
-        return {"driver": "grbl", **self.addresses}
 
     def port_opened(self) -> None:
         if not self._is_grblhal:  # Its boards have native USB, with no reset line.
@@ -211,11 +202,8 @@ class GrblTwin(TerminalTwin):
             machine = self.settings[10] % 2 == 1
             position = self._coordinates(self._position if machine else self._position - self.work_offset)
             options = int(self.settings[10]) if self._is_grblhal else 32
-            offset = (
-                f"|WCO:{self._coordinates(self.work_offset)}"
-                if options & 32 and not self._reports % 10
-                else ""
-            )
+            reports_offset = options & 32 and not self._reports % 10
+            offset = f"|WCO:{self._coordinates(self.work_offset)}" if reports_offset else ""
             state = "Alarm:11" if options & 1024 and self.state == "Alarm" else self.state
             self._reports += 1
             self._say(f"<{state}|{'MPos' if machine else 'WPos'}:{position}|FS:0,0{offset}>")

@@ -9,7 +9,7 @@ _NORTH_M_PER_DEG, _EAST_M_PER_DEG = 111_190.3, 74_625.4  # There, on WGS 84.
 
 
 class Handset:
-    """The first is the UE of the air's own world. Each further one has a route and a channel of its own.
+    """A UE's signal and position. Index 0 is the world's own UE, and each other has its own route and channel.
 
     Build it once the surface is mounted and the trial begun.
     """

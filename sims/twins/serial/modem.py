@@ -66,11 +66,13 @@ class ModemTwin(TerminalTwin):
     Any thread may change `pci`, `in_service`, `mode`, `echo` and `unsolicited`, a line sent within each answer.
     """
 
+    Quirks = ModemQuirks
+    quirks: ModemQuirks
+    boot_s = 0.3
+
     def __init__(self, handset: Handset, *, seed: int = 0, **planted: Any) -> None:
-        super().__init__(boot_s=0.3, seed=seed)
-        quirks = ModemQuirks(**planted)
-        self.window_s, self.smoothing_s, self.mode = quirks.window_s, quirks.smoothing_s, quirks.mode
-        self._quirks, self._errors = quirks, random.Random(seed)
+        super().__init__(seed=seed, **planted)
+        self.mode, self._errors = self.quirks.mode, random.Random(seed)
         self.pci, self.in_service = 101, True
         self.unsolicited: str | None = None
         self.answers: collections.deque[LoggedAnswer] = collections.deque(maxlen=LOG_ENTRIES)
@@ -115,40 +117,40 @@ class ModemTwin(TerminalTwin):
     def _keep_sampling(self) -> None:
         self._sample()
         self.now_s = time.monotonic()  # Samples that were missed are not made up for.
-        self.after(self.window_s / _SAMPLES_PER_WINDOW, self._keep_sampling)
+        self.after(self.quirks.window_s / _SAMPLES_PER_WINDOW, self._keep_sampling)
 
     def _sample(self) -> None:
         samples, now = self._samples, time.time()
         samples.append(_Sample(now, *self._handset.listen()))
-        while samples[0].time < now - self.window_s:
+        while samples[0].time < now - self.quirks.window_s:
             samples.popleft()
-        if now - self._measured_s >= self._quirks.drx_s:
+        if now - self._measured_s >= self.quirks.drx_s:
             self._measure(now - self._measured_s)
             self._measured_s = now
 
     def _measure(self, since_s: float) -> None:
         power = 1 + statistics.fmean(sample.power for sample in self._samples)
-        value = power if self._quirks.filter == "power" else 10 * math.log10(power)
+        value = power if self.quirks.filter == "power" else 10 * math.log10(power)
         states = [state for state, _ in itertools.groupby(sample.states for sample in self._samples)]
         latest = _Measurement(self._samples[0].time, value, states)
         before, self._latest = self._latest or latest, latest
         own = self._own if self._own is not None and before.states == states else value
-        if self._quirks.drx_s:
+        if self.quirks.drx_s:
             self._filtered = (before.value + value) / 2
             own = self._filtered if before.states == states else value
         else:
-            kept = math.exp(-since_s / self.smoothing_s) if self.smoothing_s else 0.0
+            kept = math.exp(-since_s / self.quirks.smoothing_s) if self.quirks.smoothing_s else 0.0
             self._filtered, own = (kept * old + (1 - kept) * value for old in (self._filtered, own))
         self._own = own if len(states) == 1 else None
 
     def _in_db(self, value: float) -> float:
-        return 10 * math.log10(value) if self._quirks.filter == "power" else value
+        return 10 * math.log10(value) if self.quirks.filter == "power" else value
 
     def _reading(self) -> int | None:
         self._sample()
         assert self._latest
         filtered_db = self._in_db(self._filtered)
-        self._snr_db = filtered_db + self._errors.gauss(0, self._quirks.noise_db)
+        self._snr_db = filtered_db + self._errors.gauss(0, self.quirks.noise_db)
         highest_dbm = -44 if self.mode == "lte" else -31
         rsrp_dbm = min(math.floor(NOISE_DBM + self._snr_db), highest_dbm) if self.in_service else None
         carried_db = math.inf if self._own is None else filtered_db - self._in_db(self._own)
@@ -168,21 +170,14 @@ class ModemTwin(TerminalTwin):
     def _qeng(self, rsrp_dbm: int | None) -> list[str]:
         if rsrp_dbm is None:
             return ['+QENG: "servingcell","SEARCH"']
-        state, cell, sinr = (
-            '"servingcell","NOCONN"',
-            f"001,01,{0x1A2B00 + self.pci:X},{self.pci}",
-            int(self._snr_db),
-        )
+        state, cell = '"servingcell","NOCONN"', f"001,01,{0x1A2B00 + self.pci:X},{self.pci}"
+        sinr = min(int(self._snr_db), 30 if self.mode == "lte" else 40)
         if self.mode == "lte":
-            return [
-                f'+QENG: {state},"LTE","FDD",{cell},1300,3,5,5,1F,{rsrp_dbm},-10,-60,{min(sinr, 30)},9,-,-'
-            ]
+            return [f'+QENG: {state},"LTE","FDD",{cell},1300,3,5,5,1F,{rsrp_dbm},-10,-60,{sinr},9,-,-']
         if self.mode == "nr-sa":
-            return [
-                f'+QENG: {state},"NR5G-SA","TDD",{cell},1F,636666,78,12,{rsrp_dbm},-11,{min(sinr, 40)},1,-'
-            ]
+            return [f'+QENG: {state},"NR5G-SA","TDD",{cell},1F,636666,78,12,{rsrp_dbm},-11,{sinr},1,-']
         return [
             f"+QENG: {state}",
             '+QENG: "LTE","FDD",001,01,1A2B07,7,1300,3,5,5,1F,-100,-10,-70,12,9,-,-',
-            f'+QENG: "NR5G-NSA",001,01,{self.pci},{rsrp_dbm},{min(sinr, 40)},-11,636666,78,12,1',
+            f'+QENG: "NR5G-NSA",001,01,{self.pci},{rsrp_dbm},{sinr},-11,636666,78,12,1',
         ]

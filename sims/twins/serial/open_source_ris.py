@@ -8,7 +8,7 @@ import numpy as np
 from hil.drivers.settings import Settings
 from hil.sims.twins.air import Air
 from hil.sims.twins.base import TwinSpec
-from hil.sims.twins.serial.surface import SurfaceTwin
+from hil.sims.twins.serial.surface import CellGrid, SurfaceTwin
 
 _BUFFER_BYTES = 128
 _LATCH_S = 66e-6
@@ -26,44 +26,26 @@ _TOKEN = re.compile(rb"[!?\n]|[0-9A-Za-z=-]+|.", re.DOTALL)
 
 
 class OpenSourceRisTwin(SurfaceTwin):
-    """A board of 16 x 16 one-bit cells. Further keywords are its `Quirks`."""
+    """A board of 16 x 16 one-bit cells. Further keywords are `TerminalTwin`'s."""
+
+    boot_s = 0.53
 
     class Quirks(Settings):
         """Give another `serial_number` to pose as another board."""
 
         serial_number: int = 12
 
-    def __init__(
-        self,
-        air: Air,
-        name: str,
-        frequency_hz: float = 5.5e9,
-        *,
-        boot_s: float = 0.53,
-        seed: int = 0,
-        **planted: Any,
-    ) -> None:
-        super().__init__(
-            air,
-            name,
-            shape=(16, 16),
-            pitch_mm=(20.0, 13.0),
-            frequency_hz=frequency_hz,
-            gains_db=[np.interp(frequency_hz, _FREQUENCIES_HZ, curve) for curve in _GAINS_DB],
-            phases_deg=[np.interp(frequency_hz, _FREQUENCIES_HZ, curve) for curve in _PHASES_DEG],
-            boot_s=boot_s,
-            seed=seed,
-        )
-        self.serial_number = self.Quirks(**planted).serial_number
+    def __init__(self, air: Air, name: str, frequency_hz: float = 5.5e9, **options: Any) -> None:
+        gains_db = [np.interp(frequency_hz, _FREQUENCIES_HZ, curve) for curve in _GAINS_DB]
+        phases_deg = [np.interp(frequency_hz, _FREQUENCIES_HZ, curve) for curve in _PHASES_DEG]
+        super().__init__(air, name, CellGrid(16, 16, (20, 13), gains_db, phases_deg), frequency_hz, **options)
+        self.entry = {"driver": "open-source-ris", "frequency_hz": frequency_hz}
+        self.serial_number = self.quirks.serial_number
 
     @classmethod
     def from_spec(cls, spec: TwinSpec) -> Self:
         """It reflects the frequency on the air, whatever its driver was set for."""
         return cls(spec.air, spec.name, spec.air.world.settings.frequency_hz, **spec.keywords())
-
-    def bench_entry(self) -> dict[str, Any]:
-        """A bench file's entry for it, while it serves."""
-        return {"driver": "open-source-ris", **self.addresses, "frequency_hz": self._frequency_hz}
 
     def booted(self) -> None:
         self.send(

@@ -10,7 +10,7 @@ from hil.drivers.settings import Settings
 from hil.sims.twins.air import Air
 from hil.sims.twins.base import TwinSpec
 from hil.sims.twins.serial.framing import FirmwareFraming
-from hil.sims.twins.serial.surface import SurfaceTwin
+from hil.sims.twins.serial.surface import CellGrid, SurfaceTwin
 
 _FRAME_GAP_S = 0.02  # A pause this long ends a frame that has no line ending.
 _BOOT_NOISE = b"\x00\xf8\xff"  # What a UART makes of a line that floats while its board starts.
@@ -23,6 +23,8 @@ class SerialRisTwin(SurfaceTwin):
     unresponsive for `open_s`; it starts with noise; and its lines end in CRLF. Further keywords are its `Quirks`.
     """
 
+    boot_s = 0.1
+
     class Quirks(Settings):
         """With `echo` it repeats each line."""
 
@@ -30,36 +32,19 @@ class SerialRisTwin(SurfaceTwin):
         open_s: float = Field(0.0, ge=0, le=60)
 
     def __init__(
-        self,
-        air: Air,
-        name: str,
-        settings: Mapping[str, Any],
-        *,
-        boot_s: float = 0.1,
-        rough: bool = True,
-        seed: int = 0,
-        **planted: Any,
+        self, air: Air, name: str, settings: Mapping[str, Any], *, rough: bool = True, **options: Any
     ) -> None:
         self._is_tcp = str(settings.get("port")).lower().startswith("socket://")
         self._is_arduino = rough and not self._is_tcp
-        self._quirks = self.Quirks(**planted)
-        self._entry = {key: value for key, value in settings.items() if key not in ("driver", "port")}
-        self._board = board = SerialRisSettings.model_validate({**self._entry, "port": "twin"})
+        self.entry = {**settings, "driver": "serial-ris"}
+        known = {key: value for key, value in settings.items() if key != "driver"}
+        self._board = board = SerialRisSettings.model_validate({**known, "port": "twin"})
         SerialRis(board)  # Refuses an entry that no driver could use.
         even_deg = [360 * level / 2**board.bits for level in range(2**board.bits)]
-        super().__init__(
-            air,
-            name,
-            shape=(board.rows, board.columns),
-            pitch_mm=board.pitch_mm,
-            frequency_hz=board.frequency_hz,
-            gains_db=[state.gain_db for state in board.states] if board.states else 0.0,
-            phases_deg=[state.phase_deg for state in board.states] if board.states else even_deg,
-            baud=board.baud,
-            boot_s=boot_s,
-            seed=seed,
-            tcp=self._is_tcp,
-        )
+        gains_db = [state.gain_db for state in board.states] if board.states else 0.0
+        phases_deg = [state.phase_deg for state in board.states] if board.states else even_deg
+        cells = CellGrid(board.rows, board.columns, board.pitch_mm, gains_db, phases_deg)
+        super().__init__(air, name, cells, board.frequency_hz, baud=board.baud, tcp=self._is_tcp, **options)
         self._framing = FirmwareFraming(board)
         self._ending = self._framing.ending
         self._answer_ending = b"\r\n" if self._ending and self._is_arduino else self._ending
@@ -72,13 +57,9 @@ class SerialRisTwin(SurfaceTwin):
         known["frequency_hz"] = spec.air.world.settings.frequency_hz
         return cls(spec.air, spec.name, known, **spec.keywords(rough=False))
 
-    def bench_entry(self) -> dict[str, Any]:
-        """A bench file's entry for it, while it serves."""
-        return {"driver": "serial-ris", **self.addresses, **self._entry}
-
     def port_opened(self) -> None:
         if self._is_arduino:
-            self.restart(self._quirks.open_s)
+            self.restart(self.quirks.open_s)
         elif self._is_tcp:
             self._buffer.clear()
 
@@ -102,7 +83,7 @@ class SerialRisTwin(SurfaceTwin):
             return
         while (command := self._framing.take_command(self._buffer)) is not None:
             if command and not self.is_sending:
-                if self._quirks.echo:
+                if self.quirks.echo:
                     self.send(command + self._answer_ending)
                 self.exchange(command, self._execute)
 

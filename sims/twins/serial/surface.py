@@ -1,7 +1,7 @@
 """What the twins of reflecting surfaces share: the cells, and their place in the world."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,30 +12,27 @@ from hil.sims.twins.base import Role
 from hil.sims.twins.serial.terminal import TerminalTwin
 
 
-class SurfaceTwin(TerminalTwin):
-    """`gains_db` and `phases_deg` are each level's true reflection. Further keywords are `TerminalTwin`'s."""
+class CellGrid(NamedTuple):
+    """A surface as it really is."""
 
-    def __init__(
-        self,
-        air: Air,
-        name: str,
-        *,
-        shape: tuple[int, int],
-        pitch_mm: tuple[float, float],
-        frequency_hz: float,
-        gains_db: ArrayLike,
-        phases_deg: ArrayLike,
-        **transport: Any,
-    ) -> None:
-        super().__init__(**transport)
-        self.states = 10 ** (np.asarray(gains_db) / 20) * np.exp(1j * np.radians(phases_deg))
-        self._air, self._name, self._frequency_hz = air, name, frequency_hz
-        self._cell_count = shape[0] * shape[1]
+    rows: int
+    columns: int
+    pitch_mm: tuple[float, float]  # Across and down.
+    gains_db: ArrayLike  # Of each level's reflection, as are the phases.
+    phases_deg: ArrayLike
+
+
+class SurfaceTwin(TerminalTwin):
+    """A board of cells. Further keywords are `TerminalTwin`'s."""
+
+    def __init__(self, air: Air, name: str, cells: CellGrid, frequency_hz: float, **options: Any) -> None:
+        super().__init__(**options)
+        self.states = 10 ** (np.asarray(cells.gains_db) / 20) * np.exp(1j * np.radians(cells.phases_deg))
+        self._air, self._name = air, name
+        self._cell_count = cells.rows * cells.columns
         self._buffer = bytearray()
-        across_mm, down_mm = pitch_mm
-        wavelength_mm = wavelength_m(frequency_hz) * 1e3
-        positions = panel_positions(*shape, across_mm / wavelength_mm, down_mm / wavelength_mm)
-        air.world.mount_surface(positions, self.states)
+        across, down = np.divide(cells.pitch_mm, wavelength_m(frequency_hz) * 1e3)
+        air.world.mount_surface(panel_positions(cells.rows, cells.columns, across, down), self.states)
         self.latch([0] * self._cell_count)
 
     @classmethod

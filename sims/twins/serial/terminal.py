@@ -23,14 +23,17 @@ class TerminalTwin(Twin):
 
     A subclass gets bytes in `receive` once they have crossed the wire, runs each whole command through
     `exchange`, answers with `send` and keeps time with `after`. Only the twin's thread may call these.
+    Further keywords are `boot_s` and its `Quirks`.
     """
 
     faults: Faults
+    boot_s = 0.0  # For how long it ignores input after a restart.
 
-    def __init__(self, *, seed: int, baud: int = 115_200, boot_s: float = 0.0, tcp: bool = False) -> None:
+    def __init__(self, *, seed: int = 0, baud: int = 115_200, tcp: bool = False, **planted: Any) -> None:
+        self.boot_s = planted.pop("boot_s", self.boot_s)
+        self.quirks: Any = self.Quirks(**planted)
         self.faults = Faults(seed)
         self._port = TcpServer() if tcp else PseudoTerminal()
-        self.boot_s = boot_s
         self.now_s = time.monotonic()  # When the present event was due, so that lateness does not add up.
         self._byte_s = 10 / baud
         self._random = random.Random(seed)

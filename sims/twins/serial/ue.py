@@ -18,7 +18,7 @@ class ModemAndGps(NamedTuple):
 
     def reader_options(self, measures: bool) -> list[str]:
         """The options of `hil ue` that read the GPS receiver, and the modem too if the UE `measures`."""
-        window_s = self.modem.window_s
+        window_s = self.modem.quirks.window_s
         pace = ["--window-s", f"{window_s:g}", "--period-s", f"{max(window_s / 2, 0.005):g}"]
         return [*(["--qeng", str(self.modem.port), *pace] if measures else []), "--nmea", str(self.gps.port)]
 

@@ -21,7 +21,6 @@ from hil.sims.twins.air import Air
 from hil.sims.twins.base import Role, Twin, TwinSpec
 from hil.sims.twins.serial.ue import ModemAndGps, UeTwins
 from hil.sims.world import World, WorldSettings, refuse_idle_settings
-from hil.twins.limits import refuse_unmodelled
 
 
 class Twins:
@@ -58,7 +57,7 @@ class Twins:
                 classes[name] = _twin_class(checked.devices[name], entry["driver"])
                 planted[name] = quirk_nodes[name].read(classes[name].Quirks)
                 roles[name] = classes[name].role(entry, planted[name])
-        refuse_unmodelled(node, roles, checked.controls, self._meter)
+        _refuse_unmodelled(node, roles, checked.controls, self._meter)
         given_world = ConfigNode(merge((node / "world").value or {}, world or {}), node.where, "world")
         self.air = Air(World(_world_settings(given_world, entries, roles, self._meter), channel))
         self.air.world.begin_trial(seed, 0)
@@ -119,6 +118,33 @@ def _twin_class(device: object, driver: str) -> type[Twin]:
     if not (isinstance(twin, type) and issubclass(twin, Twin)):
         raise SettingError(f"the twin of '{driver}' must be a subclass of {Twin.__module__}.Twin", "driver")
     return twin
+
+
+def _refuse_unmodelled(bench: ConfigNode, roles: Mapping[str, Role], controls: list[str], meter: str) -> None:
+    """Raise `BadInput` at the first device whose role is taken, or that could not change the meter's reading.
+
+    The twins' world holds one source, one receiver, one surface between the two and one stage under the receiver.
+    """
+    holders: dict[str, str] = {}
+    for name, role in roles.items():
+        at, on_the_path = bench / "devices" / name, role.kind in ("surface", "stage")
+        places = {
+            role.kind: on_the_path,
+            "transmitter": role.transmits,
+            "receiving array": role.kind == "array" and (name == meter or not role.transmits),
+        }
+        for place in filter(places.get, places):
+            if holders.setdefault(place, name) != name:
+                raise at.error(f"the twins model one {place}, and '{holders[place]}' is one already")
+        if name in controls and name != meter and not on_the_path:
+            raise (bench / "control" / name).error(
+                f"the arms of '{name}' would change nothing that '{meter}' measures: they act where its twin "
+                f"only receives. The twins need 'measure: {name}'"
+            )
+        if role.transmits and not roles[meter].receives_transmitter:
+            raise (at / "transmit").error(
+                f"the twin of '{meter}' receives the world's own source, such as a base station, and not '{name}'"
+            )
 
 
 def _by_device(quirks: ConfigNode, names: list[str]) -> dict[str, ConfigNode]:
