@@ -1,6 +1,7 @@
 """Reads a steps file in blocks of whole lines, and names the line that is damaged."""
 
 import contextlib
+import io
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,6 @@ from typing import Any, get_type_hints
 import numpy as np
 import polars as pl
 
-from hil.drivers.arms import Integers
 from hil.errors import BadInput
 from hil.record.schema import Step
 
@@ -37,17 +37,14 @@ class LineBlock:
     text: bytes
 
     @cached_property
-    def _ends(self) -> Integers:
-        return np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n")) + 1
+    def lines(self) -> list[bytes]:
+        """Each with its newline."""
+        return io.BytesIO(self.text).readlines()
 
     @cached_property
     def line_count(self) -> int:
-        """Counted once, on first use."""
+        """Quicker than splitting the text, which most blocks never need."""
         return int(np.count_nonzero(np.frombuffer(self.text, np.uint8) == ord("\n")))
-
-    def line(self, row: int) -> bytes:
-        """With its newline."""
-        return self.text[self._ends[row - 1] if row else 0 : self._ends[row]]
 
     def damaged(self, row: int, cause: str) -> BadInput:
         """The error to raise, with the file and line of this row."""
@@ -73,8 +70,8 @@ class LineBlock:
             )
         # polars does not say where it failed, so halve the block until one line is left.
         half = self.line_count // 2
-        head = LineBlock(self.file, self.first_line, self.text[: self._ends[half - 1]])
-        tail = LineBlock(self.file, self.first_line + half, self.text[self._ends[half - 1] :])
+        head = LineBlock(self.file, self.first_line, b"".join(self.lines[:half]))
+        tail = LineBlock(self.file, self.first_line + half, b"".join(self.lines[half:]))
         return pl.concat([head.parse(schema), tail.parse(schema)])
 
 

@@ -11,10 +11,6 @@ from hil.analysis.trial_metrics import ALLOWANCE_DB
 from hil.drivers.arms import Floats
 
 _OTHER_POLICY = 0x1E3779B97F4A7C15  # Any large odd number, to make one fingerprint of two.
-_NUMBERS = (
-    *("diff_db", "least_diff_db", "most_diff_db", "ci_low_db", "ci_high_db"),
-    *("p", "p_holm", "p_equivalent_holm", "missing_allowance_db"),
-)
 
 
 @dataclass(frozen=True)
@@ -53,12 +49,8 @@ def compare(results: ExperimentResults) -> list[Comparison]:
     # So a finding must hold even if each reward that one policy lacks beyond the other's was a deep fade.
     allowance_db = 0.0 - _differences(groups, "unmeasured_share", "unmeasured_share")[0].mean * ALLOWANCE_DB
     tests = _tests(least, most, alpha, margin_db)
-    faded = _tests(
-        least.shifted(np.minimum(allowance_db, 0)),
-        most.shifted(np.maximum(allowance_db, 0)),
-        alpha,
-        margin_db,
-    )
+    lowered, raised = least.shifted(np.minimum(allowance_db, 0)), most.shifted(np.maximum(allowance_db, 0))
+    faded = _tests(lowered, raised, alpha, margin_db)
     p_holm, p_equivalent = holm(tests.p_different), holm(tests.p_equivalent)
 
     different, within = p_holm <= alpha, p_equivalent <= alpha
@@ -77,12 +69,6 @@ def compare(results: ExperimentResults) -> list[Comparison]:
         ["too_few_trials", "different", "equivalent", "missing_rewards", "out_of_range"],
         "undecided",
     )
-    numbers = np.column_stack(
-        [
-            *(rewards.mean, least.mean, most.mean, tests.low, tests.high),
-            *(tests.p_different, p_holm, p_equivalent, allowance_db),
-        ]
-    )
     return [
         Comparison(
             condition=condition,
@@ -90,7 +76,15 @@ def compare(results: ExperimentResults) -> list[Comparison]:
             b=b,
             trials=int(paired[row]),
             distinct_trials=int(rewards.count[row]),
-            **dict(zip(_NUMBERS, numbers[row].tolist(), strict=True)),
+            diff_db=float(rewards.mean[row]),
+            least_diff_db=float(least.mean[row]),
+            most_diff_db=float(most.mean[row]),
+            ci_low_db=float(tests.low[row]),
+            ci_high_db=float(tests.high[row]),
+            p=float(tests.p_different[row]),
+            p_holm=float(p_holm[row]),
+            p_equivalent_holm=float(p_equivalent[row]),
+            missing_allowance_db=float(allowance_db[row]),
             equivalent=None if too_few[row] else bool(equivalent[row]),
             winner=(a if least.mean[row] > 0 else b) if ahead[row] else None,
             verdict=str(verdicts[row]),
@@ -109,18 +103,15 @@ def _tests(least: Moments, most: Moments, alpha: float, margin_db: float) -> Pai
 
 def _differences(groups: list[ConditionTrials], of_a: str, of_b: str) -> tuple[Moments, Floats]:
     """For each pair, a figure of `a` minus one of `b`; and how many trials know both, repeats included."""
-    parts, counts = [], []
+    parts = []
     for group in groups:
         samples = group.samples.values()
         a, b = (np.array([sample[figure] for sample in samples]) for figure in (of_a, of_b))
         fingerprints = np.array([sample.fingerprints for sample in samples])
         for first in range(len(a) - 1):
             values = a[first] - b[first + 1 :]
-            parts.append(
-                Moments.of_distinct(values, fingerprints[first] + _OTHER_POLICY * fingerprints[first + 1 :])
-            )
-            counts.append(np.sum(~np.isnan(values), axis=-1, dtype=float))
-    columns = (
-        np.concatenate([getattr(part, name) for part in parts]) for name in ("count", "mean", "squares")
-    )
-    return Moments(*columns), np.concatenate(counts)
+            of_pairs = fingerprints[first] + _OTHER_POLICY * fingerprints[first + 1 :]
+            moments = Moments.of_distinct(values, of_pairs)
+            parts.append([moments.count, moments.mean, moments.squares, np.sum(~np.isnan(values), axis=-1)])
+    count, mean, squares, paired = np.hstack(parts)
+    return Moments(count, mean, squares), paired

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from hil.analysis.output import printable
 from hil.analysis.trial_metrics import ALLOWANCE_DB
 from hil.config.analysis import Expectations, Lead
 from hil.config.node import ConfigNode
 from hil.record.reader import RunReader
-from hil.record.writer import make_folder, replace_file
+from hil.record.writer import make_folder, printable, replace_file
 
 # For each limit: the summary's figure, and why that may be unknown.
 _FIGURES = {

@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from hil.analysis.output import to_csv
 from hil.analysis.results import results_of
 from hil.analysis.table import step_tables
 from hil.analysis.trial_metrics import FIGURES
@@ -25,6 +24,7 @@ _PART_BYTES = 32 << 20
 _MAT_VARIABLE_BYTES = 2**31
 _MAT_NAME_LENGTH = 48
 _COUNTS = ("steps", "rewarded_steps", "aligned", "align_ttis", "overruns")
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
 
 def export(run: RunReader, out: Path | None, formats: Sequence[str]) -> list[Path]:
@@ -65,6 +65,14 @@ def trials_table(run: RunReader) -> pl.DataFrame:
         for label, sample in group.samples.items()
     )
     return table.cast(dict.fromkeys(_COUNTS, pl.Int64)).sort("condition", "trial", maintain_order=True)
+
+
+def to_csv(table: pl.DataFrame, header: bool = True) -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    names = pl.Series(table.columns).str.replace(_FORMULA, "'${1}")
+    table = table.with_columns(cs.string().str.replace(_FORMULA, "'${1}"), cs.float().fill_nan(None))
+    table.columns = names.to_list()
+    return table.write_csv(include_header=header).encode()
 
 
 def _write_parts(pieces: Iterable[pl.DataFrame], stem: Path) -> Iterator[Path]:

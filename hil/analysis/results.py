@@ -5,8 +5,8 @@ import collections
 import contextlib
 import itertools
 import math
-from collections.abc import Container
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,8 +15,7 @@ import numpy as np
 from hil.analysis.absence import find_absent_source
 from hil.analysis.alignment import Misalignment
 from hil.analysis.blocks import read_blocks
-from hil.analysis.histogram import Histogram
-from hil.analysis.statistics import Moments
+from hil.analysis.statistics import Histogram, Moments
 from hil.analysis.sweeps import ScoredSweep, sweep_of
 from hil.analysis.trial_metrics import (
     FIGURES,
@@ -30,7 +29,7 @@ from hil.analysis.trial_metrics import (
 from hil.config.analysis import Analysis
 from hil.config.node import ConfigNode
 from hil.drivers import Metric
-from hil.drivers.arms import Floats, Integers
+from hil.drivers.arms import Floats
 from hil.errors import BadInput
 from hil.record.reader import RunReader, read_events, reading
 from hil.record.schema import SweepResult
@@ -44,33 +43,29 @@ class PolicyTrials:
     """One policy's trials in one condition."""
 
     def __init__(self) -> None:
-        self.curves: dict[str, Moments] = {}
+        self.curves: dict[str, Moments] = collections.defaultdict(lambda: Moments.of(np.zeros(0)))
         self.histograms: dict[str, Histogram] = collections.defaultdict(Histogram)
         self.spells: collections.Counter[Misalignment] = collections.Counter()
         self.arms: dict[str, Any] | None = None
+        self.fingerprints = array.array("q")  # By trial; equal for trials whose rewards repeat one another.
         self._figures = array.array("d")
-        self._fingerprints = array.array("q")
+        # These three cover every recorded trial, even one that is unfinished or left out.
+        self.totals: collections.Counter[str] = collections.Counter()
+        self.statuses: collections.Counter[str] = collections.Counter()
+        self.detected_shares: list[float] = []
 
     def add(self, metrics: TrialMetrics) -> None:
         """Append a trial."""
         self._figures.extend([metrics.figures.get(name, math.nan) for name in FIGURES])
         mean_db = metrics.figures.get("reward_db", math.nan)
         rewards_db = np.append(metrics.curves.get("reward_db", []), mean_db)
-        self._fingerprints.append(hash(np.where(np.isnan(rewards_db), np.inf, rewards_db.round(9)).tobytes()))
+        self.fingerprints.append(hash(np.where(np.isnan(rewards_db), np.inf, rewards_db.round(9)).tobytes()))
         for name, curve in metrics.curves.items():
-            if name in self.curves:
-                self.curves[name].add(curve)
-            else:
-                self.curves[name] = Moments.of(curve[:, None])
+            self.curves[name].add(curve)
         for name, histogram in metrics.histograms.items():
             self.histograms[name].add(histogram)
         self.spells.update({(length, ended): count for length, ended, count in metrics.spells})
         self.arms = self.arms or metrics.arms
-
-    @property
-    def fingerprints(self) -> Integers:
-        """A number for each trial, which is the same for trials whose rewards repeat one another."""
-        return np.array(self._fingerprints, dtype=np.int64)
 
     def means(self) -> Floats:
         """Of each of FIGURES, over the trials that know it."""
@@ -96,15 +91,6 @@ class ConditionTrials:
             sample.add(metrics)
 
 
-@dataclass
-class _StepCounts:
-    """Counts over every recorded step of a policy, in finished trials or not."""
-
-    totals: collections.Counter[str] = field(default_factory=collections.Counter)
-    statuses: collections.Counter[str] = field(default_factory=collections.Counter)
-    detected_shares: list[float] = field(default_factory=list)  # By trial.
-
-
 @dataclass(frozen=True)
 class LeftOutTrial:
     """A finished trial that is left out, because its source was absent `throughout` or `partly`."""
@@ -124,13 +110,13 @@ class ExperimentResults:
         self.metric = Metric(run.manifest["metric"]["name"], run.manifest["metric"]["unit"])
         self.analysis = ConfigNode(self.design.get("analysis") or {}, str(run.manifest_file)).read(Analysis)
         self.conditions = run.manifest["conditions"]
+        self.confidence = f"{100 * (1 - self.analysis.alpha):.10g}%"  # Of the intervals.
+        self.calibrated = all(condition["calibration"]["sha256"] for condition in self.conditions)
+        self.needs_calibration = not self.manifest["simulated"] and not self.calibrated
         self.runs: list[RunReader] = []
-        self.planned_trials = 0
-        self.finished = [
-            ConditionTrials(self.labels, self.design["ttis"]) for _ in self.conditions
-        ]  # Less `left_out`.
-        self.left_out: list[LeftOutTrial] = []
-        self.step_counts = [{label: _StepCounts() for label in self.labels} for _ in self.conditions]
+        self.planned_trials: int = self.design["trials"] * len(self.conditions)
+        self.finished = [ConditionTrials(self.labels, self.design["ttis"]) for _ in self.conditions]
+        self.left_out: list[LeftOutTrial] = []  # Finished too, but not among `finished`.
         self.event_counts: collections.Counter[str] = collections.Counter()
         self.events: list[dict[str, Any]] = []  # The first of those that a reader wants to see.
         self._reported_late: set[tuple[str, int, int]] = set()  # Each as run, condition and trial.
@@ -154,13 +140,11 @@ class ExperimentResults:
         _, condition, group = self._longest_unfinished
         return [group if index == condition else empty for index, empty in enumerate(self.finished)]
 
-    def add(self, run: RunReader, skip: Container[int] = ()) -> None:
-        """Read a run, but for the trials whose index is in `skip`."""
-        run_id = run.manifest["run_id"]
-        excluded = {(each.condition, each.trial) for each in self.left_out if each.run_id == run_id}
+    def add(self, run: RunReader, skip: Iterable[tuple[int, int]] = ()) -> None:
+        """Read a run, but for the trials whose condition and number are in `skip`."""
+        run_id, trials = run.manifest["run_id"], run.manifest["experiment"]["trials"]
+        skip = {*skip, *((each.condition, each.trial) for each in self.left_out if each.run_id == run_id)}
         self.runs.append(run)
-        trials = run.manifest["experiment"]["trials"]
-        self.planned_trials += sum(index not in skip for index in range(trials * len(self.conditions)))
         # Sizes come first: in a live run, every step within them then has its sweep among the events.
         files = trial_files(run)
         if files and not run.events_file.exists():  # It would pass for a run with no faults.
@@ -172,7 +156,7 @@ class ExperimentResults:
                 (file, size), number = files[index], index % trials
                 if condition >= len(self.conditions):
                     raise BadInput(f"{file}: the run's manifest plans no such trial")
-                if index in skip or (condition, number) in excluded:
+                if (condition, number) in skip:
                     continue
                 by_policy = self._read_trial(file, size, condition, number, sweeps[condition, number])
                 add_reward_limits(by_policy, sweeps[condition, number])
@@ -219,12 +203,12 @@ class ExperimentResults:
         steps = [metrics.figures["steps"] for metrics in by_policy]
         if max(steps) > self.design["ttis"]:
             raise BadInput(f"{file}: damaged: it holds more steps than the run's manifest plans")
-        for counts, metrics in zip(self.step_counts[condition].values(), by_policy, strict=True):
+        for sample, metrics in zip(self.finished[condition].samples.values(), by_policy, strict=True):
             for name in ("steps", "rewarded_steps", "overruns"):
-                counts.totals[name] += int(metrics.figures.get(name, 0))
-            counts.statuses.update(metrics.statuses)
+                sample.totals[name] += int(metrics.figures.get(name, 0))
+            sample.statuses.update(metrics.statuses)
             if "detected_share" in metrics.figures:
-                counts.detected_shares.append(metrics.figures["detected_share"])
+                sample.detected_shares.append(metrics.figures["detected_share"])
         if min(steps) == self.design["ttis"]:
             return True
         if sum(steps) > (self._longest_unfinished[0] if self._longest_unfinished else 0):
@@ -249,7 +233,6 @@ class ExperimentResults:
 
 def trial_files(run: RunReader) -> dict[int, tuple[Path, int]]:
     """The file and size of each recorded trial, in order. Its curves outrank steps that are yet to be deleted."""
-
     found = {}
     for kind in (("steps", ".jsonl"), ("curves", ".jsonl"), ("curves", ".json")):
         for file in run.files(*kind):
@@ -261,9 +244,9 @@ def trial_files(run: RunReader) -> dict[int, tuple[Path, int]]:
 def results_of(run: RunReader) -> ExperimentResults:
     """A run's results, cached while its files stay as they are, so that summary and report share one reading."""
     state = trial_files(run), run.events_file.exists() and run.events_file.stat().st_size
-    kept: tuple[object, ExperimentResults] | None = vars(run).get("_study")
+    kept: tuple[object, ExperimentResults] | None = vars(run).get("_results")
     if not kept or kept[0] != state:
         results = ExperimentResults(run)
         results.add(run)
-        kept = vars(run)["_study"] = state, results
+        kept = vars(run)["_results"] = state, results
     return kept[1]

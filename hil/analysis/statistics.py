@@ -1,6 +1,6 @@
-"""Student's t on samples of trials. NaN stands for a missing sample, and for a result that cannot be had."""
+"""Means and histograms that add up over trials, and Student's t. NaN is a missing sample or an unknown result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -9,6 +9,8 @@ from hil.drivers.arms import Floats, Integers
 
 MIN_TRIALS = 3
 _ROUNDING_DB = 1e-9
+_BINS_PER_DB = 10
+_LIMIT_DB = 500
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:
@@ -60,10 +62,10 @@ class Moments:
         known = ~np.isnan(values)
         before = np.where(self.count > 0, self.mean, values)
         change = np.where(known, values - before, 0.0)
-        self.count += known
+        self.count = self.count + known
         shift = change / np.maximum(self.count, 1)
         self.mean = before + shift
-        self.squares += change * (change - shift)
+        self.squares = self.squares + change * (change - shift)
 
     @property
     def deviation(self) -> Floats:
@@ -74,6 +76,44 @@ class Moments:
         """The ends of each mean's two-sided interval at confidence 1 - `alpha`."""
         half = -_student(self.count, alpha / 2, inverse=True) * ratio(self.deviation, np.sqrt(self.count))
         return self.mean - half, self.mean + half
+
+
+@dataclass
+class Histogram:
+    """Counts of values on a log scale such as dB, each rounded to a tenth. Its size is bounded."""
+
+    first: int = 0
+    counts: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    @classmethod
+    def of(cls, values_db: Floats) -> Self:
+        """Count the values that are not NaN."""
+        known_db = values_db[~np.isnan(values_db)].clip(-_LIMIT_DB, _LIMIT_DB)
+        if not len(known_db):
+            return cls()
+        bins = np.rint(known_db * _BINS_PER_DB).astype(np.int64)
+        first = int(bins.min())
+        return cls(first, np.bincount(bins - first))
+
+    def add(self, other: "Histogram") -> None:
+        """Add another's counts, widening the grid as needed."""
+        if not len(other.counts):
+            return
+        start = other.first - self.first if len(self.counts) else 0
+        before, after = max(-start, 0), max(start + len(other.counts) - len(self.counts), 0)
+        if before or after:
+            self.first, self.counts = other.first - start - before, np.pad(self.counts, (before, after))
+        self.counts[start + before :][: len(other.counts)] += other.counts
+
+    def cdf(self) -> tuple[Floats, Floats]:
+        """Each value that occurred, and the share of values up to it."""
+        filled = np.flatnonzero(self.counts)
+        return (self.first + filled) / _BINS_PER_DB, self.counts.cumsum()[filled] / self.counts.sum()
+
+    def quantile(self, share: float) -> float:
+        """The lowest value with this share of values at or below it; NaN if empty."""
+        values_db, shares = self.cdf()
+        return float(values_db[np.searchsorted(shares, share)]) if len(shares) else np.nan
 
 
 @dataclass(frozen=True)

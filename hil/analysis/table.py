@@ -64,7 +64,7 @@ def _schema(sizes: dict[Path, int]) -> dict[str, Any]:
     """From every line, as a field may first appear in the last. polars' own guess fails on mixed lists."""
     shapes: dict[tuple[tuple[str, ...], tuple[type, ...]], None] = {}
     for block in _blocks(sizes):
-        for row, line in enumerate(block.text.split(b"\n")[:-1]):
+        for row, line in enumerate(block.lines):
             try:
                 step = orjson.loads(line)
                 shapes[tuple(step), tuple(map(type, step.values()))] = None

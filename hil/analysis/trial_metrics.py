@@ -11,8 +11,7 @@ import numpy as np
 from hil.analysis.absence import SignalPresence
 from hil.analysis.alignment import Misalignment, alignment
 from hil.analysis.blocks import LineBlock, read_blocks
-from hil.analysis.histogram import Histogram
-from hil.analysis.statistics import ratio
+from hil.analysis.statistics import Histogram, ratio
 from hil.analysis.sweeps import ScoredSweep, beaten_sweeps, latest, recent_sweeps, scored
 from hil.analysis.trial_steps import PolicySteps, read_trial
 from hil.config.analysis import Analysis

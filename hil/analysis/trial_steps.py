@@ -93,12 +93,12 @@ def read_trial(
 
 def _sample_arms(steps: PolicySteps, block: LineBlock, rows: Integers) -> None:
     """Every step is kept with the same chance. Every nth could always hit, or always miss, a periodic sweep."""
-    steps.last_arm = orjson.loads(block.line(rows[-1])).get("arm")
+    steps.last_arm = orjson.loads(block.lines[rows[-1]]).get("arm")
     random = np.random.default_rng(steps.count)
     share = min(1.0, _MOST_SAMPLED_ARMS / steps.count)
     kept = random.random(len(steps.arms)) < share * max(1.0, (steps.count - len(rows)) / _MOST_SAMPLED_ARMS)
     steps.arms = [sample for sample, keep in zip(steps.arms, kept, strict=True) if keep]
     for row in rows[random.random(len(rows)) < share]:
-        step = orjson.loads(block.line(row))
+        step = orjson.loads(block.lines[row])
         indices = without_patterns(step.get("arm"))
         steps.arms.append((step["tti"], indices if len(indices) == 2 else indices[0]))

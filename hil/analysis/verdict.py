@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from hil.analysis.comparisons import Comparison
@@ -26,11 +26,6 @@ def percent(share: float) -> str:
     return "over 99.9%" if 0.999 < share < 1 else "under 0.01%" if 0 < share < 1e-4 else f"{100 * share:.3g}%"
 
 
-def level(results: ExperimentResults) -> str:
-    """The intervals' confidence level, such as "95%"."""
-    return f"{100 * (1 - results.analysis.alpha):.10g}%"
-
-
 def condition_name(results: ExperimentResults, condition: int) -> str:
     """Its varied values, such as "gain_db = 10"."""
     values = results.conditions[condition]["values"]
@@ -43,28 +38,22 @@ def findings(
     results: ExperimentResults, by_condition: list[Scores], comparisons: list[Comparison]
 ) -> list[str]:
     """The verdict's first sentences: who wins, or why nobody does."""
-    if not any(each["steps"] for scores in by_condition for each in scores.values()):
+    every = [each for scores in by_condition for each in scores.values()]
+    if not any(each["steps"] for each in every):
         return ["No step is on record, so there is nothing to judge."]
-    if not any(
-        each["rewarded_steps"] or not math.isnan(each["mean_reward_db"])
-        for scores in by_condition
-        for each in scores.values()
-    ):
+    if not any(each["rewarded_steps"] or not math.isnan(each["mean_reward_db"]) for each in every):
         return ["No step has a reward, so there is nothing to judge."]
     if results.left_out and not results.counted_trials:
         return ["The source was absent in every finished trial, so there is nothing to judge."]
     pairs = collections.defaultdict(list)
     for comparison in comparisons:
         pairs[comparison.condition].append(comparison)
-    if len(by_condition) == 1:
-        return list(_in_condition(results, by_condition[0], pairs[0], len(results.finished[0].trials)))
     if len(by_condition) > _MOST_CONDITIONS:
         return [_over_conditions(results, pairs)]
-    firsts = (
-        next(_in_condition(results, scores, pairs[index], len(results.finished[index].trials)))
-        for index, scores in enumerate(by_condition)
-    )
-    return [f"[{condition_name(results, index)}] {sentence}" for index, sentence in enumerate(firsts)]
+    found = [_in_condition(results, index, scores, pairs[index]) for index, scores in enumerate(by_condition)]
+    if len(found) == 1:
+        return list(found[0])
+    return [f"[{condition_name(results, index)}] {next(sentences)}" for index, sentences in enumerate(found)]
 
 
 def describe(pair: Comparison, results: ExperimentResults) -> str:
@@ -72,7 +61,7 @@ def describe(pair: Comparison, results: ExperimentResults) -> str:
     sign = -1 if pair.winner == pair.b or (not pair.winner and pair.diff_db < 0) else 1
     first, second = (pair.a, pair.b)[::sign]
     low_db, high_db = sorted((sign * pair.ci_low_db, sign * pair.ci_high_db))
-    interval = f"{level(results)} interval {low_db:.2f} to {high_db:.2f}"
+    interval = f"{results.confidence} interval {low_db:.2f} to {high_db:.2f}"
     interval = "the same in every trial" if math.isnan(low_db) else interval
     size = f"{abs(pair.diff_db):.2f} dB ({interval})"
     margin = f"{results.analysis.margin_db:g} dB"
@@ -105,7 +94,7 @@ def describe(pair: Comparison, results: ExperimentResults) -> str:
 
 
 def _in_condition(
-    results: ExperimentResults, scores: Scores, pairs: list[Comparison], trials: int
+    results: ExperimentResults, condition: int, scores: Scores, pairs: list[Comparison]
 ) -> Iterator[str]:
     """The first sentence can stand alone."""
     means = {label: each["mean_reward_db"] for label, each in scores.items()}
@@ -115,7 +104,7 @@ def _in_condition(
     if not ranked:
         yield f"No finished trial has a reward{' and a source' * bool(results.left_out)}."
         return
-    leader = ranked[0]
+    leader, trials = ranked[0], len(results.finished[condition].trials)
     if not pairs:
         over = counted(trials, "trial") if trials else "an unfinished trial"
         yield f"{leader} averaged {_mean_text(results, scores[leader])} over {over}."
@@ -187,16 +176,6 @@ def _listed(words: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
-def is_calibrated(results: ExperimentResults) -> bool:
-    """Whether every condition had a calibration file."""
-    return all(condition["calibration"]["sha256"] for condition in results.conditions)
-
-
-def needs_calibration(results: ExperimentResults) -> bool:
-    """Whether real devices or twins ran without one."""
-    return not results.manifest["simulated"] and not is_calibrated(results)
-
-
 def unverified_surfaces(results: ExperimentResults) -> list[str]:
     """The surfaces that acknowledge nothing. Older runs' identities do not say, but their settings do."""
     names = []
@@ -216,45 +195,26 @@ def trial_name(results: ExperimentResults, absence: LeftOutTrial) -> str:
     return f"{absence.trial}{condition}{f' of run {absence.run_id}' * (len(results.runs) > 1)}"
 
 
-def _measurement_caveats(
-    results: ExperimentResults, scores: Scores, comparisons: list[Comparison]
-) -> Iterator[str]:
-    if results.left_out:
-        extents = {"throughout": "throughout", "partly": "for part of"}
-        named = {
-            words: [trial_name(results, each) for each in results.left_out if each.absent == extent]
-            for extent, words in extents.items()
-        }
-        parts = [
-            f"{words} trial{'s' * (len(names) > 1)} {_listed(names)}"
-            for words, names in named.items()
-            if names
-        ]
-        yield (
-            f"The source was absent {', and '.join(parts)}. Means, comparisons and gaps leave out "
-            f"{len(results.left_out):,} of {counted(results.finished_trials, 'finished trial')}."
-        )
-    if surfaces := unverified_surfaces(results):
-        yield (
-            f"The rewards are unverified: no acknowledgement comes from {_listed(surfaces)}, so nothing shows "
-            "that each pattern was in force."
-        )
-    for status, what in (("clipped", "were clipped"), ("below-range", "were below the meter's range")):
-        shares = {
-            label: each["missing"].get(status, 0) / max(each["steps"], 1) for label, each in scores.items()
-        }
-        if listed := _shares(shares):
-            yield f"Steps that {what}: {listed}. Means count each at its bound, where the record has one."
-    if listed := _shares({label: each["no_gap_share"] for label, each in scores.items()}):
-        yield f"Steps with no gap, since their reference sweep lacks an arm that may be the best: {listed}."
-    if repeating := [pair for pair in comparisons if pair.distinct_trials < pair.trials]:
-        pairs = _listed(list(dict.fromkeys(f"{pair.a} against {pair.b}" for pair in repeating)))
-        yield f"Trials that repeat one another exactly are one sample, in comparing {pairs}."
+def _absence_caveat(results: ExperimentResults) -> str:
+    parts = []
+    for extent, words in (("throughout", "throughout"), ("partly", "for part of")):
+        if names := [trial_name(results, each) for each in results.left_out if each.absent == extent]:
+            parts.append(f"{words} trial{'s' * (len(names) > 1)} {_listed(names)}")
+    return (
+        f"The source was absent {', and '.join(parts)}. Means, comparisons and gaps leave out "
+        f"{len(results.left_out):,} of {counted(results.finished_trials, 'finished trial')}."
+    )
 
 
-def _shares(shares: Mapping[str, float]) -> str:
-    ranked = sorted(((share, label) for label, share in shares.items() if share > 0), reverse=True)
+def _shares(scores: Scores, share_of: Callable[[Mapping[str, Any]], float]) -> str:
+    """Such as "5% for a and 2% for b", from each policy's figures. Empty if no policy has a share."""
+    shares = [(share_of(each), label) for label, each in scores.items() if each["steps"]]
+    ranked = sorted(((share, label) for share, label in shares if share > 0), reverse=True)
     return _listed([f"{percent(share)} for {label}" for share, label in ranked]) if ranked else ""
+
+
+def _status_shares(scores: Scores, statuses: Collection[str]) -> str:
+    return _shares(scores, lambda each: sum(each["missing"].get(key, 0) for key in statuses) / each["steps"])
 
 
 def caveats(results: ExperimentResults, scores: Scores, comparisons: list[Comparison]) -> Iterator[str]:
@@ -265,16 +225,26 @@ def caveats(results: ExperimentResults, scores: Scores, comparisons: list[Compar
             yield f"{done}, and only those count in means and comparisons."
         else:
             yield f"{done}. Any means are provisional, from one partly played trial."
-    yield from _measurement_caveats(results, scores, comparisons)
-    missing = {
-        label: sum(count for status, count in each["missing"].items() if status not in BOUND_FIELDS)
-        / max(each["steps"], 1)
-        for label, each in scores.items()
-    }
-    overrun = {label: each["overrun_share"] for label, each in scores.items()}
-    for what, shares in (("have no reward", missing), ("overran their TTI", overrun)):
-        if listed := _shares(shares):
-            yield f"Steps that {what}: {listed}."
+    if results.left_out:
+        yield _absence_caveat(results)
+    if surfaces := unverified_surfaces(results):
+        yield (
+            f"The rewards are unverified: no acknowledgement comes from {_listed(surfaces)}, so nothing shows "
+            "that each pattern was in force."
+        )
+    for status, what in (("clipped", "were clipped"), ("below-range", "were below the meter's range")):
+        if listed := _status_shares(scores, [status]):
+            yield f"Steps that {what}: {listed}. Means count each at its bound, where the record has one."
+    if listed := _shares(scores, lambda each: each["no_gap_share"]):
+        yield f"Steps with no gap, since their reference sweep lacks an arm that may be the best: {listed}."
+    if repeating := [pair for pair in comparisons if pair.distinct_trials < pair.trials]:
+        pairs = _listed(list(dict.fromkeys(f"{pair.a} against {pair.b}" for pair in repeating)))
+        yield f"Trials that repeat one another exactly are one sample, in comparing {pairs}."
+    statuses = {status for each in scores.values() for status in each["missing"]}
+    if listed := _status_shares(scores, statuses - set(BOUND_FIELDS)):
+        yield f"Steps that have no reward: {listed}."
+    if listed := _shares(scores, lambda each: each["overrun_share"]):
+        yield f"Steps that overran their TTI: {listed}."
     if late := results.event_counts["late_report"]:
         yield f"Of the steps with no reward, {late:,} got one late, which the policy learned and no mean counts."
     if undetected := [
@@ -305,7 +275,7 @@ def _design_caveats(results: ExperimentResults, scores: Scores) -> Iterator[str]
         yield "The data are replayed from a trace. All trials play it, so the findings hold for that trace alone."
     elif source == "twin":
         yield "The data are simulated: they come from a twin, not from a device."
-    if needs_calibration(results):
+    if results.needs_calibration:
         yield "The bench is uncalibrated."
     devices = identities(results.manifest)
     if noises_db := sorted({each["synthetic"]["noise_db"] for each in devices if each.get("synthetic")}):

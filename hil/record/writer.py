@@ -22,11 +22,7 @@ def writing(file: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise _cannot_write(file, error) from None
-
-
-def _cannot_write(file: Path, error: OSError) -> DeviceFailed:
-    return DeviceFailed(f"cannot write {file}: {error.strerror}")
+        raise DeviceFailed(f"cannot write {file}: {error.strerror}") from None
 
 
 def _plain(value: Any) -> Any:
@@ -65,6 +61,11 @@ def replace_file(file: Path, content: bytes, draft: Path | None = None) -> None:
             draft.replace(file)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def printable(text: str) -> str:
+    """XML, and so SVG, has no way to write a control character."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def to_json(content: Any, indent: bool = False) -> bytes:
@@ -107,9 +108,10 @@ class JsonLinesWriter:
         try:
             while lines:
                 lines = lines[self._stream.write(lines) :]
-        except OSError as error:
-            drop_torn_line(self._file)
-            raise _cannot_write(self._file, error) from None
+        except OSError:
+            with writing(self._file):  # Entered only now, as it would slow every TTI.
+                drop_torn_line(self._file)
+                raise
 
     def __enter__(self) -> Self:
         return self

@@ -49,7 +49,7 @@ def differences(view: StudyView) -> Chart | None:
     shown = {verdict: colour for verdict, colour in _VERDICT_COLOURS.items() if verdict in verdicts}
     add_legend(figure, {name: Line2D([], [], color=shown[name], marker="o", markersize=3) for name in shown})
     caption = (
-        f"Trial by trial, with each pair's own {view.confidence} interval. Colour gives the verdict after "
+        f"Trial by trial, with each pair's own {view.results.confidence} interval. Colour gives the verdict after "
         f"Holm's correction, and the grey band is the equivalence margin of ±{margin_db:g} dB.{chosen}"
     )
     return Chart("differences", "Paired differences", caption, figure, data)

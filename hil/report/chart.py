@@ -1,15 +1,14 @@
-"""A figure with its caption and data, and the view of a study that figures and tables are made from."""
+"""A figure with its caption and data, and the view of the results that figures and tables are made from."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import polars as pl
 from matplotlib.figure import Figure
 
-from hil.analysis.results import ConditionTrials, ExperimentResults, PolicyTrials
-from hil.analysis.verdict import counted, level, needs_calibration
+from hil.analysis.results import ExperimentResults
+from hil.analysis.verdict import counted
 from hil.report.pooling import run_name
 from hil.report.style import COLOURS
 
@@ -32,67 +31,40 @@ class Chart:
     data: pl.DataFrame
 
 
-@dataclass(frozen=True)
 class StudyView:
-    """A study and its summary, with one condition chosen for drawing."""
+    """Results and their summary, narrowed for drawing to one condition and to the policies that get a colour.
 
-    results: ExperimentResults
-    summary: Mapping[str, Any]
-    condition: int = 0
+    `group` holds that condition's trials. By label, `samples` holds each drawn policy's part of them, and
+    `scores` its entry in the summary.
+    """
 
-    @property
-    def has_conditions(self) -> bool:
-        """Whether the experiment varies anything besides the policy."""
-        return "conditions" in self.summary
-
-    @property
-    def conditions(self) -> list[Mapping[str, Any]]:
-        """Each condition's part of the summary; the whole of it if nothing is varied."""
-        return list(self.summary.get("conditions", [self.summary]))
+    def __init__(self, results: ExperimentResults, summary: Mapping[str, Any], condition: int = 0) -> None:
+        self.results, self.summary, self.condition = results, summary, condition
+        self.has_conditions = "conditions" in summary  # Whether anything besides the policy is varied.
+        self.conditions: list[Mapping[str, Any]] = summary.get("conditions", [summary])
+        means = {label: each["mean_reward_db"] for label, each in summary["policies"].items()}
+        best = sorted(means, key=lambda label: (means[label] is None, -(means[label] or 0.0)))[: len(COLOURS)]
+        self.labels = [label for label in means if label in best]
+        self.group = results.groups[condition]
+        self.samples = {label: self.group.samples[label] for label in self.labels}
+        self.scores = {label: self.conditions[condition]["policies"][label] for label in self.labels}
 
     @property
     def run_names(self) -> str:
-        """The study's runs, as `lab/monday + lab/tuesday`."""
+        """The runs, as `lab/monday + lab/tuesday`."""
         return " + ".join(map(run_name, self.results.runs))
-
-    @property
-    def confidence(self) -> str:
-        """The level of the intervals, such as `95%`."""
-        return level(self.results)
 
     @property
     def tags(self) -> list[str]:
         """Short warnings about the data, for the page's heading."""
         applies = {
             self.summary["origin"]: self.summary["origin"] != "measured",
-            "uncalibrated": needs_calibration(self.results),
+            "uncalibrated": self.results.needs_calibration,
             "unfinished": self.results.finished_trials < self.results.planned_trials,
             "source absent": self.results.left_out,
             "unverified": self.summary["unverified"],
         }
         return [tag for tag in applies if applies[tag]]
-
-    @cached_property
-    def labels(self) -> list[str]:
-        """The policies that are drawn: all, or those of highest reward where colours run out."""
-        means = {label: each["mean_reward_db"] for label, each in self.summary["policies"].items()}
-        best = sorted(means, key=lambda label: (means[label] is None, -(means[label] or 0.0)))[: len(COLOURS)]
-        return [label for label in means if label in best]
-
-    @cached_property
-    def group(self) -> ConditionTrials:
-        """The trials of the chosen condition."""
-        return self.results.groups[self.condition]
-
-    @property
-    def samples(self) -> dict[str, PolicyTrials]:
-        """Each drawn policy's values in those trials."""
-        return {label: self.group.samples[label] for label in self.labels}
-
-    @property
-    def scores(self) -> dict[str, Mapping[str, Any]]:
-        """Each drawn policy's entry in the summary of the chosen condition."""
-        return {label: self.conditions[self.condition]["policies"][label] for label in self.labels}
 
     @property
     def shortfall(self) -> str | None:
@@ -117,5 +89,5 @@ class StudyView:
         if trials == 1:
             return "One trial." if self.results.finished_trials else "One unfinished trial."
         known = any(each["reward_ci_db"] for each in self.scores.values())
-        meaning = f"; {interval} are {self.confidence} intervals" if known else ""
+        meaning = f"; {interval} are {self.results.confidence} intervals" if known else ""
         return f"Mean of {counted(trials, 'trial')}{meaning}."

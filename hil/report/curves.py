@@ -43,13 +43,8 @@ def draw_over_time(axes: Axes, view: StudyView, quantity: str) -> tuple[Lines, l
             if alone.any():
                 style |= {"marker": ".", "markersize": 3, "markevery": alone}
             (lines[label],) = axes.plot(ttis, curve.mean, **style)
-            columns = {
-                quantity: curve.mean,
-                "ci_low": low,
-                "ci_high": high,
-                "trials": curve.count.astype(int),
-            }
-            tables.append(_table(label, {"ttis_played": ttis, **columns}))
+            table = pl.DataFrame({"policy": label, "ttis_played": ttis, quantity: curve.mean})
+            tables.append(table.with_columns(ci_low=low, ci_high=high, trials=curve.count.astype(int)))
     axes.set(xlabel=_PLAYED, ylabel=view.axis_name(quantity), xlim=(0, ends[-1]))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     if quantity == "regret_db":
@@ -79,7 +74,8 @@ def draw_by_condition(axes: Axes, view: StudyView, quantity: str) -> tuple[Lines
         at = places if joined else places + 0.6 * ((index + 0.5) / len(view.labels) - 0.5)
         axes.vlines(at, low, high, COLOURS[index], linewidth=0.8)
         (lines[label],) = axes.plot(at[order], mean[order], marker="osD^v<"[index % 6], markersize=3, **style)
-        tables.append(_table(label, {"condition": names, quantity: mean, "ci_low": low, "ci_high": high}))
+        table = pl.DataFrame({"policy": label, "condition": names, quantity: mean})
+        tables.append(table.with_columns(ci_low=low, ci_high=high))
     axes.set_ylabel(view.axis_name(quantity))
     return lines, tables
 
@@ -105,7 +101,7 @@ def by_condition(view: StudyView, quantity: str) -> Chart | None:
     lines, tables = draw_by_condition(axes, view, quantity)
     add_legend(figure, lines)
     name, title = f"{quantity.removesuffix('_db')}-by-condition", f"{QUANTITIES[quantity]} by condition"
-    caption = f"Means over each condition's trials; bars are {view.confidence} intervals."
+    caption = f"Means over each condition's trials; bars are {view.results.confidence} intervals."
     return Chart(name, title, caption, figure, pl.concat(tables))
 
 
@@ -159,7 +155,7 @@ def _step_chart(
         if len(values):
             steps = np.r_[values[0] if column == "reward_db" else 0, values], np.r_[0, share]
             (lines[label],) = axes.plot(*steps, drawstyle="steps-post", **line_style(index))
-            tables.append(_table(label, {column: values, "share": share}))
+            tables.append(pl.DataFrame({"policy": label, column: values, "share": share}))
     axes.locator_params(axis="x", nbins=6)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set(ylim=(-0.02, 1.02), **axis)
@@ -183,7 +179,3 @@ def _condition_axis(axes: Axes, view: StudyView) -> tuple[Floats, bool]:
     else:
         axes.set_xlabel("Condition")
     return np.arange(len(points), dtype=float), False
-
-
-def _table(label: str, columns: Mapping[str, object]) -> pl.DataFrame:
-    return pl.DataFrame(dict(columns)).select(pl.lit(label).alias("policy"), pl.all())

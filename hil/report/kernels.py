@@ -10,7 +10,6 @@ import numpy as np
 
 from hil.analysis.results import ExperimentResults
 from hil.analysis.statistics import Moments
-from hil.analysis.verdict import level
 from hil.drivers.arms import Floats
 from hil.errors import BadInput
 from hil.policies import Codebook, DiscreteTorus, Product, Rotations, Space, Sphere, Torus
@@ -74,7 +73,7 @@ def kernel_table(results: ExperimentResults, summary: Mapping[str, Any]) -> list
                     "Rms error (dB)": f"{error_db:.2f}",
                     "Log density": f"{log_density:.3f}",
                     "Intrinsic's lead": None if kernel == "intrinsic" else f"{lead.mean:+z.3f}",
-                    f"{level(results)} interval": None if kernel == "intrinsic" else interval,
+                    f"{results.confidence} interval": None if kernel == "intrinsic" else interval,
                 }
             )
     return rows

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from hil.analysis.results import results_of
 from hil.analysis.summary import summarise
-from hil.analysis.verdict import counted, needs_calibration
+from hil.analysis.verdict import counted
 from hil.record.reader import RunReader
 from hil.record.writer import replace_file
 from hil.report.chart import QUANTITIES, StudyView
@@ -37,7 +37,7 @@ def _draw(view: StudyView) -> Figure:
     second = "regret_db" if view.shortfall == "loss_db" and not several else view.shortfall
     quantities = ["reward_db", second] if second else ["reward_db"]
     facts = [results.manifest["bench"]["name"], f"{view.summary['origin']} data"]
-    facts += ["uncalibrated"] * needs_calibration(results) + ["unverified"] * bool(view.summary["unverified"])
+    facts += ["uncalibrated"] * results.needs_calibration + ["unverified"] * bool(view.summary["unverified"])
     facts += [f"{counted(len(results.left_out), 'trial')} with no source left out"] * bool(results.left_out)
     if any(each["mean_reward_db"] is not None for each in view.summary["policies"].values()):
         lines: Lines = {}

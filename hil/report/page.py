@@ -3,13 +3,12 @@
 import base64
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from hil.analysis.output import to_csv
+from hil.analysis.export import to_csv
 from hil.analysis.summary import summarise, write_summary
 from hil.analysis.verdict import counted
 from hil.errors import BadInput
@@ -49,29 +48,33 @@ def write_report(runs: Sequence[RunReader], out: Path | None = None, figure_file
         write_summary(runs[0])
     out = Path(out or runs[0].folder)
     file = out if out.suffix.lower() == ".html" and not out.is_dir() else out / "report.html"
-    pooled = pool(runs)
+    all_results, pooling_notes = pool(runs)
     folder = file.with_name("figures" if file.name == "report.html" else f"{file.stem}-figures")
     make_folder(folder if figure_files else file.parent)
+    most_drawn, files_in = (_MOST_DRAWN_CONDITIONS, folder) if figure_files else (1, None)
 
     sections = []
     with styled():
-        for number, results in enumerate(pooled.all_results, 1):
+        for number, results in enumerate(all_results, 1):
             view = StudyView(results, summarise(results))
-            prefix = f"run{number}-" if len(pooled.all_results) > 1 else ""
-            writer = _FigureWriter(folder if figure_files else None, prefix)
+            of_run = f"run{number}-" if len(all_results) > 1 else ""
+            figures = {
+                heading: [_image(chart, of_run + prefix + chart.name, files_in) for chart in charts if chart]
+                for heading, prefix, charts in _figures(view, most_drawn)
+            }
             sections.append(
                 {
                     "view": view,
                     "headline": f"{view.run_names}: {view.summary['verdict'][0]}",
-                    "figures": list(_figures(view, writer)),
+                    "figures": figures,
                     "kernels": kernels.kernel_table(results, view.summary) if figure_files else None,
                 }
             )
     page = _TEMPLATES.get_template("report.html").render(
         benches=[run.manifest["bench"]["name"] for run in runs],
         sections=sections,
-        pooling_notes=pooled.notes,
-        most_drawn=writer.most_conditions,
+        pooling_notes=pooling_notes,
+        most_drawn=most_drawn,
         most_drawn_in_full=_MOST_DRAWN_CONDITIONS,
         still_readings=kernels.STILL_READINGS,
     )
@@ -79,51 +82,36 @@ def write_report(runs: Sequence[RunReader], out: Path | None = None, figure_file
     return file
 
 
-@dataclass(frozen=True)
-class _FigureWriter:
-    """Turns charts into SVG for the page and, given a folder, into PDF and CSV files there."""
-
-    folder: Path | None
-    prefix: str
-
-    @property
-    def most_conditions(self) -> int:
-        return _MOST_DRAWN_CONDITIONS if self.folder else 1
-
-    def write(self, charts: Iterable[Chart | None], prefix: str = "") -> list[dict[str, Any]]:
-        return [self._image(chart, f"{self.prefix}{prefix}{chart.name}") for chart in charts if chart]
-
-    def _image(self, chart: Chart, name: str) -> dict[str, Any]:
-        figure, svg, pdf = chart.figure, io.BytesIO(), io.BytesIO()
-        lay_out(figure)
-        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(svg, format="svg", dpi=_DPI, metadata=no_metadata)
-        if self.folder:
-            figure.savefig(pdf, format="pdf", dpi=_DPI, metadata={"CreationDate": None})
-            replace_file(self.folder / f"{name}.pdf", pdf.getvalue())
-            replace_file(self.folder / f"{name}.csv", to_csv(chart.data))
-        return {
-            "name": name,
-            "title": chart.title,
-            "caption": chart.caption,
-            "svg_base64": base64.b64encode(svg.getvalue()).decode(),
-            "pdf": self.folder and f"{self.folder.name}/{name}.pdf",
-        }
+def _image(chart: Chart, name: str, folder: Path | None) -> dict[str, Any]:
+    """The chart as SVG for the page. Given a folder, it is also written there as PDF and CSV."""
+    figure, svg, pdf = chart.figure, io.BytesIO(), io.BytesIO()
+    lay_out(figure)
+    figure.savefig(svg, format="svg", dpi=_DPI, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    if folder:
+        figure.savefig(pdf, format="pdf", dpi=_DPI, metadata={"CreationDate": None})
+        replace_file(folder / f"{name}.pdf", pdf.getvalue())
+        replace_file(folder / f"{name}.csv", to_csv(chart.data))
+    return {
+        "name": name,
+        "title": chart.title,
+        "caption": chart.caption,
+        "svg_base64": base64.b64encode(svg.getvalue()).decode(),
+        "pdf": folder and f"{folder.name}/{name}.pdf",
+    }
 
 
-def _figures(view: StudyView, writer: _FigureWriter) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    """Each group of figures, with its heading."""
+def _figures(view: StudyView, most_conditions: int) -> Iterator[tuple[str, str, Iterable[Chart | None]]]:
+    """Each group of charts, after its heading and the prefix of its files' names."""
     if view.has_conditions:
         quantities = filter(None, ("reward_db", view.shortfall))
-        yield "By condition", writer.write(curves.by_condition(view, name) for name in quantities)
+        yield "By condition", "", (curves.by_condition(view, name) for name in quantities)
     with_data = [index for index, group in enumerate(view.results.groups) if group.trials]
-    for index in with_data[: writer.most_conditions]:
+    for index in with_data[:most_conditions]:
         charts = _charts(StudyView(view.results, view.summary, index))
         if view.has_conditions:
-            heading = f"Condition {index}: {view.conditions[index]['name']}"
-            yield heading, writer.write(charts, f"condition{index}-")
+            yield f"Condition {index}: {view.conditions[index]['name']}", f"condition{index}-", charts
         else:
-            yield "Figures", writer.write(charts)
+            yield "Figures", "", charts
 
 
 def _charts(view: StudyView) -> Iterator[Chart | None]:

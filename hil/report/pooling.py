@@ -1,7 +1,7 @@
 """Joins runs whose trials are independent samples of the same thing."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from hil.analysis.results import ExperimentResults, results_of
 from hil.analysis.verdict import counted
@@ -12,21 +12,14 @@ from hil.record.schema import identities
 _FREE_TO_DIFFER = ("trials", "seed", "mqtt", "expect", "keep", "policies")
 
 
-class Pooled(NamedTuple):
-    """The results of each set of runs that could be pooled."""
-
-    all_results: list[ExperimentResults]
-    notes: list[str]  # What was pooled or not, and why.
-
-
 def run_name(run: RunReader) -> str:
     """The run's folder, with its parent unless the user named the folder alone."""
     folder = run.folder.resolve()
     return f"{folder.parent.name}/{folder.name}" if run.folder.parent.name else folder.name
 
 
-def pool(runs: Sequence[RunReader]) -> Pooled:
-    """Join each run to the first set of runs that it matches in bench, design, policies and code."""
+def pool(runs: Sequence[RunReader]) -> tuple[list[ExperimentResults], list[str]]:
+    """The results of each set of runs that match in bench, design, policies and code; and notes on why."""
     notes = []
     pools: list[list[RunReader]] = []
     for run in runs:
@@ -39,7 +32,7 @@ def pool(runs: Sequence[RunReader]) -> Pooled:
         if pools:
             notes.append(f"{run_name(run)} is not pooled with {run_name(pools[0][0])}: {reasons[0]}.")
         pools.append([run])
-    return Pooled([results_of(each[0]) if len(each) == 1 else _joined(each, notes) for each in pools], notes)
+    return [results_of(each[0]) if len(each) == 1 else _joined(each, notes) for each in pools], notes
 
 
 def _joined(runs: list[RunReader], notes: list[str]) -> ExperimentResults:
@@ -55,7 +48,7 @@ def _joined(runs: list[RunReader], notes: list[str]) -> ExperimentResults:
     for run in runs:
         seed, trials = (run.manifest["experiment"][key] for key in ("seed", "trials"))
         seen = counted_in.setdefault(seed, set())
-        repeats = {condition * trials + number for condition, number in seen if number < trials}
+        repeats = {(condition, number) for condition, number in seen if number < trials}
         before = [len(group.trials) for group in results.finished]
         results.add(run, repeats)
         for condition, group in enumerate(results.finished):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from hil.analysis.blocks import read_blocks
 from hil.analysis.results import trial_files
 from hil.drivers.arms import Floats
 from hil.drivers.geodesy import east_north_m
@@ -16,7 +17,6 @@ from hil.report.style import DOTS, INK, MUTED, panel_grid, short
 
 _MOST_POINTS = 5000  # For each policy.
 _MOST_NAMED_UES = 8
-_CHUNK_BYTES = 1 << 20
 _SCHEMA = {"policy": pl.String, "ue": pl.String, "tti": pl.Int64} | dict.fromkeys(
     ("lat", "lon", "rsrp_dbm", "reward_db"), pl.Float64
 )
@@ -34,18 +34,11 @@ def route_map(view: StudyView) -> Chart | None:
         if index // trials == view.condition and file.parent.name == "steps"
     ]
     for trial, file in files[: 1 if run.manifest["simulated"] else None]:
-        if _mentions_a_position(file):
+        if any(b'"lat"' in block.text for block in read_blocks(file)):  # Far quicker than parsing.
             table, thinned = _read(file, view.labels)
             if table.height:
                 return _chart(view, table, trial, thinned)
     return None
-
-
-def _mentions_a_position(file: Path) -> bool:
-    """Far quicker than parsing, which most runs can do without."""
-    with file.open("rb") as stream:
-        chunks = iter(lambda: stream.read(_CHUNK_BYTES) + stream.readline(), b"")
-        return any(b'"lat"' in chunk for chunk in chunks)
 
 
 def _read(file: Path, labels: list[str]) -> tuple[pl.DataFrame, bool]:

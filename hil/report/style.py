@@ -9,7 +9,7 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hil.analysis.output import printable
+from hil.record.writer import printable
 
 WIDTH_IN = 3.5
 INK, MUTED = "#1f2933", "#7b8794"

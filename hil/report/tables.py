@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from hil.analysis.results import ExperimentResults
-from hil.analysis.verdict import percent, trial_name
+from hil.analysis.verdict import mean_suffix, percent, trial_name
 from hil.record.reader import RunReader
 from hil.report.chart import StudyView
 
@@ -55,7 +55,7 @@ def comparisons(view: StudyView) -> list[Row]:
                 "Condition": view.conditions[pair["condition"]]["name"] if "condition" in pair else None,
                 "Verdict": winners.get(pair["winner"], pair["verdict"].replace("_", " ")),
                 "Difference (dB)": bounds or _number(pair["diff_db"], "+.2f"),
-                f"{view.confidence} interval": None if low is None else f"{low:+.2f} to {high:+.2f}",
+                f"{view.results.confidence} interval": None if low is None else f"{low:+.2f} to {high:+.2f}",
                 "p, different": _number(pair["p_holm"], ".2g"),
                 "p, equivalent": _number(pair["p_equivalent_holm"], ".2g"),
                 "Trials": f"{pair['trials']}" + f" ({distinct} distinct)" * (distinct < pair["trials"]),
@@ -169,6 +169,8 @@ def _bounds(value: float | None, least: float | None, most: float | None, form: 
 
 def _mean(scores: Scores, name: str) -> str | None:
     mean, interval = scores[f"mean_{name}_db"], scores.get(f"{name}_ci_db")
+    if mean is not None and (suffix := mean_suffix(scores, f"mean_{name}_db")):
+        return f"{mean:.2f}{suffix}"  # An interval about a bound would mislead.
     return f"{mean:.2f} ± {interval[1] - mean:.2f}" if interval else _number(mean, ".2f")
 
 

@@ -169,7 +169,7 @@ def test_pooled_runs_name_the_run_and_the_report_names_the_trials(tmp_path, monk
     first, second = (
         campaign(tmp_path / name, lambda at: at > 6.5, seed=seed) for seed, name in enumerate("xy")
     )
-    (study,) = pool([first, second, second]).studies
+    (study,), _ = pool([first, second, second])
     named = pl.DataFrame(summarise(study)["left_out"]).select("run_id", "trial", "absent").rows()
     assert named == [(name, *each) for name in "xy" for each in ((6, "partly"), (7, "throughout"))]
     page = write_report([first], figure_files=False).read_text()

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from hil.analysis.alignment import alignment, recovery_curve
-from hil.analysis.histogram import Histogram
-from hil.analysis.statistics import Moments, holm, paired_tests
+from hil.analysis.statistics import Histogram, Moments, holm, paired_tests
 
 seeds = st.integers(0, 2**32)
 

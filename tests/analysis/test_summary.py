@@ -209,7 +209,7 @@ def test_identical_replays_are_one_sample(tmp_path):
     policies = [*({"name": "fixed", "label": f"arm{arm}", "arm": arm} for arm in (0, 1)), "random"]
     experiment = {"bench": bench, "policies": policies, "ttis": 30, "trials": 8, "mqtt": False}
     runs = [hil.run(experiment | {"seed": seed}, out=tmp_path / str(seed), report=False) for seed in (1, 2)]
-    for summary, trials in ((runs[0].summary, 8), (summarise(pool(runs).studies[0]), 16)):
+    for summary, trials in ((runs[0].summary, 8), (summarise(pool(runs)[0][0]), 16)):
         fixed, with_random, _ = summary["comparisons"]
         assert (fixed["trials"], fixed["distinct_trials"], fixed["verdict"]) == (trials, 1, "too_few_trials")
         assert fixed["p_holm"] is fixed["ci_low_db"] is summary["policies"]["arm0"]["reward_ci_db"] is None

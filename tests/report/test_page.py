@@ -90,6 +90,21 @@ def test_pairs_of_arms_and_conditions(tmp_path):
     assert write_overview(run).stat().st_size
 
 
+@pytest.mark.parametrize(
+    ("bounded", "gap"),
+    [
+        ({"status": "clipped", "at_least_db": -11}, "1.50 or less"),
+        ({"status": "below-range", "at_most_db": -15}, "3.50 or more"),
+    ],
+)
+def test_a_gap_that_holds_readings_out_of_range_is_shown_as_a_bound(tmp_path, monkeypatch, bounded, gap):
+    monkeypatch.setattr("hil.report.page._charts", lambda view: [])
+    sweep = {"kind": "reference", "trial": 0, "tti": 0, "ttis": 4, "policy": None, "best_arm": 1}
+    steps = [step("a", 4, -12), step("a", 5, None, **bounded)]
+    run = write_run(tmp_path, [steps], events=[sweep | {"score_db": -10.0}])
+    assert f"<td>{gap}</td>" in write_report([run], figure_files=False).read_text("utf-8")
+
+
 def test_a_pose_is_placed_where_it_points():
     poses = Rotation.from_euler("ZYX", [[30, -10, 77], [-50, 20, 0]], degrees=True)
     azimuth, elevation = coordinates({"kind": "orientations", "points": poses.as_quat()}).values()
@@ -102,8 +117,8 @@ def test_pooling_counts_each_simulated_trial_once(tmp_path):
         write_run(tmp_path / "long", level_trials(**LEVELS), manifest=SIMULATED),
         write_run(tmp_path / "other", level_trials(a=[7], b=[5]), manifest=SIMULATED, seed=2),
     ]
-    (study,) = pool(runs).studies
-    summary = summarise(study)
+    (results,), _ = pool(runs)
+    summary = summarise(results)
     assert summary["trials"] == {"planned": 4, "finished": 4}
     assert summary["comparisons"][0]["p"] == pytest.approx(
         stats.ttest_rel([1, 2, 3, 7], [0, 0.5, 2.2, 5]).pvalue
@@ -112,8 +127,8 @@ def test_pooling_counts_each_simulated_trial_once(tmp_path):
 
 def test_a_copy_of_a_measured_run_adds_nothing(tmp_path):
     run = write_run(tmp_path / "run", level_trials(**LEVELS))
-    (study,) = pool([run, hil.load_run(shutil.copytree(run.folder, tmp_path / "copy"))]).studies
-    assert study.finished_trials == 3
+    (results,), _ = pool([run, hil.load_run(shutil.copytree(run.folder, tmp_path / "copy"))])
+    assert results.finished_trials == 3
 
 
 @pytest.mark.parametrize(
@@ -129,9 +144,9 @@ def test_unlike_runs_are_not_pooled(tmp_path, change, why):
         write_run(tmp_path / name, level_trials(**LEVELS), **more)
         for name, more in (("x", {}), ("y", change))
     ]
-    pooled = pool(runs)
-    assert len(pooled.studies) == 2
-    assert why in pooled.notes[0]
+    all_results, notes = pool(runs)
+    assert len(all_results) == 2
+    assert why in notes[0]
 
 
 def test_runs_whose_second_trace_differs_are_not_pooled(tmp_path):
@@ -144,7 +159,8 @@ def test_runs_whose_second_trace_differs_are_not_pooled(tmp_path):
     ]
     for run, sha256 in zip(runs, "ab", strict=True):
         run.manifest["conditions"][1]["devices"] = {"radio": {"sha256": sha256}}
-    assert "differ in devices" in pool(runs).notes[0]
+    _, notes = pool(runs)
+    assert "differ in devices" in notes[0]
 
 
 def test_runs_side_by_side(tmp_path):
