@@ -1,4 +1,4 @@
-"""Reads CSV as labs save it: finds the header and the data among titles and empty rows."""
+"""Reads CSV as labs save it: finds the separator, then the header and the data among titles and empty rows."""
 
 import csv
 import re
@@ -8,16 +8,20 @@ from typing import TypeAlias
 
 import numpy as np
 import polars as pl
+from clevercsv import Detector
 from numpy.typing import NDArray
 
 from hil.drivers.arms import Floats, Integers
 from hil.sims.replay.labels import is_monotonic
-from hil.sims.replay.separator import find_separator
 from hil.sims.replay.settings import ReplaySettings
 from hil.sims.replay.table import Table, TextColumn, TraceError, refuse_too_large
 
 Flags: TypeAlias = NDArray[np.bool_]
 
+_SEPARATORS = "\t;|, "
+_SAMPLE_CHARACTERS = 10_000  # CleverCSV is slow on more, and a few lines decide.
+_FINAL_NOTE = re.compile(r'[\t;|,]"?[^\W\d][^\t;|,]*$')
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?|nan|n/?a|-*", re.IGNORECASE)
 _BETWEEN_CELLS = "\x1f"
 _NO_VALUE = ["", "-", "--", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"]
 _UNIT = re.compile(
@@ -36,6 +40,9 @@ def read_delimited(path: Path, settings: ReplaySettings, prefix: str) -> Table:
         text = path.read_text(encoding, errors="replace").removeprefix("\ufeff")
     except LookupError:
         raise TraceError(path, f"unknown encoding '{encoding}'", "encoding") from None
+    except UnicodeError as error:
+        remedy = "Unicode text with no byte-order mark needs its order, as in encoding: utf-16-le"
+        raise TraceError(path, f"this is not {encoding} text ({error}); {remedy}", "encoding") from None
     text = text.replace("\N{MINUS SIGN}", "-").replace("\N{NO-BREAK SPACE}", " ")
     if "\0" in text:
         cause = f"this is not {encoding} text; for Unicode text set encoding: utf-16"
@@ -46,12 +53,45 @@ def read_delimited(path: Path, settings: ReplaySettings, prefix: str) -> Table:
         raise TraceError(path, f"this is not a table: {error}") from None
 
 
+def _find_separator(path: Path, head: list[str], key: str) -> str:
+    """CleverCSV's choice for a file's first lines, if their numbers bear it out. Empty for one column."""
+    sample = [re.sub(r" *([\t;|,]) *|( )+", r"\1\2", line[:_SAMPLE_CHARACTERS].strip(" ")) for line in head]
+    # Titles, comments and the header are ignored, unless there is nothing else.
+    lines = list(filter(_is_mostly_numbers, sample)) or sample
+    lines = lines[-min(20, 2 + _SAMPLE_CHARACTERS // len(lines[-1])) :]
+    present = [mark for mark in _SEPARATORS if 2 * sum(mark in line for line in lines) >= len(lines)]
+    if len(present) < 2:
+        found = "".join(present)
+    else:
+        dialect = Detector().detect("\n".join(lines), present, method="consistency")
+        found = (dialect and dialect.delimiter) or ""
+        # Values end a line, so the right separator leaves the longest run of numbers there.
+        runs = {separator: sum(_final_numbers(line, separator) for line in lines) for separator in present}
+        if runs.get(found, -1) < max(runs.values()):
+            choices = " or ".join(map(repr, present)).replace("'", '"')
+            raise TraceError(path, f"its cells may be divided in several ways; set {key}: {choices}", key)
+    if found == "," and all(re.fullmatch(r"[-+]?\d+,\d+|[^,]*", line) for line in head):
+        cause = f"'{lines[-1]}' may be two numbers or one"
+        raise TraceError(path, f'{cause}; set {key}: "," for two, or {key}: ";" for one', key)
+    return found
+
+
+def _is_mostly_numbers(line: str) -> bool:
+    return sum(map(str.isdigit, line)) > sum(map(str.isalpha, line)) and not line.startswith(("#", "%", "!"))
+
+
+def _final_numbers(line: str, separator: str) -> int:
+    cells = [cell.strip(' "') for cell in _FINAL_NOTE.sub("", line).split(separator)]
+    texts = [at for at, cell in enumerate(cells) if not _NUMBER.fullmatch(cell)]
+    return sum(map(bool, cells[max(texts, default=-1) + 1 :]))
+
+
 def _split(path: Path, text: str, separator: str | None, key: str) -> tuple[pl.Series, Integers]:
     """Each line's cells, and its number. Lines with nothing in them are left out."""
     lines = pl.Series([text]).str.split("\n").explode()
     filled = lines.str.contains(r"""[^\s,;|"]""")
     lines = lines.filter(filled)
-    separator = separator or find_separator(path, lines.head(_HEAD_LINES).to_list(), key) or _BETWEEN_CELLS
+    separator = separator or _find_separator(path, lines.head(_HEAD_LINES).to_list(), key) or _BETWEEN_CELLS
     if separator == " ":
         lines = lines.str.strip_chars("# ").str.replace_all(" +", " ")
     refuse_too_large(path, int(lines.str.count_matches(separator, literal=True).sum()) + len(lines))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,8 @@ from hil.drivers.errors import DeviceFault, SettingError
 from hil.drivers.geometry import direction
 from hil.drivers.settings import choose
 from hil.sims.channel.protocol import RandomStreams
-from hil.sims.replay.files import read_table, sha256, trace_files
-from hil.sims.replay.frequency import at_frequency
-from hil.sims.replay.labels import with_header
+from hil.sims.replay.files import read_table, trace_files
+from hil.sims.replay.labels import at_frequency, with_header
 from hil.sims.replay.levels import levels_db
 from hil.sims.replay.long import is_long, long_trace, refuse_empty_column
 from hil.sims.replay.names import angles_deg
@@ -60,7 +60,7 @@ class Replay:
         paths = [table.path for table in tables] + [path for path in others if isinstance(path, Path)]
         return {
             "driver": "replay",
-            "files": [{"path": str(path), "sha256": sha256(path)} for path in paths],
+            "files": [{"path": str(path), "sha256": sha256(path.read_bytes()).hexdigest()} for path in paths],
             "layout": trace.layout,
             "rows": self._rows,
             "arms": self._arms,

@@ -1,7 +1,6 @@
 """Which files make up a trace, and reading each into a table."""
 
 import fnmatch
-import hashlib
 import math
 import re
 import zlib
@@ -45,6 +44,8 @@ def trace_files(given: tuple[Path, ...], exclude: tuple[str, ...]) -> list[Path]
 
 
 def _matches(pattern: Path) -> list[Path]:
+    if any("**" in part and part != "**" for part in pattern.parts):
+        raise TraceError(pattern, "'**' stands for any folders, so it cannot be part of a name; use '*'")
     folder = next(parent for parent in pattern.parents if parent.exists())  # Its name is no pattern.
     paths = [path for path in folder.glob(str(pattern.relative_to(folder))) if not path.name.startswith(".")]
     if not paths:
@@ -66,12 +67,6 @@ def _refuse_odd_names(paths: list[Path]) -> None:
 def _refuse_bytes(path: Path, size: int) -> None:
     if size > _MAX_BYTES:
         raise TraceError(path, f"this is {size:,} bytes, and the limit is {_MAX_BYTES:,}")
-
-
-def sha256(path: Path) -> str:
-    """A file's hash, in hexadecimal."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_table(path: Path, settings: ReplaySettings, prefix: str = "") -> Table:

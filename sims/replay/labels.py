@@ -1,4 +1,4 @@
-"""Separates a table's labels, such as a time column or a header of angles, from its measurements."""
+"""Separates a table's labels, such as times, frequencies or a header of angles, from its measurements."""
 
 from collections import Counter
 from typing import Literal
@@ -13,6 +13,7 @@ from hil.sims.replay.table import Table, TraceError
 _LONG_RUN = 8  # So many measurements are seldom in order by chance.
 SAMPLE = 1000  # Rows or columns that decide what a table holds; more would only be slower.
 _LABEL_WORDS = names.MOMENT | names.ARM | names.ANGLE
+_HERTZ = {"ghz": 1e9, "mhz": 1e6, "khz": 1e3, "hz": 1.0}
 _Kind = Literal["measured", "unclear", "labels"]
 
 
@@ -84,7 +85,7 @@ def _heads_labels(table: Table) -> bool:
     return not corner and len(down) > 1 and _is_even(down)
 
 
-def frequency_column(table: Table) -> int | None:
+def _frequency_column(table: Table) -> int | None:
     """The one column that is named as a frequency or, with no header, holds round carriers in hertz."""
     allowed = names.FREQUENCY | {"f", "carrier", "center", "centre", "stimulus"}
     found = [
@@ -100,6 +101,34 @@ def frequency_column(table: Table) -> int | None:
     return found[0] if len(found) == 1 and np.isfinite(table.numbers[:, found[0]]).any() else None
 
 
+def at_frequency(table: Table, settings: ReplaySettings) -> Table:
+    """The rows at `frequency_hz`. Frequencies are moments or arms only where a setting says so."""
+    column, wanted_hz = _frequency_column(table), settings.frequency_hz
+    if column is None:
+        if wanted_hz:
+            raise table.error("no single column is named as a frequency", "frequency_hz")
+        return table
+    table = table.whole_lines()
+    cells = table.values([column])[:, 0]
+    # With no unit in its name, only one scale makes a small number a radio carrier.
+    implied = 1e9 if np.nanmax(cells) < 300 else 1e6 if np.nanmax(cells) < 1e6 else 1
+    units = names.words_in(table.name(column)) & _HERTZ.keys()
+    hertz = cells * (_HERTZ[min(units)] if units else implied)
+    span = f"{table.describe(column)} runs from {np.nanmin(hertz):.12g} to {np.nanmax(hertz):.12g} Hz"
+    if wanted_hz is None:
+        given = label_columns(table, settings) if settings.label_columns else []
+        given += [table.find(settings.arm_column, "arm_column")] if settings.arm_column else []
+        if column in given or np.nanmin(hertz) == np.nanmax(hertz):
+            return table
+        remedy = "set frequency_hz to the one to play, or list the column in label_columns"
+        raise table.error(f"{span}; {remedy} to play each in turn", "frequency_hz")
+    nearest_hz = hertz[np.nanargmin(np.abs(hertz - wanted_hz))]
+    if not np.isclose(nearest_hz, wanted_hz, rtol=1e-6):
+        raise table.error(f"{span}; set frequency_hz to the nearest, {nearest_hz:.12g}", "frequency_hz")
+    table.values([at for at in table.texts if not table.is_text(at)])
+    return table.only_rows(hertz == nearest_hz)
+
+
 def label_columns(table: Table, settings: ReplaySettings) -> list[int]:
     """The columns that say when or where a row was measured, or which arm it is."""
     if settings.label_columns is not None:
@@ -107,7 +136,7 @@ def label_columns(table: Table, settings: ReplaySettings) -> list[int]:
     templates = Counter(names.without_numbers(name) for name in table.names or [] if names.is_numbered(name))
     usual = next((template for template, count in templates.most_common(1) if count > 1), None)  # Of arms.
     labels: list[int] = []
-    frequency = frequency_column(table)
+    frequency = _frequency_column(table)
     for column in table.columns:
         name = table.name(column)
         like_an_arm = usual is not None and names.without_numbers(name) == usual

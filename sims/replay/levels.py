@@ -66,14 +66,13 @@ def _unit_conflict(values: Floats, headings: list[str], unit: str) -> str | None
     """Why the unit is probably wrong, though the values are possible in it."""
     heading = " ".join(headings[:8])
     named_linear = names.has_word(heading, {"linear", "lin", "mw", "watts"})
+    named_amplitude = names.has_word(heading, {"amplitude", "magnitude", "volts"})
     if unit != "linear":
         if named_linear and not names.has_word(heading, names.DB):
             return f"the header says that the values are linear, not {unit}"
         if len(values) >= _LEAST_VALUES and values.min() > 0 and values.max() < 1:
             return f"every value lies between 0 and 1, as linear power would, not {unit}"
-    elif names.has_word(heading, {"amplitude", "magnitude", "volts"}) and not names.has_word(
-        heading, names.POWER
-    ):
+    elif named_amplitude and not names.has_word(heading, names.POWER):
         return "the header says that the values are amplitudes, and linear means power, their square"
     elif names.has_word(heading, names.DB):
         return "the header says that the values are decibels, not linear"

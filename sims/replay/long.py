@@ -42,15 +42,13 @@ def refuse_empty_column(table: Table, layout: str, settings: ReplaySettings) -> 
         return
     numbers = table.whole_lines().numbers
     remedy = "fill it in, or set layout: row-per-moment if the table is wide"
-    if (
-        table.ends_empty
-    ):  # Without values, only labels are left: a grid, or lines that end in a count of arms.
+    if table.ends_empty:
+        # Without values, only labels are left: a grid, or lines that end in a count of arms.
         labels = numbers[:, np.ptp(numbers, axis=0) != 0]
         in_grid = any(_fill_a_grid(np.delete(labels, at, 1), arms) for at, arms in enumerate(labels.T))
         if in_grid or any(_cycles(last) and names.counts_up(np.unique(last)) for last in labels.T[-1:]):
-            raise table.error(
-                f"its last column is empty, and the others look like labels; {remedy}", "layout"
-            )
+            cause = "its last column is empty, and the others look like labels"
+            raise table.error(f"{cause}; {remedy}", "layout")
     for empty in np.flatnonzero(np.isnan(numbers[:, :-1]).all(axis=0))[:1] if layout != "long" else ():
         # Without arms, each moment's labels recur beside other values, in a block or in a cycle.
         moments = group_rows(numbers[:, :-1])

@@ -97,12 +97,8 @@ def angles_deg(names: list[str], heading: str = "") -> Floats | None:
     if has_word(unit, {"rad"}):
         numbers = np.degrees(numbers)
     elif not re.search(_DEGREES, unit, re.IGNORECASE):
-        either_side = numbers.min() < 0 < numbers.max()
+        like_angles = numbers.min() < 0 < numbers.max() or has_word(unit, ANGLE)
         # With no unit, small numbers might be radians, and ones that count up are the arms' numbers.
-        if (
-            not (either_side or has_word(unit, ANGLE))
-            or np.abs(numbers).max() < 7
-            or counts_up(np.abs(numbers))
-        ):
+        if not like_angles or np.abs(numbers).max() < 7 or counts_up(np.abs(numbers)):
             return None
     return numbers if np.abs(numbers).max() <= 360 and len(set(numbers)) == len(numbers) else None

@@ -24,10 +24,8 @@ def pivot(
     shape = int(moments.max()) + 1, int(arms.max()) + 1
     if len(arms) <= _LEAST_FILL * shape[0] * shape[1] and settings.label_columns is None:
         cause = f"only {len(arms):,} values fill {shape[0]:,} moments by {shape[1]:,} arms"
-        remedy = (
-            "set label_columns to those that are equal throughout a sweep, or layout if the table is wide"
-        )
-        raise TraceError(place(0), f"{cause}; {remedy}", "label_columns")
+        remedy = "set label_columns to those that are equal throughout a sweep"
+        raise TraceError(place(0), f"{cause}; {remedy}, or layout if the table is wide", "label_columns")
     refuse_too_large(place(0), shape[0] * shape[1])
     source, lines = np.full(shape, -1), np.arange(len(arms))  # Which line holds each measurement.
     source[moments, arms] = lines

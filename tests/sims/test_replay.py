@@ -163,6 +163,8 @@ def test_refusals(saved, array, settings, key, message):
 def test_missing_cut_and_oversized_files(saved, tmp_path):
     with pytest.raises(SettingError, match="no such file"):
         load(tmp_path / "gone" / "trace.npy")
+    with pytest.raises(SettingError, match="cannot be part of a name"):
+        load(tmp_path / "**.npy")
     for size, message in ((150, r"not a whole \.npy"), (2**28 + 1, "limit is 268,435,456")):
         with saved(POWER).open("r+b") as file:
             file.truncate(size)

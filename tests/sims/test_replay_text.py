@@ -116,6 +116,8 @@ def test_other_encodings(saved):
     with pytest.raises(SettingError, match="encoding: utf-16"):
         load(saved(text, encoding="utf-16"))
     np.testing.assert_array_equal(everything(load(saved(text, encoding="utf-16"), encoding="utf-16")), POWER)
+    with pytest.raises(SettingError, match="encoding: utf-16-le"):
+        load(saved(text, encoding="utf-16-le"), encoding="utf-16")
 
 
 @pytest.mark.parametrize("lost", range(2, 14))
