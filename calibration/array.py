@@ -1,6 +1,7 @@
 """Calibrates a phased array: its receivers' balance, then each element's gain, gain curve and phase."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,9 +58,8 @@ async def calibrate_array(probe: ElementProbe, source_azimuth_deg: float = 0.0) 
         gain=rounded(gain / gain.max(), 4),
         array=array,
     )
-    return calibration.model_copy(
-        update={"array": await _verified(probe, calibration.array_correction(layout), array)}
-    )
+    findings = await _verify(probe, calibration.array_correction(layout), source_azimuth_deg)
+    return calibration.model_copy(update={"array": array.model_copy(update=findings)})
 
 
 def steering_deg(positions: Floats, azimuth_deg: ArrayLike) -> Floats:
@@ -142,8 +142,8 @@ def _through_working_points(correction: Correction, layout: ArrayLayout, amplitu
     return tuple(curves)
 
 
-async def _verified(probe: ElementProbe, correction: Correction, array: ArrayPart) -> ArrayPart:
-    """Fresh captures with the correction as a run would apply it."""
+async def _verify(probe: ElementProbe, correction: Correction, source_azimuth_deg: float) -> dict[str, Any]:
+    """Fresh captures with the correction as a run would apply it. Returns further fields of the `ArrayPart`."""
     procedure, device, layout = probe.procedure, probe.array, probe.array.layout
     alive, codes = np.array(correction.gain) > 0, correction.gain_codes(layout)
 
@@ -151,7 +151,7 @@ async def _verified(probe: ElementProbe, correction: Correction, array: ArrayPar
         return layout.settable_deg(steering_deg(device.positions, azimuth_deg) + correction.phase_deg)
 
     procedure.stage = "verification"
-    aimed = replace(correction, phase_deg=tuple(beams_deg(array.source_azimuth_deg)))
+    aimed = replace(correction, phase_deg=tuple(beams_deg(source_azimuth_deg)))
     left = await probe.measure(aimed, MOST_BATCHES["verification"])
     found = residuals(left.responses[alive])
     relative = np.where(alive, left.responses / left.responses[alive].mean(), 1)
@@ -166,23 +166,21 @@ async def _verified(probe: ElementProbe, correction: Correction, array: ArrayPar
     procedure.stage = "pattern"
     sums = np.array([(await probe.read(beam, codes)).sum() for beam in beams_deg(PATTERN_DEG)])
     peak = np.abs(left.responses[alive]).mean() * layout.elements
-    arriving = np.exp(-1j * np.radians(steering_deg(device.positions, array.source_azimuth_deg)))
+    arriving = np.exp(-1j * np.radians(steering_deg(device.positions, source_azimuth_deg)))
     pattern = Pattern(
         azimuth_deg=rounded(PATTERN_DEG, 1),
         measured_db=rounded(20 * np.log10(np.maximum(np.abs(sums) / peak, 1e-5)), 2),
         theory_db=rounded(beam_pattern_db(arriving, device.positions, PATTERN_DEG), 2),
     )
     temperature_c = await procedure.retry(device.temperature_c) if isinstance(device, Thermometer) else None
-    return array.model_copy(
-        update={
-            "temperature_c": temperature_c,
-            "residuals": found,
-            "left_phase_deg": rounded(np.angle(relative, deg=True), 2),
-            "left_gain_db": rounded(20 * np.log10(np.abs(relative)), 3),
-            "pattern": pattern,
-            "remarks": _remarks(probe, correction),
-        }
-    )
+    return {
+        "temperature_c": temperature_c,
+        "residuals": found,
+        "left_phase_deg": rounded(np.angle(relative, deg=True), 2),
+        "left_gain_db": rounded(20 * np.log10(np.abs(relative)), 3),
+        "pattern": pattern,
+        "remarks": _remarks(probe, correction),
+    }
 
 
 def _remarks(probe: ElementProbe, correction: Correction) -> tuple[str, ...]:

@@ -52,6 +52,11 @@ class ElementFit:
         return np.asarray(np.abs(self.responses) > DEAD_AMPLITUDE * self.strongest)
 
     @property
+    def surely_dead(self) -> NDArray[np.bool_]:
+        """Whether each element is too weak by more than twice its standard error."""
+        return np.asarray(np.abs(self.responses) + 2 * self.errors < DEAD_AMPLITUDE * self.strongest)
+
+    @property
     def error_deg(self) -> float:
         """The rms standard error of the live elements' phases."""
         relative = self.errors[self.alive] / np.abs(self.responses[self.alive])

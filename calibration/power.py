@@ -8,12 +8,13 @@ from hil.calibration.file import PowerPart
 from hil.calibration.procedure import CalibrationFailed, Procedure
 from hil.drivers import Meter, PendingReading, Reading
 from hil.drivers.instruments import SampleReceiver
+from hil.drivers.preparation import BenchAccess
 
 READINGS = 32
 MOST_SPREAD_DB = 2.0  # Which leaves their mean uncertain by 0.35 dB.
 
 
-async def finished_reading(meter: Meter) -> Reading:
+async def finished_reading(meter: Meter | BenchAccess) -> Reading:
     """Measure, and wait for a reading that is reported late."""
     reading = await meter.measure()
     if not isinstance(reading, PendingReading):

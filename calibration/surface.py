@@ -12,7 +12,7 @@ from hil.calibration.power import finished_reading, power_db
 from hil.calibration.procedure import CalibrationFailed, Procedure
 from hil.calibration.tiles import SurfaceModel, fit_surface
 from hil.drivers import Meter, Reading, SettingError, Verifiable
-from hil.drivers.arms import Complexes, Integers
+from hil.drivers.arms import Complexes, Floats, Integers
 from hil.drivers.instruments import Surface
 from hil.drivers.surface import CellState, SurfaceArms, SurfaceControl
 
@@ -85,19 +85,26 @@ async def calibrate_surface(
             "check the source, aim both antennas at the surface, block the direct path, or probe other tiles, "
             "such as whole columns",
         )
-    part = _tiles(best, draws)
-    states, on_states = _states(best, draws, nominal, direct_path, bool(part.dead_tiles))
-    return part.model_copy(
-        update={
-            "tile": tiling.tile,
-            "states": states,
-            "residuals": {"prediction_rms_db": round(float(np.std(20 * np.log10(predicted / checks))), 3)},
-            "remarks": (on_states, *part.remarks),
-        }
+    responses, dead, unresolved = _tiles(best, draws)
+    states, on_states = _states(best, draws, nominal, direct_path, bool(dead))
+    findings = {
+        "Dead or stuck tiles": dead,
+        "Tiles whose effect is lost in the noise, and which may or may not work": unresolved,
+    }
+    on_tiles = [f"{what}: {', '.join(map(str, tiles))}." for what, tiles in findings.items() if tiles]
+    return SurfacePart(
+        states=states,
+        tile=tiling.tile,
+        tile_response=rounded(responses, 2),
+        dead_tiles=dead,
+        unresolved_tiles=unresolved,
+        residuals={"prediction_rms_db": round(float(np.std(20 * np.log10(predicted / checks))), 3)},
+        remarks=(on_states, *on_tiles),
     )
 
 
-def _tiles(best: SurfaceModel, draws: SurfaceModel) -> SurfacePart:
+def _tiles(best: SurfaceModel, draws: SurfaceModel) -> tuple[Floats, tuple[int, ...], tuple[int, ...]]:
+    """Each tile's amplitude over the typical one's, then the numbers of the dead and the unresolved tiles."""
     typical = np.median(np.abs(best.paths))
     pairs = np.stack([best.paths.real, best.paths.imag], axis=-1)
     covariances = np.array([np.cov(paths.real, paths.imag) for paths in draws.paths.T])
@@ -105,16 +112,7 @@ def _tiles(best: SurfaceModel, draws: SurfaceModel) -> SurfacePart:
     at_most = np.abs(best.paths) + 3 * np.sqrt(np.linalg.eigvalsh(covariances)[:, -1])
     dead = at_most < DEAD_RESPONSE * typical
     dead_tiles, unresolved = (tuple((np.flatnonzero(which) + 1).tolist()) for which in (dead, ~dead & ~alive))
-    findings = {
-        "Dead or stuck tiles": dead_tiles,
-        "Tiles whose effect is lost in the noise, and which may or may not work": unresolved,
-    }
-    return SurfacePart(
-        tile_response=rounded(np.abs(best.paths) / typical, 2),
-        dead_tiles=dead_tiles,
-        unresolved_tiles=unresolved,
-        remarks=tuple(f"{what}: {', '.join(map(str, tiles))}." for what, tiles in findings.items() if tiles),
-    )
+    return np.abs(best.paths) / typical, dead_tiles, unresolved
 
 
 def _states(
@@ -143,10 +141,8 @@ def _states(
         return None, "The levels are not resolved, because of noise. The driver's own are kept."
     found = max(found, found.conj(), key=lambda states: abs(np.vdot(states, nominal)))
     relative = found / found[0]
-    phases_deg, gains_db = (
-        rounded(np.angle(relative, deg=True), 1),
-        rounded(20 * np.log10(np.abs(relative)), 2),
-    )
+    phases_deg = rounded(np.angle(relative, deg=True), 1)
+    gains_db = rounded(20 * np.log10(np.abs(relative)), 2)
     remark = "Power cannot show which way the levels' phases turn, so that is as the driver had it."
     if obstacle:
         remark += f" So is the mean of their reflections, because {obstacle}."

@@ -66,22 +66,21 @@ class Check:
 
     def ok(self, message: str, **figures: Any) -> None:
         """The check passed."""
-        self.note("ok", message, None, **figures)
+        self._file("ok", message, None, figures)
 
     def warn(self, message: str, remedy: str, **figures: Any) -> None:
         """Rewards are right, but something could be better."""
-        self.note("warning", message, remedy, **figures)
+        self._file("warning", message, remedy, figures)
 
     def fail(self, message: str, remedy: str, **figures: Any) -> None:
         """A run would fail, or give wrong numbers."""
-        self.note("fault", message, remedy, **figures)
+        self._file("fault", message, remedy, figures)
 
     def skip(self, reason: str) -> None:
         """The check could not be made."""
-        self.note("not-checked", reason, None)
+        self._file("not-checked", reason, None, {})
 
-    def note(self, status: Status, message: str, remedy: str | None, **figures: Any) -> None:
-        """File a finding with any status."""
+    def _file(self, status: Status, message: str, remedy: str | None, figures: dict[str, Any]) -> None:
         self.diagnosis.findings.append(Finding(self.name, self.device, status, message, remedy, figures))
 
 

@@ -1,27 +1,32 @@
-"""A bench's devices, driven as one: apply an arm, measure, and recover from faults."""
+"""A bench's devices, driven as one: connect, apply an arm, measure, recover from faults, and close."""
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from hil.bench.arms import Arms
-from hil.bench.devices import Calls, DeviceSet, gather
-from hil.bench.failures import BenchFailure, BenchFault, bench_error
+from hil.bench.failures import MAY_BE_UNSAFE, BenchFailure, BenchFault, Calls, bench_error, errors_of, gather
 from hil.clock import sleep_until
 from hil.config.bench_file import BenchFile
 from hil.drivers import (
     ContextSource,
     Controllable,
     DeviceFault,
+    DeviceUnusable,
     Meter,
+    Parking,
     PendingReading,
     Reading,
     Simulated,
+    Transmitter,
     Verifiable,
 )
+from hil.drivers.identity import other_unit
 from hil.drivers.remote import Remote
+from hil.errors import DeviceFailed
 
 Result = TypeVar("Result")
 VIRTUAL_TTI_MS = 1.0  # Of a simulated bench that states none.
@@ -30,8 +35,10 @@ _LONG_MEASUREMENT_S = 0.05  # Long enough for a board to reset in.
 _FAULTS_BEFORE_GIVING_UP = 5  # So that one slow timeout does not use up `reconnect_s`.
 
 
-class Bench(DeviceSet):
+class Bench:
     """The only way to hardware. A call raises `BenchFault` if `recover` may help, or else `BenchFailure`."""
+
+    arms: Arms  # Set last when it is built, since a calibration changes what the arms are.
 
     def __init__(
         self,
@@ -40,12 +47,12 @@ class Bench(DeviceSet):
         devices: dict[str, Any],
         controls: list[str],
         meter: str,
-        arms: Arms,
     ) -> None:
-        super().__init__(devices)
-        self.file = file
+        self.file, self.devices = file, devices
         self.resolved = resolved  # A bench mapping with every default and path written out.
-        self.arms = arms
+        self.identities: dict[str, Mapping[str, Any]] = {}  # What each `connect` returned.
+        self.health = dict.fromkeys(devices, "not connected")
+        self.left_out: dict[str, BaseException] = {}  # Why each of these is out of use.
         self.controls, self.meter_name = controls, meter
         self.meter: Meter = devices[meter]
         self.simulated = self.meter if isinstance(self.meter, Simulated) else None
@@ -59,7 +66,7 @@ class Bench(DeviceSet):
         self.check_identities: Callable[[Mapping[str, Mapping[str, Any]]], None] | None = None
         self.reconnect_s = file.reconnect_s
         unused = {name for name in devices if isinstance(devices[name], Controllable)} - {*controls, meter}
-        self._verified = [n for n in devices if isinstance(devices[n], Verifiable) and n not in unused]
+        self._verified = [name for name in self._in_use(Verifiable) if name not in unused]
         self._settle_s = 0.0
         self._faults_in_a_row = 0
         self._failing_since_s = 0.0
@@ -69,18 +76,44 @@ class Bench(DeviceSet):
         """The bench's own pace. None where real devices run as fast as they can."""
         return self.file.tti_ms or (VIRTUAL_TTI_MS if self.simulated else None)
 
+    @property
+    def transmitters(self) -> list[str]:
+        """The names of the devices whose entries in the bench file say `transmit`."""
+        return [name for name, entry in self.resolved["devices"].items() if entry.get("transmit")]
+
     @contextlib.asynccontextmanager
     async def connected(self, partial: bool = False) -> AsyncIterator[None]:
-        async with super().connected(partial):
+        """Connect all devices together, and leave each one safe however the block ends.
+
+        If any does not connect, this raises `BenchFailure`, or with `partial` leaves that device out.
+        """
+        failure = None
+        try:
+            errors = await self._connect(self.devices)
+            if partial or not errors:
+                errors |= self._duplicate_radios()
+            if errors and not partial:
+                raise BenchFailure(errors)
+            for name, cause in errors.items():
+                self.leave_out(name, cause)
             if self.check_identities:
                 self.check_identities(self.identities)
             if not self.simulated:
                 in_use = [self.devices[name] for name in self.controls if name not in self.left_out]
                 self._settle_s = max((device.settle_s for device in in_use), default=0.0)
             yield
+            if errors := await errors_of([(n, self.devices[n].park()) for n in self._in_use(Parking)]):
+                raise BenchFailure(errors)
+        except DeviceFailed as error:
+            failure = error
+            raise
+        finally:
+            await self._close(failure)
 
     def leave_out(self, name: str, cause: BaseException) -> None:
-        super().leave_out(name, cause)
+        """Go on without this device. From now on it is only closed."""
+        self.left_out[name] = cause
+        self.identities.setdefault(name, {})
         self._verified = [other for other in self._verified if other != name]
 
     def sample_arms(self, count: int) -> list[Any]:
@@ -161,6 +194,50 @@ class Bench(DeviceSet):
             if on_fault:
                 on_fault(fault)
             await self.recover(fault)
+
+    def _in_use(self, capability: type) -> list[str]:
+        return [n for n in self.devices if isinstance(self.devices[n], capability) and n not in self.left_out]
+
+    def _duplicate_radios(self) -> dict[str, BaseException]:
+        """A Pluto has both a network and a USB address, and locks go by address."""
+        serials = [(name, self.identities.get(name, {}).get("serial")) for name in self._in_use(Transmitter)]
+        return {
+            second: DeviceUnusable(f"'{first}' and '{second}' are the same unit (serial {serial})")
+            for (first, serial), (second, other) in itertools.combinations(serials, 2)
+            if serial and serial == other
+        }
+
+    async def _connect(self, names: Iterable[str]) -> dict[str, BaseException]:
+        """Returns the error of each device that failed."""
+
+        async def connect(name: str) -> None:
+            identity = await self.devices[name].connect() or {}
+            if change := other_unit(self.identities.get(name, {}), identity):
+                raise DeviceUnusable(f"it came back as {change}")
+            self.identities[name] = identity
+            self.health[name] = "ok"
+
+        return await errors_of([(name, connect(name)) for name in names if name not in self.left_out])
+
+    async def _close(self, failure: DeviceFailed | None) -> None:
+        """If a device cannot be closed, the error tells of the `failure` that ended the work as well."""
+
+        async def close(name: str) -> None:
+            try:
+                await self.devices[name].close()
+            except Exception as error:
+                # A driver that stumbles over a link it never had is no second fault.
+                never_had = name in self.left_out and self.health[name] == "not connected"
+                if isinstance(error, DeviceFault) or not never_had:
+                    raise
+
+        closing = asyncio.ensure_future(errors_of([(name, close(name)) for name in self.devices]))
+        try:
+            await asyncio.shield(closing)
+        finally:  # A stop must not cut the muting short.
+            if errors := await closing:
+                unsafe = BenchFailure(errors, MAY_BE_UNSAFE)
+                raise (DeviceFailed(f"{failure}\n{unsafe}") if failure else unsafe) from None
 
     def _verifications(self) -> Calls:
         return [(name, self.devices[name].verify()) for name in self._verified]

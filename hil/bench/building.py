@@ -8,17 +8,7 @@ from hil.bench.arms import Arms
 from hil.bench.bench import Bench
 from hil.config.bench_file import BenchFile, BenchSource, read_bench_file
 from hil.config.node import ConfigNode
-from hil.drivers import (
-    ArmSet,
-    Controllable,
-    Device,
-    Meter,
-    SettingError,
-    Simulated,
-    Tuned,
-    Validating,
-    WorldMember,
-)
+from hil.drivers import Controllable, Device, Meter, SettingError, Simulated, Tuned, Validating, WorldMember
 from hil.drivers.remote import Remote
 from hil.drivers.settings import choose, nearest
 from hil.errors import describe
@@ -45,35 +35,34 @@ def build_bench(node: ConfigNode) -> Bench:
     resolved["world"] = _join_world(node, devices)
     _check_bands(node, devices)
     meter = _device_that_is(Meter, "measure", file.measure, devices, node / "measure")
-    calibration = None
+    controls = {
+        _device_that_is(Controllable, "be controlled", given, devices, node / "control" / given): mode
+        for given, mode in file.control.items()
+    }
+    bench = Bench(file, resolved, devices, list(controls), meter)
+    bench.code_sha256 = code_sha256
     if file.calibration:
         from hil.bench.calibration import load_calibration
 
-        calibration = load_calibration(node, file.calibration, devices, resolved["devices"], meter)
-        calibration.apply()
+        load_calibration(node, file.calibration, bench).apply()
 
-    controls: dict[str, ArmSet] = {}
-    for given, mode in file.control.items():
-        name = _device_that_is(Controllable, "be controlled", given, devices, node / "control" / given)
+    arm_sets = []
+    for name, mode in controls.items():
         try:
-            controls[name] = devices[name].control(mode)
+            arm_sets.append(devices[name].control(mode))
         except SettingError as error:
-            at_fault = node / "devices" / name / error.key if error.key else node / "control" / given
+            at_fault = node / "devices" / name / error.key if error.key else node / "control" / name
             raise at_fault.error(str(error)) from None
-    _check_alike(node, devices, meter, controls)
-    _check_remotes(node, devices, meter)
+    _check_alike(node, bench)
+    _check_remotes(node, bench)
     for name, device in devices.items():
         if isinstance(device, Validating):
             with (node / "devices" / name).locate_errors():
                 device.validate()
     try:
-        arms = Arms(list(controls.values()))
+        bench.arms = Arms(arm_sets)
     except ValueError as error:
         raise (node / "control").error(str(error)) from None
-    bench = Bench(file, resolved, devices, list(controls), meter, arms)
-    bench.code_sha256 = code_sha256
-    if calibration:
-        calibration.mark(bench)
     return bench
 
 
@@ -131,9 +120,7 @@ def _device_that_is(
     return name
 
 
-def _check_alike(
-    node: ConfigNode, devices: Mapping[str, Any], meter: str, controls: Mapping[str, Any]
-) -> None:
+def _check_alike(node: ConfigNode, bench: Bench) -> None:
     """A simulated meter cannot see a real device, nor a real meter a simulated one."""
 
     def medium(device: Any) -> object:
@@ -141,20 +128,22 @@ def _check_alike(
             return "world"
         return device if isinstance(device, Simulated) else "real"
 
-    for name, device in devices.items():
-        on_air = name in controls or medium(device) != "real" or isinstance(device, Tuned)
-        if on_air and medium(device) != medium(devices[meter]):
-            raise (node / ("control" if name in controls else "devices") / name).error(
-                f"nothing that '{name}' does can reach '{meter}': they are not both real, or in one simulation"
-            )
+    for name, device in bench.devices.items():
+        on_air = name in bench.controls or medium(device) != "real" or isinstance(device, Tuned)
+        if on_air and medium(device) != medium(bench.meter):
+            cause = "they are not both real, or in one simulation"
+            at_fault = node / ("control" if name in bench.controls else "devices") / name
+            raise at_fault.error(f"nothing that '{name}' does can reach '{bench.meter_name}': {cause}")
 
 
-def _check_remotes(node: ConfigNode, devices: Mapping[str, Any], meter: str) -> None:
-    remotes = [node / "devices" / name for name, device in devices.items() if isinstance(device, Remote)]
-    if len(remotes) > 1:
-        raise remotes[1].error("a bench has one 'ue' device; list every UE in it, as in 'id: [ue1, ue2]'")
-    if remotes and isinstance(devices[meter], Simulated):
-        raise remotes[0].error(f"a UE is in the real world, and '{meter}' is simulated; try 'hil twin'")
+def _check_remotes(node: ConfigNode, bench: Bench) -> None:
+    ues = [node / "devices" / name for name, device in bench.devices.items() if isinstance(device, Remote)]
+    if len(ues) > 1:
+        raise ues[1].error("a bench has one 'ue' device; list every UE in it, as in 'id: [ue1, ue2]'")
+    if ues and bench.simulated:
+        raise ues[0].error(
+            f"a UE is in the real world, and '{bench.meter_name}' is simulated; try 'hil twin'"
+        )
 
 
 def _check_bands(node: ConfigNode, devices: Mapping[str, Any]) -> None:

@@ -72,37 +72,32 @@ def _json_error(path: Path) -> BadInput | None:
     return BadInput(f'{path}: expected one JSON object, such as {{"format_version": 1, ...}}')
 
 
-def transmitters(entries: Mapping[str, Any]) -> list[str]:
-    """The names of the devices whose entries in the bench file say `transmit`."""
-    return [name for name, entry in entries.items() if entry.get("transmit")]
-
-
-def has_own_source(receiver: SampleReceiver, entries: Mapping[str, Any]) -> bool:
+def has_own_source(bench: Bench, receiver: SampleReceiver) -> bool:
     """If so, the signal is at the frequency that the bench states, and is not searched for."""
-    return not receiver.signal.is_tone or bool(transmitters(entries))
+    return not receiver.signal.is_tone or bool(bench.transmitters)
 
 
-def devices_for(kind: str, devices: Mapping[str, Any], meter: str) -> list[str]:
+def devices_for(bench: Bench, kind: str) -> list[str]:
     """The names of the devices that can take one kind of part."""
-    names = [meter] if kind == "power" else devices
-    return [name for name in names if isinstance(devices[name], PART_KINDS[kind][0])]
+    names = [bench.meter_name] if kind == "power" else bench.devices
+    return [name for name in names if isinstance(bench.devices[name], PART_KINDS[kind][0])]
 
 
-def identify(name: str, device: object, entry: Mapping[str, Any]) -> Identity:
+def identify(bench: Bench, name: str) -> Identity:
     """A device that is not yet connected or corrected. A driver's file goes without its folder, so it may move."""
-    frequency_hz = device.frequency_hz if isinstance(device, Tuned) else None
-    return Identity(name=name, driver=Path(entry["driver"]).name, frequency_hz=frequency_hz)
+    device, driver = bench.devices[name], Path(bench.resolved["devices"][name]["driver"]).name
+    return Identity(
+        name=name, driver=driver, frequency_hz=device.frequency_hz if isinstance(device, Tuned) else None
+    )
 
 
 class BenchCalibration:
     """Matches each part of a file to its device, or raises `BadInput`. No device changes until `apply`."""
 
-    def __init__(
-        self, file: CalibrationFile, devices: Mapping[str, Any], entries: Mapping[str, Any], meter: str
-    ) -> None:
-        self.file, self._devices, self._entries = file, devices, entries
-        content = file.content
-        self.names = {keys: self._match(keys, part.device, meter) for keys, part in content.parts().items()}
+    def __init__(self, file: CalibrationFile, bench: Bench) -> None:
+        self.file, self._bench = file, bench
+        content, devices, meter = file.content, bench.devices, bench.meter_name
+        self.names = {keys: self._match(keys, part.device) for keys, part in content.parts().items()}
         self.corrections: dict[str, Correction] = {}  # By the receiver's name.
         self._driver_values = {
             name: (file.node / "drivers" / name / "values").read(devices[name].Calibration)
@@ -128,25 +123,23 @@ class BenchCalibration:
                 )
 
     def apply(self) -> None:
-        """Hand each part to its device, ahead of `control`. It touches no hardware."""
+        """Hand each part to its device, ahead of `control`, and have the bench record the file."""
+        bench, file = self._bench, self.file
+        bench.calibration = {"state": "calibrated", "file": str(file.path), "sha256": file.sha256}
         self.apply_driver_parts()
         for name, correction in self.corrections.items():
-            with self.file.node.locate_errors():
-                self._devices[name].calibrate(correction)
-        if (surface := self.file.content.surface) and surface.states is not None:
-            with (self.file.node / "surface" / "states").locate_errors():
-                self._devices[self.names["surface",]].calibrate(surface.reflections())
+            with file.node.locate_errors():
+                bench.devices[name].calibrate(correction)
+        if (surface := file.content.surface) and surface.states is not None:
+            with (file.node / "surface" / "states").locate_errors():
+                bench.devices[self.names["surface",]].calibrate(surface.reflections())
 
     def apply_driver_parts(self) -> None:
-        """Hand back only what the drivers measured themselves."""
+        """Hand back only what the drivers measured themselves. The bench checks serial numbers as it connects."""
+        self._bench.check_identities = self.check_identities
         for name, values in self._driver_values.items():
             with (self.file.node / "drivers" / name / "values").locate_errors():
-                self._devices[name].apply_calibration(values)
-
-    def mark(self, bench: Bench) -> None:
-        """Have the bench record this file, and check the serial numbers when it connects."""
-        bench.calibration = {"state": "calibrated", "file": str(self.file.path), "sha256": self.file.sha256}
-        bench.check_identities = self.check_identities
+                self._bench.devices[name].apply_calibration(values)
 
     def check_identities(self, identities: Mapping[str, Mapping[str, Any]]) -> None:
         """Raise `BadInput` if a connected device is not the unit that its part was made for."""
@@ -161,9 +154,9 @@ class BenchCalibration:
     def _node(self, keys: tuple[str, ...]) -> ConfigNode:
         return functools.reduce(operator.truediv, keys, self.file.node)
 
-    def _match(self, keys: tuple[str, ...], made_for: Identity, meter: str) -> str:
+    def _match(self, keys: tuple[str, ...], made_for: Identity) -> str:
         node, (kind, *named) = self._node(keys), keys
-        names = [name for name in devices_for(kind, self._devices, meter) if not named or name in named]
+        names = [name for name in devices_for(self._bench, kind) if not named or name in named]
         if not names:
             node = node if node.value is not None else self.file.node / "phase_deg"
             raise node.error(
@@ -172,7 +165,7 @@ class BenchCalibration:
         if len(names) > 1 and made_for.name not in names:
             raise (node / "device" / "name").error(f"say which device this is for: {' or '.join(names)}")
         name = made_for.name if made_for.name and made_for.name in names else names[0]
-        found = identify(name, self._devices[name], self._entries[name])
+        found = identify(self._bench, name)
         if made_for.driver and Path(made_for.driver).name.lower() != str(found.driver).lower():
             raise (node / "device" / "driver").error(
                 f"it was made for another device, a {made_for.driver}, and '{name}' is a {found.driver}; {_AGAIN}"
@@ -193,7 +186,7 @@ class BenchCalibration:
             raise (node / "array" / "gain_curves").error(f"a gain code is 0 to {layout.full_gain_code}")
         # A frequency that the user has changed since is where the source is now.
         unmoved = part.device.frequency_hz in (None, array.frequency_hz)
-        source_hz = part.source_hz if unmoved and not has_own_source(array, self._entries) else None
+        source_hz = part.source_hz if unmoved and not has_own_source(self._bench, array) else None
         if source_hz and not low_hz <= source_hz <= high_hz:
             band = f"{low_hz / 1e9:g} to {high_hz / 1e9:g} GHz"
             raise (node / "array" / "source_hz").error(
@@ -211,11 +204,9 @@ class BenchCalibration:
             )
 
 
-def load_calibration(
-    bench: ConfigNode, path: Path, devices: Mapping[str, Any], entries: Mapping[str, Any], meter: str
-) -> BenchCalibration:
-    """Read the file that a bench names, and match it to the devices. Raises `BadInput`."""
+def load_calibration(node: ConfigNode, path: Path, bench: Bench) -> BenchCalibration:
+    """Read the file that the bench at `node` names, and match it to the devices. Raises `BadInput`."""
     with reading(path):
         if not path.is_file():
-            raise (bench / "calibration").error(f"there is no file {path}; run 'hil calibrate'")
-    return BenchCalibration(read_calibration(path), devices, entries, meter)
+            raise (node / "calibration").error(f"there is no file {path}; run 'hil calibrate'")
+    return BenchCalibration(read_calibration(path), bench)

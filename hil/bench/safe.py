@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from hil.bench.building import build_device
-from hil.bench.devices import DeviceSet
-from hil.bench.failures import explain
+from hil.bench.failures import errors_of, explain
 from hil.config.bench_file import BenchFile, BenchSource, read_bench_file
 from hil.drivers import Transmitter
 from hil.drivers.remote import Remote
@@ -31,8 +30,13 @@ async def make_safe(source: BenchSource) -> dict[str, Safety]:
             devices[name], _, _ = build_device(node / "devices" / name)
         except Exception as error:
             errors[name] = error
-    errors |= await DeviceSet(devices).make_safe()
+    errors |= await errors_of([(name, _mute(device)) for name, device in devices.items()])
     return {name: _safety(devices.get(name), errors.get(name)) for name in names}
+
+
+async def _mute(device: object) -> None:
+    if isinstance(device, Transmitter):
+        await device.make_safe()
 
 
 def _safety(device: object, error: BaseException | None) -> Safety:

@@ -2,21 +2,33 @@
 
 import datetime
 import functools
+import logging
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
 from hil.bench.bench import Bench
-from hil.bench.calibration import PART_KINDS, devices_for, has_own_source, identify, transmitters
+from hil.bench.calibration import (
+    PART_KINDS,
+    BenchCalibration,
+    CalibrationFile,
+    devices_for,
+    has_own_source,
+    identify,
+)
 from hil.bench.failures import BenchFault
+from hil.calibration.adi import import_adi
 from hil.calibration.array import calibrate_array, steering_deg
 from hil.calibration.elements import ElementProbe
-from hil.calibration.file import Calibration, DriverPart, Part
+from hil.calibration.file import FORMAT_VERSION, Calibration, DriverPart, Part
 from hil.calibration.power import calibrate_power
 from hil.calibration.procedure import CalibrationFailed, Procedure, ProgressCallback
 from hil.calibration.source import find_source
 from hil.calibration.surface import Tiling, calibrate_surface
+from hil.config.node import ConfigNode
 from hil.drivers import DeviceFault, DeviceUnusable, SettingError, Settings, UserPath, Verifiable
 from hil.drivers.identity import serial_of
 from hil.drivers.instruments import PhasedArray, SampleReceiver, SelfCalibrating, Surface
@@ -24,7 +36,7 @@ from hil.drivers.remote import Remote
 from hil.drivers.settings import ONE_IS_A_LIST
 from hil.errors import BadInput, DeviceFailed, describe
 
-SomePart = TypeVar("SomePart", bound=Part)
+_log = logging.getLogger("hil")
 
 
 class CalibrationOptions(Settings):
@@ -43,9 +55,9 @@ class Calibrator:
 
     def __init__(self, bench: Bench, options: CalibrationOptions, show: ProgressCallback | None) -> None:
         self.bench, self.options, self._show = bench, options, show
-        self._entries = entries = bench.resolved["devices"]
-        self._stated = {name: identify(name, device, entries[name]) for name, device in bench.devices.items()}
-        self._able = {kind: devices_for(kind, bench.devices, bench.meter_name) for kind in PART_KINDS}
+        self.content: dict[str, Any] = {"format_version": FORMAT_VERSION}  # The fields of a `Calibration`.
+        self._stated = {name: identify(bench, name) for name in bench.devices}
+        self._able = {kind: devices_for(bench, kind) for kind in PART_KINDS}
         self._probe: ElementProbe | None = None
         self.kinds = self._choose()
         if self.kinds and isinstance(bench.meter, Remote):
@@ -55,7 +67,7 @@ class Calibrator:
             )
         if name := next(iter(self.kinds.get("surface", ())), None):
             try:
-                self._tiling = Tiling(bench.devices[name], entries[name], options.tile)
+                self._tiling = Tiling(bench.devices[name], bench.resolved["devices"][name], options.tile)
             except SettingError as error:
                 raise BadInput(f"{'--tile' if options.tile else name}: {error}") from None
         elif options.tile or not options.direct_path:
@@ -64,7 +76,33 @@ class Calibrator:
             option = "--import-adi" if options.import_adi else "--source-azimuth-deg"
             raise BadInput(f"{option}: the bench has no Phaser or other array")
 
-    def device_for(self, kind: str) -> str:
+    def keep_other_parts(self, old: CalibrationFile) -> None:
+        """Start from the parts of an old file that are not made again. They must fit this bench too."""
+        self.content = content = dict(old.content)
+        replaced = dict(self.kinds)
+        if self.options.import_adi:
+            replaced["array"] = [self._device_for("array")]
+        if "array" in replaced:
+            content |= {"phase_deg": None, "gain": None}
+        corrected = [*replaced.get("array", ()), *replaced.get("drivers", ())]
+        if content["power"] and "power" not in replaced and self.bench.meter_name in corrected:
+            _log.warning("the old absolute power held for the meter's old calibration only, and is dropped")
+            content["power"] = None
+        content |= dict.fromkeys(replaced)
+        if not (keeps_any := any(content[key] for key in ("gain", "surface", "power"))):
+            content["frequency_hz"] = None
+        if keeps_any or content["drivers"]:
+            kept = replace(old, content=Calibration.model_validate(content))
+            BenchCalibration(kept, self.bench).apply_driver_parts()
+
+    def import_array(self, folder: Path) -> None:
+        """Take the array's part from ADI's files."""
+        name = self._device_for("array")
+        with ConfigNode(None, "--import-adi").locate_errors():
+            imported = import_adi(folder, self.bench.devices[name])
+        self.content["array"] = self._stamped(self._adopt_array(imported, imported.frequency_hz), name, {})
+
+    def _device_for(self, kind: str) -> str:
         """The one device whose part of this kind the file holds: the meter, or else one that is controlled."""
         names = self._able[kind]
         used = [name for name in names if name in self.bench.controls]
@@ -74,22 +112,22 @@ class Calibrator:
             raise BadInput(f"a file holds one {kind}: make a bench with just one of {' and '.join(names)}")
         return (used or names)[0]
 
-    def stamped(self, part: SomePart, name: str, captures: Mapping[str, int]) -> SomePart:
+    def _stamped(self, part: Part, name: str, captures: Mapping[str, int]) -> Part:
         """The part with its device's identity, the time, and its captures by stage."""
         serial = serial_of(self.bench.identities.get(name, {}))
         device = self._stated[name].model_copy(update={"serial": serial})
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         return part.model_copy(update={"device": device, "created": now, "captures": dict(captures)})
 
-    async def run(self, content: dict[str, Any]) -> None:
-        """Adds each measured part to the fields of a `Calibration`."""
+    async def run(self) -> None:
+        """Connect, and add each measured part to `content`."""
         async with self.bench.connected():
             for kind, names in self.kinds.items():
-                parts = {name: await self._measure(kind, name, content) for name in names}
-                content[kind] = parts if kind == "drivers" else parts[names[0]]
+                parts = {name: await self._measure(kind, name) for name in names}
+                self.content[kind] = parts if kind == "drivers" else parts[names[0]]
 
-    async def _measure(self, kind: str, name: str, content: dict[str, Any]) -> Part:
-        routines: dict[str, Callable[[Any, Procedure, dict[str, Any]], Awaitable[Part]]]
+    async def _measure(self, kind: str, name: str) -> Part:
+        routines: dict[str, Callable[[Any, Procedure], Awaitable[Part]]]
         routines = {
             "drivers": self._own,
             "array": self._array,
@@ -101,16 +139,16 @@ class Calibrator:
         discard = receiver.discard if isinstance(receiver, SampleReceiver) else 0
         procedure = Procedure(functools.partial(self._retry, {name, reader}), self._show, discard)
         try:
-            part = await routines[kind](self.bench.devices[name], procedure, content)
+            part = await routines[kind](self.bench.devices[name], procedure)
         except (CalibrationFailed, DeviceUnusable, SettingError) as error:
             raise DeviceFailed(f"{name}: {error}\nNo calibration was written.") from None
-        if self._stated[name].frequency_hz and kind != "drivers":
-            content["frequency_hz"] = content.get("frequency_hz") or self.bench.devices[name].frequency_hz
-        return self.stamped(part, name, procedure.captures)
+        if self._stated[name].frequency_hz and kind != "drivers" and not self.content.get("frequency_hz"):
+            self.content["frequency_hz"] = self.bench.devices[name].frequency_hz
+        return self._stamped(part, name, procedure.captures)
 
     async def _retry(self, names: set[str], step: Callable[[], Awaitable[Any]]) -> Any:
         """A step counts only if the bench's own transmitters were on throughout."""
-        sources = {name: self.bench.devices[name] for name in transmitters(self._entries)}
+        sources = {name: self.bench.devices[name] for name in self.bench.transmitters}
 
         async def checked() -> Any:
             result = await step()
@@ -140,9 +178,9 @@ class Calibrator:
             )
             raise BadInput(f"the bench has no array, surface or other device to calibrate; {hint}")
         kinds = (kind for kind in PART_KINDS if kind in wanted)
-        return {kind: self._able[kind] if kind == "drivers" else [self.device_for(kind)] for kind in kinds}
+        return {kind: self._able[kind] if kind == "drivers" else [self._device_for(kind)] for kind in kinds}
 
-    async def _own(self, device: SelfCalibrating, procedure: Procedure, content: dict[str, Any]) -> Part:
+    async def _own(self, device: SelfCalibrating, procedure: Procedure) -> Part:
         """The result is put in force, so that the other parts are measured as a run will find them."""
 
         async def measure() -> DriverPart:
@@ -160,37 +198,40 @@ class Calibrator:
         return part
 
     async def _tuned_probe(self, array: PhasedArray, procedure: Procedure) -> ElementProbe:
-        if not has_own_source(array, self._entries):
+        if not has_own_source(self.bench, array):
             await procedure.retry(lambda: array.set_elements(0.0, array.layout.full_gain_code))
             await find_source(array, procedure)
         return ElementProbe(array, procedure)
 
-    async def _array(self, array: PhasedArray, procedure: Procedure, content: dict[str, Any]) -> Part:
+    async def _array(self, array: PhasedArray, procedure: Procedure) -> Part:
         probe = await self._tuned_probe(array, procedure)
         found = await calibrate_array(probe, self.options.source_azimuth_deg)
         if array is self.bench.meter:
             self._probe = probe
-        source_hz = None if has_own_source(array, self._entries) else round(probe.source_hz, -3)
-        content |= {"frequency_hz": source_hz, "phase_deg": found.phase_deg, "gain": found.gain}
+        source_hz = None if has_own_source(self.bench, array) else round(probe.source_hz, -3)
+        return self._adopt_array(found, source_hz)
+
+    def _adopt_array(self, found: Calibration, source_hz: float | None) -> Part:
+        """Add the array's top-level fields to `content`, and return its part."""
+        self.content |= {"frequency_hz": source_hz, "phase_deg": found.phase_deg, "gain": found.gain}
         return found.parts()["array",].model_copy(update={"source_hz": source_hz})
 
-    async def _aim_meter(self, procedure: Procedure, content: dict[str, Any]) -> None:
+    async def _aim_meter(self, procedure: Procedure) -> None:
         """An array that measures does so as in a run: corrected, and pointing at the source."""
         if not isinstance(array := self.bench.meter, PhasedArray):
             return
         self._probe = self._probe or await self._tuned_probe(array, procedure)
-        known = {key: content.get(key) for key in ("format_version", "phase_deg", "gain", "array")}
-        correction = Calibration.model_construct(**known).array_correction(array.layout)
+        correction = Calibration.model_construct(**self.content).array_correction(array.layout)
         await self._probe.correct(correction)
         beam_deg = steering_deg(array.positions, self.options.source_azimuth_deg) + correction.phase_deg
         await procedure.retry(lambda: array.set_elements(beam_deg, correction.gain_codes(array.layout)))
 
-    async def _surface(self, surface: Surface, procedure: Procedure, content: dict[str, Any]) -> Part:
-        await self._aim_meter(procedure, content)
+    async def _surface(self, surface: Surface, procedure: Procedure) -> Part:
+        await self._aim_meter(procedure)
         return await calibrate_surface(
             surface, self.bench.meter, self._tiling, procedure, self.options.direct_path
         )
 
-    async def _power(self, radio: SampleReceiver, procedure: Procedure, content: dict[str, Any]) -> Part:
-        await self._aim_meter(procedure, content)
+    async def _power(self, radio: SampleReceiver, procedure: Procedure) -> Part:
+        await self._aim_meter(procedure)
         return await calibrate_power(radio, self.options.level_dbm or 0.0, procedure)

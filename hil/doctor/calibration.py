@@ -23,7 +23,7 @@ async def check_calibration(session: DiagnosticSession, check: Check, node: Conf
         if not (path := node.read(BenchFile).calibration):
             _report_none(session, check)
             return None
-        calibration = load_calibration(node, path, devices, bench.resolved["devices"], session.meter)
+        calibration = load_calibration(node, path, bench)
         calibration.check_identities(bench.identities)
         calibration.apply()
     except BadInput as error:
@@ -44,9 +44,9 @@ async def check_calibration(session: DiagnosticSession, check: Check, node: Conf
 
 def _report_none(session: DiagnosticSession, check: Check) -> None:
     remedy = f"{_AGAIN}, and name FILE under 'calibration'"
-    if devices_for("array", session.devices, session.meter):
+    if devices_for(session.bench, "array"):
         check.warn("there is none, so beams may be misshapen, and runs are marked uncalibrated", remedy)
-    elif names := devices_for("drivers", session.devices, session.meter):
+    elif names := devices_for(session.bench, "drivers"):
         check.warn(f"there is none, though '{names[0]}' can be calibrated", remedy)
     else:
         check.ok("there is none, and this bench can do without")

@@ -4,25 +4,24 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from hil.bench.devices import MAY_BE_UNSAFE
-from hil.bench.failures import BenchFailure
+from hil.bench.failures import MAY_BE_UNSAFE, BenchFailure
 from hil.calibrating.job import load_uncalibrated
 from hil.config.bench_file import BenchSource, find_bench, read_bench_file
 from hil.config.experiment import ExperimentFile
 from hil.config.mqtt import MqttSettings
 from hil.config.node import ConfigNode
 from hil.doctor import response
+from hil.doctor.array import ArrayChecks
 from hil.doctor.broker import check_broker, subscribe_to_ues
 from hil.doctor.calibration import check_age, check_calibration
 from hil.doctor.driver_checks import check_devices, check_libraries
-from hil.doctor.receiver import check_signal
-from hil.doctor.response import ArmSurvey, survey_controls
+from hil.doctor.receiver import ReceiverChecks
 from hil.doctor.session import DiagnosticSession
 from hil.doctor.settling import check_settling
-from hil.drivers.diagnostics import CannotCheck, Diagnosis
-from hil.drivers.instruments import SampleReceiver
+from hil.drivers.diagnostics import Diagnosis
+from hil.drivers.instruments import PhasedArray, SampleReceiver
 from hil.errors import DeviceFailed
-from hil.stop import Stop, run_to_end
+from hil.stop import Stop
 
 
 def diagnose(bench: BenchSource, *, mqtt: str | Mapping[str, Any] | None = None) -> Diagnosis:
@@ -43,17 +42,16 @@ def diagnose(bench: BenchSource, *, mqtt: str | Mapping[str, Any] | None = None)
     if broker:
         with broker_node.locate_errors():
             broker.tls_context()
-    session, stop = DiagnosticSession(load_uncalibrated(bench)), Stop()
-    with stop.on_signals():
+    session = DiagnosticSession(load_uncalibrated(bench))
+    with Stop().on_signals() as stop:
         check_libraries(session)
         try:
-            run_to_end(stop.guard(_check_all(session, node, broker, tti_ms or session.bench.file.tti_ms)))
+            stop.run(_check_all(session, node, broker, tti_ms or session.bench.file.tti_ms))
         except DeviceFailed as error:  # From parking or closing: the checks report their own.
             if stop.requested:
                 raise
             problem = error.problem if isinstance(error, BenchFailure) else str(error)
             session.check("closing").fail(problem, MAY_BE_UNSAFE)
-    stop.raise_if_signalled()
     return session.diagnosis
 
 
@@ -71,37 +69,25 @@ async def _check_all(
                 await check_age(session, check, calibration)
         for driver in drivers:
             await driver.run_deferred()
-        surveys = None
-        if isinstance(session.bench.meter, SampleReceiver):
-            surveys = await check_signal(session, calibration)
+        if isinstance(meter := session.bench.meter, PhasedArray):
+            await ArrayChecks(session, meter, calibration).run()
+        elif isinstance(meter, SampleReceiver):
+            await ReceiverChecks(session, meter).run()
         elif session.meter != session.bench.remote_name:
             with session.checking("readings", session.meter) as check:
-                surveys = await response.check_readings(session, check)
+                await response.check_readings(session, check)
         if calibration and calibration.surface:
             session.check("surface calibration fit").skip("only a new calibration can tell")
-        await _check_controls(session, surveys)
+        for name in session.controls:
+            with session.checking("settling", name) as check:
+                await check_settling(session, check, name)
+        if session.extra_settle_s or session.stale_readings:  # The lag spoilt the first survey.
+            await response.survey_controls(session)
+        for name in session.controls:
+            with session.checking("effect", name) as check:
+                await response.check_effect(session, check, name)
+        with session.checking("noise", session.meter) as check:
+            await response.check_noise(session, check)
         with session.checking("shortest TTI") as check:
             await response.check_pace(session, check, tti_ms)
         response.check_exchanges(session)
-
-
-async def _check_controls(session: DiagnosticSession, surveys: dict[str, ArmSurvey] | None) -> None:
-    def survey_of(*names: str) -> dict[str, ArmSurvey]:
-        session.need(session.meter, *names)
-        if session.meter == session.bench.remote_name:
-            raise CannotCheck("with a UE, see 'lag'")
-        if surveys is None:
-            raise CannotCheck("needs a signal")
-        return surveys
-
-    for name in session.controls:
-        with session.checking("settling", name) as check:
-            await check_settling(session, check, name, survey_of(name)[name].ranked)
-    if surveys and (session.extra_settle_s or session.stale_readings):
-        surveys = await survey_controls(session)
-    for name in session.controls:
-        with session.checking("effect", name) as check:
-            await response.check_effect(session, check, name, survey_of(name)[name])
-    with session.checking("noise", session.meter) as check:
-        survey_of()
-        await response.check_noise(session, check)

@@ -1,73 +1,48 @@
-"""Checks of a meter that hands out samples: stale captures, the source, headroom and an array's elements."""
+"""Checks of a meter that hands out samples: stale captures, the source and headroom."""
 
 import math
+from collections.abc import Awaitable, Callable
 
 import numpy as np
 
-from hil.bench.calibration import has_own_source, transmitters
-from hil.calibration.file import Calibration
-from hil.calibration.power import finished_reading, power_db
+from hil.bench.calibration import has_own_source
 from hil.calibration.procedure import Procedure
 from hil.calibration.source import NoSource, find_source
-from hil.doctor.array import ArrayChecks
-from hil.doctor.response import ArmSurvey, survey_controls
+from hil.doctor.response import survey_controls
 from hil.doctor.session import DiagnosticSession
 from hil.drivers import Cells, Reading
 from hil.drivers.diagnostics import CannotCheck, Check
-from hil.drivers.instruments import Correction, PhasedArray, SampleReceiver
+from hil.drivers.instruments import PhasedArray, SampleReceiver
 
 BACK_OFF_DB = 12  # A large step, since each costs a whole survey.
 LITTLE_HEADROOM_DB, GOOD_HEADROOM_DB = 3.0, 9.0
 WEAK_SNR_DB = 0.0
-LEAST_DROP_DB = 3.0  # With every element off. A spur does not drop at all.
 LOOKS = 5  # Readings of the strongest arm, since noise may hide the signal in one.
 MOST_STALE_CAPTURES = 64
 # Stale captures are those that miss a step in gain, which is large enough to show in noise alone.
 GAIN_STEP_DB, LEAST_POWER_RISE = 40, 4.0
 
 
-async def check_signal(
-    session: DiagnosticSession, calibration: Calibration | None
-) -> dict[str, ArmSurvey] | None:
-    """Make every check of the bench's meter, a `SampleReceiver`. Returns the surveys, if there is a signal."""
-    name, radio = session.meter, session.devices[session.meter]
-    correction = None
-    if isinstance(radio, PhasedArray) and calibration and calibration.gain:
-        correction = calibration.array_correction(radio.layout)
-    receiver, has_signal = _ReceiverChecks(session, radio, correction or Correction()), False
-    with session.checking("stale captures", name) as check:
-        await receiver.check_stale_captures(check)
-    with session.checking("source", name) as check:
-        # A refused file may have known where the source is.
-        has_signal = await receiver.check_source(
-            check, session.diagnosis.find("calibration").status == "fault"
-        )
-    with session.checking("headroom", name) as check:
-        await receiver.check_headroom(check, has_signal)
-    if isinstance(radio, PhasedArray):
-        at_deg = calibration.array.source_azimuth_deg if calibration and calibration.array else 0
-        array = ArrayChecks(
-            session, radio, correction, at_deg, receiver.surveys, receiver.gain_db, receiver.restore
-        )
-        with session.checking("cables", name) as check:
-            await array.check_cables(check, has_signal)
-        with session.checking("elements", name) as check:
-            await array.check_elements(check)
-        with session.checking("calibration fit", name) as check:
-            await array.check_fit(check)
-    return receiver.surveys if has_signal else None
-
-
-class _ReceiverChecks:
+class ReceiverChecks:
     """Works round each fault that it finds, so that the checks that follow can still be made."""
 
-    def __init__(self, session: DiagnosticSession, radio: SampleReceiver, correction: Correction) -> None:
-        self.session, self.radio, self._correction = session, radio, correction
-        self.gain_db = radio.rx_gain.nominal_db
-        self.surveys: dict[str, ArmSurvey] = {}
+    def __init__(self, session: DiagnosticSession, radio: SampleReceiver) -> None:
+        self.session, self.radio = session, radio
+        self.gain_db = radio.rx_gain.nominal_db  # Lowered until no arm clips.
         self.saturated = False  # Even at the lowest gain.
+        self.checks: dict[str, Callable[[Check], Awaitable[None]]] = {
+            "stale captures": self._check_stale_captures,
+            "source": self._check_source,
+            "headroom": self._check_headroom,
+        }
 
-    async def check_stale_captures(self, check: Check) -> None:
+    async def run(self) -> None:
+        """Make the checks in order, since each relies on those before it."""
+        for name, make in self.checks.items():
+            with self.session.checking(name, self.session.meter) as check:
+                await make(check)
+
+    async def _check_stale_captures(self, check: Check) -> None:
         self.session.need(self.session.meter)
         radio, discarded = self.radio, self.radio.discard
         stale = await self.session.retry(self._count_stale)
@@ -85,11 +60,10 @@ class _ReceiverChecks:
         else:
             check.ok("none predates a change", stale=0)
 
-    async def survey(self) -> None:
+    async def _survey(self) -> None:
         """At the highest gain, up to the bench's own, at which no arm clips."""
         while True:
-            self.surveys = await survey_controls(self.session)
-            readings = [await self.session.read(), *(r for s in self.surveys.values() for r in s.readings)]
+            readings = [*await survey_controls(self.session), await self.session.read()]
             self.gain_db = self.radio.rx_gain.db  # One that is not fixed comes down by itself.
             clipped = any(reading.status == "clipped" for reading in readings)
             if not clipped or self.gain_db == self.radio.rx_gain.lowest_db:
@@ -100,13 +74,9 @@ class _ReceiverChecks:
 
     async def restore(self) -> None:
         """Undo what a probe has set."""
-        radio = self.radio
-        await self.session.retry(lambda: radio.set_rx_gain(self.gain_db))
-        if isinstance(radio, PhasedArray):
-            codes = self._correction.gain_codes(radio.layout)
-            await self.session.retry(lambda: radio.set_elements(self._correction.phase_deg, codes))
+        await self.session.retry(lambda: self.radio.set_rx_gain(self.gain_db))
 
-    async def check_headroom(self, check: Check, has_signal: bool) -> None:
+    async def _check_headroom(self, check: Check) -> None:
         radio, lowest_db = self.radio, self.radio.rx_gain.lowest_db
         await self.session.read()
         peak = max([(await self.session.retry(radio.capture)).peak for _ in range(LOOKS)])
@@ -122,7 +92,7 @@ class _ReceiverChecks:
         elif self.gain_db < run_gain_db:
             message = f"clipping at rx_gain_db {run_gain_db}: the strongest arms give no reward"
             check.fail(message, remedy, headroom_db=headroom_db)
-        elif not has_signal:
+        elif not self.session.has_signal:
             raise CannotCheck("needs a signal")
         elif headroom_db < LITTLE_HEADROOM_DB:
             check.warn(f"only {headroom_db:g} dB on the strongest arm tried", remedy, headroom_db=headroom_db)
@@ -134,46 +104,44 @@ class _ReceiverChecks:
                 f"{headroom_db:g} dB on the strongest arm tried{at_gain}{caveat}", headroom_db=headroom_db
             )
 
-    async def check_source(self, check: Check, recalibration_due: bool) -> bool:
+    async def _check_source(self, check: Check) -> None:
         """Whether there is a signal, if need be after retuning to it."""
         session, radio = self.session, self.radio
         expected_hz = radio.frequency_hz
-        await self.survey()
+        await self._survey()
         if self.saturated:
             raise CannotCheck("needs some headroom")
-        if reading := await self._detection():
-            self._describe(check, reading, expected_hz)
-            return True
-        entries = session.bench.resolved["devices"]
-        session.need(*transmitters(entries))
-        if has_own_source(radio, entries):
+        if found := await self.detections():
+            return self._report_source(check, found[-1], expected_hz)
+        session.need(*session.bench.transmitters)
+        if has_own_source(session.bench, radio):
             session.need(*session.controls)
             remedy = "check the source's antenna, its level and that both ends have the same signal settings"
-            check.fail(f"no source: no signal is received at {expected_hz / 1e9:g} GHz", remedy)
-            return False
+            return check.fail(f"no source: no signal is received at {expected_hz / 1e9:g} GHz", remedy)
         try:
             found_hz = (await find_source(radio, Procedure(session.retry))).frequency_hz
         except NoSource as error:
             session.need(*session.controls)  # The way from the source may lead through one that is out.
-            check.fail(f"{error.problem}: no tone is received", error.remedy)
-            return False
+            return check.fail(f"{error.problem}: no tone is received", error.remedy)
 
         off_hz, tuned_hz = found_hz - expected_hz, radio.frequency_hz
         await self.restore()
-        await self.survey()
-        if abs(off_hz) < radio.signal.search_hz and (reading := await self._detection()):
-            self._describe(check, reading, tuned_hz)
-            return True
+        await self._survey()
+        if abs(off_hz) < radio.signal.search_hz and (found := await self.detections()):
+            return self._report_source(check, found[-1], tuned_hz)
         message = (
             f"the source is off frequency: its tone is at {found_hz / 1e9:.4f} GHz, "
             f"{abs(off_hz) / 1e6:.1f} MHz from the {expected_hz / 1e9:g} GHz expected"
         )
         remedy = f"set frequency_hz to {found_hz / 1e9:.4f}e9"
         remedy += ", or run 'hil calibrate'" if isinstance(radio, PhasedArray) else ""
-        check.note("warning" if recalibration_due else "fault", message, remedy, source_hz=round(found_hz))
-        return not self.saturated
+        # A refused calibration file may have known where the source is.
+        report = check.warn if session.diagnosis.find("calibration").status == "fault" else check.fail
+        session.has_signal = not self.saturated
+        return report(message, remedy, source_hz=round(found_hz))
 
-    def _describe(self, check: Check, reading: Reading, tuned_hz: float) -> None:
+    def _report_source(self, check: Check, reading: Reading, tuned_hz: float) -> None:
+        self.session.has_signal = True
         details = reading.details or {}
         snr_db = round(details.get("snr_db", details.get("sinr_db")), 1)
         source_hz = round(tuned_hz + details["offset_hz"])
@@ -184,27 +152,14 @@ class _ReceiverChecks:
         else:
             check.ok(message, source_hz=source_hz, snr_db=snr_db)
 
-    async def _detection(self) -> Reading | None:
-        """A reading of the strongest arm. A spur ignores an array's elements, and does not count."""
-        radio = self.radio
+    async def detections(self) -> list[Reading]:
+        """The readings of the strongest arm that show the signal. One alone may be noise, and is dropped."""
         readings = [await self.session.read() for _ in range(LOOKS)]
         found = [reading for reading in readings if (reading.details or {}).get("detected")]
-        if len(found) < 2:
-            return None
-        if not isinstance(radio, PhasedArray) or radio.signal.self_transmitted:
-            return found[-1]  # A transmitter's own leak may outweigh the path.
-
-        async def read_with_elements_off() -> Reading:
-            await radio.set_elements(0.0, 0)
-            return await finished_reading(radio)
-
-        left_db = power_db(await self.session.retry(read_with_elements_off)) or 0.0
-        await self.restore()
-        strongest_db = max(power_db(reading) or 0.0 for reading in found)
-        return found[-1] if left_db < strongest_db - LEAST_DROP_DB else None
+        return found if len(found) > 1 else []
 
     async def _count_stale(self) -> int | None:
-        """A driver may make no count of its own, as when the bench states one."""
+        """Counted afresh, since the driver's `discard` may be a wrong figure from the bench file."""
         radio, gain = self.radio, self.radio.rx_gain
 
         async def powers(gain_db: int) -> list[float]:

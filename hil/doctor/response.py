@@ -2,16 +2,14 @@
 
 import contextlib
 import time
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import stdtr
 
 from hil.bench.arms import sample_arms
-from hil.bench.failures import BenchFailure
-from hil.bench.timing import Timing, time_exchanges
+from hil.bench.preparation import Timing, time_exchanges
 from hil.doctor.session import DiagnosticSession
-from hil.drivers import Arm, Cells, Reading
+from hil.drivers import Cells, Reading
 from hil.drivers.diagnostics import CannotCheck, Check
 from hil.drivers.instruments import Surface
 
@@ -26,43 +24,31 @@ FEWEST_PAIRS, MOST_PAIRS, PAIRS_S = 6, 32, 1.5
 FEWEST_REPEATS, MOST_REPEATS, NOISE_S = 12, 48, 0.6
 
 
-@dataclass(frozen=True)
-class ArmSurvey:
-    """One reading of each of a sample of a control's arms."""
-
-    arms: list[Arm]
-    readings: list[Reading]
-
-    @property
-    def ranked(self) -> list[Arm]:
-        """The arms that gave a reward, strongest first."""
-        rewards_db = {at: r.reward_db for at, r in enumerate(self.readings) if r.reward_db is not None}
-        return [self.arms[at] for at in sorted(rewards_db, key=rewards_db.__getitem__, reverse=True)]
-
-
-async def survey_controls(session: DiagnosticSession) -> dict[str, ArmSurvey]:
-    """Survey each control that works, and leave it at its strongest arm."""
-    surveys = {}
+async def survey_controls(session: DiagnosticSession) -> list[Reading]:
+    """Rank a sample of each working control's arms, and leave it at the strongest. Returns the readings."""
+    session.ranked.clear()
+    readings = []
     for name in filter(session.works, session.controls):
         with contextlib.suppress(CannotCheck):
-            surveys[name] = await _survey(session, name)
-    return surveys
+            readings += await _survey(session, name)
+    return readings
 
 
-async def _survey(session: DiagnosticSession, name: str) -> ArmSurvey:
+async def _survey(session: DiagnosticSession, name: str) -> list[Reading]:
     arms, end_s = sample_arms(session.controls[name], SURVEY_ARMS), time.monotonic() + SURVEY_S
     readings: list[Reading] = []
     while len(readings) < len(arms) and (len(readings) < FEWEST_ARMS or time.monotonic() < end_s):
         readings.append(await session.read(name, arms[len(readings)]))
-    survey = ArmSurvey(arms[: len(readings)], readings)
-    session.arms[name] = next(iter(survey.ranked), arms[0])
-    return survey
+    rewards_db = {at: r.reward_db for at, r in enumerate(readings) if r.reward_db is not None}
+    ranked = [arms[at] for at in sorted(rewards_db, key=rewards_db.__getitem__, reverse=True)]
+    session.ranked[name], session.arms_tried[name] = ranked, len(readings)
+    session.arms[name] = (ranked or arms)[0]
+    return readings
 
 
-async def check_readings(session: DiagnosticSession, check: Check) -> dict[str, ArmSurvey] | None:
-    """Whether the meter gives rewards. Returns the surveys, if there is a signal to go on with."""
-    surveys, unit = await survey_controls(session), session.metric.unit
-    readings = [await session.read(), *(reading for one in surveys.values() for reading in one.readings)]
+async def check_readings(session: DiagnosticSession, check: Check) -> None:
+    """Whether the meter gives rewards."""
+    readings, unit = [*await survey_controls(session), await session.read()], session.bench.meter.metric.unit
     rewards_db = [reading.reward_db for reading in readings if reading.reward_db is not None]
     statuses = ", ".join(sorted({reading.status for reading in readings} - {"ok"}))
     missing = f"{len(readings) - len(rewards_db)} of {len(readings)} readings have no reward ({statuses})"
@@ -74,17 +60,17 @@ async def check_readings(session: DiagnosticSession, check: Check) -> dict[str, 
         check.warn(missing, "such steps are recorded, but teach a policy nothing: look at the meter")
     else:
         check.ok(f"{len(readings)} readings, from {min(rewards_db):.1f} to {max(rewards_db):.1f} {unit}")
-    return surveys if rewards_db else None
+    session.has_signal = bool(rewards_db)
 
 
-async def _compare(session: DiagnosticSession, name: str, survey: ArmSurvey) -> tuple[bool, float, float]:
+async def _compare(session: DiagnosticSession, name: str) -> tuple[bool, float, float]:
     """Whether the survey's extremes differ, by how many dB, and that figure's standard error.
 
     The readings are fresh, and in an order that cancels a drift.
     """
-    if len(survey.ranked) < 2:
+    if len(ranked := session.ranked[name]) < 2:
         raise CannotCheck("needs two arms that give a reading")
-    extremes, end_s = (survey.ranked[0], survey.ranked[-1]), time.monotonic() + PAIRS_S
+    extremes, end_s = (ranked[0], ranked[-1]), time.monotonic() + PAIRS_S
     gaps_db: list[float] = []
     changes = False
     for pair in range(MOST_PAIRS):
@@ -103,19 +89,20 @@ async def _compare(session: DiagnosticSession, name: str, survey: ArmSurvey) -> 
     return changes, change_db, error_db
 
 
-async def check_effect(session: DiagnosticSession, check: Check, name: str, survey: ArmSurvey) -> None:
+async def check_effect(session: DiagnosticSession, check: Check, name: str) -> None:
     """Whether a control changes the signal: a paired t-test of its strongest and weakest arms."""
-    changes, change_db, error_db = await _compare(session, name, survey)
+    session.need_signal(name)
+    changes, change_db, error_db = await _compare(session, name)
     if not changes or change_db < SMALL_CHANGE_DB:  # The source may have moved since the survey.
-        survey = await _survey(session, name)
-        changes, change_db, error_db = await _compare(session, name, survey)
+        await _survey(session, name)
+        changes, change_db, error_db = await _compare(session, name)
     is_surface = isinstance(session.controls[name], Cells) or isinstance(session.devices[name], Surface)
     remedy = (
         "check the surface's bias supply and band, aim both antennas at it, and block the direct path"
         if is_surface
         else "check that it is powered, that it acts on its commands, and that the signal passes through it"
     )
-    tried, figures = f"{len(survey.arms)} arms tried", {"change_db": round(change_db, 2)}
+    tried, figures = f"{session.arms_tried[name]} arms tried", {"change_db": round(change_db, 2)}
     most_db = change_db + 3 * error_db
     if changes and change_db >= SMALL_CHANGE_DB:
         check.ok(f"it moves the signal by {change_db:.1f} dB over the {tried}", **figures)
@@ -130,6 +117,7 @@ async def check_effect(session: DiagnosticSession, check: Check, name: str, surv
 
 async def check_noise(session: DiagnosticSession, check: Check) -> None:
     """The rms noise, from the differences of successive readings, which a slow drift hardly enters."""
+    session.need_signal()
     rewards_db, end_s = [], time.monotonic() + NOISE_S
     for count in range(1, MOST_REPEATS + 1):
         session.advance_clock()
@@ -153,11 +141,8 @@ async def check_pace(session: DiagnosticSession, check: Check, tti_ms: float | N
     session.need(session.meter, *session.controls)
     if session.bench.simulated:
         return check.ok("a virtual clock keeps any TTI")
-    try:
-        timed = await time_exchanges(session.bench, TIMED_EXCHANGES)
-    except BenchFailure as failure:
-        session.leave_out(failure)
-        raise CannotCheck("a device failed") from None
+    timed = await session.retry(lambda: time_exchanges(session.bench, TIMED_EXCHANGES))
+    session.need(*session.controls)
     session.passing_faults += timed.faults
     if not timed.durations_ms:
         raise CannotCheck("too many exchanges failed")

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import TypeVar
 
 from hil.bench.arms import as_bench_arm, sample_arms
@@ -10,7 +10,7 @@ from hil.bench.bench import VIRTUAL_TTI_MS, Bench
 from hil.bench.failures import BenchFailure, BenchFault, explain
 from hil.calibration.power import finished_reading
 from hil.calibration.procedure import CalibrationFailed
-from hil.drivers import Arm, ArmSet, Metric, PendingReading, Reading
+from hil.drivers import Arm, ArmSet, Reading
 from hil.drivers.diagnostics import CannotCheck, Check, Diagnosis
 from hil.engine.step_recorder import usable
 
@@ -30,6 +30,9 @@ class DiagnosticSession:
         self.controls: dict[str, ArmSet] = dict(zip(bench.controls, bench.arms.sets, strict=True))
         # Each control's arm, which stays in force while another control is varied.
         self.arms = {name: sample_arms(arms, 2)[0] for name, arms in self.controls.items()}
+        self.ranked: dict[str, list[Arm]] = {}  # Its surveyed arms that gave a reward, strongest first.
+        self.arms_tried: dict[str, int] = {}  # In that survey.
+        self.has_signal = False
         self.passing_faults: list[BenchFault] = []
         # Allowances for faults already found, so that these do not spoil the checks that follow.
         self.extra_settle_s = 0.0
@@ -58,6 +61,14 @@ class DiagnosticSession:
         """Raise `CannotCheck` unless all these devices work."""
         if absent := [name for name in dict.fromkeys(names) if not self.works(name)]:
             raise CannotCheck(f"needs {' and '.join(map(repr, map(str, absent)))}")
+
+    def need_signal(self, *names: str) -> None:
+        """Raise `CannotCheck` unless these devices work, and the meter reads a signal at once."""
+        self.need(self.meter, *names)
+        if self.meter == self.bench.remote_name:
+            raise CannotCheck("with a UE, see 'lag'")
+        if not self.has_signal:
+            raise CannotCheck("needs a signal")
 
     def begin(self) -> None:
         """Start a simulated bench's trial. From now on, the arms are applied again after each reconnection."""
@@ -98,38 +109,29 @@ class DiagnosticSession:
             except (CannotCheck, CalibrationFailed):
                 raise
             except Exception as error:
-                self.leave_out(error if isinstance(error, BenchFailure) else BenchFailure({name: error}))
+                self._leave_out(error.errors if isinstance(error, BenchFailure) else {name: error})
 
-    def leave_out(self, failure: BenchFailure) -> None:
+    def _leave_out(self, errors: Mapping[str, BaseException]) -> None:
         """Report the devices that have failed, and go on without them."""
-        if not any(map(self.works, failure.errors)):
-            self.need(*failure.errors)
-        for name in filter(self.works, failure.errors):
-            self.bench.leave_out(name, failure.errors[name])
+        if not any(map(self.works, errors)):
+            self.need(*errors)
+        for name in filter(self.works, errors):
+            self.bench.leave_out(name, errors[name])
             self.check("exchanges", name).fail(
-                f"it connects, but then fails: {explain(failure.errors[name])}",
+                f"it connects, but then fails: {explain(errors[name])}",
                 "check its power, its cable and its settings",
             )
 
-    @property
-    def metric(self) -> Metric:
-        """The meter's metric. With `measure`, it lets the session stand in for the meter."""
-        return self.bench.meter.metric
-
-    async def measure(self) -> Reading | PendingReading:
-        """As the bench does, with the allowances made."""
-        await asyncio.sleep(self.extra_settle_s)
-        for _ in range(self.stale_readings):
-            await self.bench.meter.measure()
-        return await self.bench.measure()
-
     async def read(self, control: str | None = None, arm: Arm = 0) -> Reading:
-        """One step as a run makes it, with `control` at `arm`."""
+        """One step as a run makes it, with `control` at `arm`, and with the allowances for faults."""
         arms = self.arms | ({control: arm} if control else {})
 
         async def exchange() -> Reading:
             await self.bench.apply(as_bench_arm(arms.values()))
-            return await finished_reading(self)
+            await asyncio.sleep(self.extra_settle_s)
+            for _ in range(self.stale_readings):
+                await self.bench.meter.measure()
+            return await finished_reading(self.bench)
 
         reading = usable(await self.retry(exchange))
         if control:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hil.bench.timing import rounded_up
+from hil.bench.preparation import rounded_up
 from hil.calibration.power import finished_reading
 from hil.doctor.session import DiagnosticSession
 from hil.drivers import Arm
@@ -57,12 +57,13 @@ class _StepResponse:
         return self.levels_db[-max(len(self.levels_db) // 3, 5) :]
 
 
-async def check_settling(session: DiagnosticSession, check: Check, name: str, ranked: list[Arm]) -> None:
+async def check_settling(session: DiagnosticSession, check: Check, name: str) -> None:
     """Step a control between strong and weak arms. Later checks allow for any lag that this finds."""
+    session.need_signal(name)
     if session.bench.simulated:
         return check.ok("simulated devices switch at once", settling_ms=0.0)
     stated_s = session.devices[name].settle_s
-    steps, last_arms = await _clear_steps(session, name, ranked)
+    steps, last_arms = await _clear_steps(session, name)
     if not steps[-1].unsettled:
         return check.ok("the first reading after a change is already steady", settling_ms=0.0)
 
@@ -89,11 +90,9 @@ async def check_settling(session: DiagnosticSession, check: Check, name: str, ra
     return check.fail(message, f"set {setting}", **figures)
 
 
-async def _clear_steps(
-    session: DiagnosticSession, name: str, ranked: list[Arm]
-) -> tuple[list[_StepResponse], list[Arm]]:
+async def _clear_steps(session: DiagnosticSession, name: str) -> tuple[list[_StepResponse], list[Arm]]:
     """To and fro between two arms that differ, until a step shows no lag. Also the last step's two arms."""
-    if len(ranked) < 2:
+    if len(ranked := session.ranked[name]) < 2:
         raise CannotCheck("needs two arms that give a reading")
     # A lag spoils the ranking, so other arms are tried if its extremes read alike.
     others = itertools.cycle([*ranked[1:], ranked[0]])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from hil import BadInput
-from hil.bench.timing import rounded_up
+from hil.bench.preparation import rounded_up
 from hil.cli import app
 from hil.config.bench_file import scenes
 from hil.doctor import diagnose, response
