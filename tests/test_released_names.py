@@ -15,7 +15,7 @@ SHOWN_IN_0_2_0 = {
     "hil.drivers.geometry": "panel_positions",
     "hil.drivers.radio.phaser": "Phaser",
     "hil.drivers.serial.open_source_ris": "OpenSourceRis",
-    "hil.policies": "Codebook DiscreteTorus Product Rotations Space Sphere Torus make_policy",
+    "hil.policies": "Codebook DiscreteTorus PolicyError Product Rotations Space Sphere Torus make_policy",
     "hil.policies.gp.holdout": "compare_kernels",
     "hil.policies.kernels": "lattice_kernel sphere_kernel torus_kernel",
     "hil.sims.replay": "Replay",
