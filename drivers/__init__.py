@@ -1,53 +1,30 @@
 """What the loop may ask of a device, and the drivers that answer."""
 
-from hil.drivers.arms import Arm, ArmSet, Cells, Directions, Indexed, Orientations, Phases
-from hil.drivers.capabilities import (
-    ContextSource,
-    Controllable,
-    Device,
-    Meter,
-    Metric,
-    Parking,
-    PendingReading,
-    Reading,
-    Simulated,
-    Transmitter,
-    Tuned,
-    Validating,
-    Verifiable,
-    WorldMember,
-)
-from hil.drivers.errors import DeviceFault, DeviceUnusable, SettingError
-from hil.drivers.settings import FrequencyHz, Settings, UserPath
-from hil.drivers.worker import Worker
-
-__all__ = [
-    "Arm",
-    "ArmSet",
-    "Cells",
-    "ContextSource",
-    "Controllable",
-    "Device",
-    "DeviceFault",
-    "DeviceUnusable",
-    "Directions",
-    "FrequencyHz",
-    "Indexed",
-    "Meter",
-    "Metric",
-    "Orientations",
-    "Parking",
-    "PendingReading",
-    "Phases",
-    "Reading",
-    "SettingError",
-    "Settings",
-    "Simulated",
-    "Transmitter",
-    "Tuned",
-    "UserPath",
-    "Validating",
-    "Verifiable",
-    "Worker",
-    "WorldMember",
-]
+from hil.drivers.arms import Arm as Arm
+from hil.drivers.arms import ArmSet as ArmSet
+from hil.drivers.arms import Cells as Cells
+from hil.drivers.arms import Directions as Directions
+from hil.drivers.arms import Indexed as Indexed
+from hil.drivers.arms import Orientations as Orientations
+from hil.drivers.arms import Phases as Phases
+from hil.drivers.capabilities import ContextSource as ContextSource
+from hil.drivers.capabilities import Controllable as Controllable
+from hil.drivers.capabilities import Device as Device
+from hil.drivers.capabilities import Meter as Meter
+from hil.drivers.capabilities import Metric as Metric
+from hil.drivers.capabilities import Parking as Parking
+from hil.drivers.capabilities import PendingReading as PendingReading
+from hil.drivers.capabilities import Reading as Reading
+from hil.drivers.capabilities import Simulated as Simulated
+from hil.drivers.capabilities import Transmitter as Transmitter
+from hil.drivers.capabilities import Tuned as Tuned
+from hil.drivers.capabilities import Validating as Validating
+from hil.drivers.capabilities import Verifiable as Verifiable
+from hil.drivers.capabilities import WorldMember as WorldMember
+from hil.drivers.errors import DeviceFault as DeviceFault
+from hil.drivers.errors import DeviceUnusable as DeviceUnusable
+from hil.drivers.errors import SettingError as SettingError
+from hil.drivers.settings import FrequencyHz as FrequencyHz
+from hil.drivers.settings import Settings as Settings
+from hil.drivers.settings import UserPath as UserPath
+from hil.drivers.worker import Worker as Worker

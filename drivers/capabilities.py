@@ -5,7 +5,7 @@ no hardware. It is a `Device`, plus whichever other protocols it fits.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -36,6 +36,7 @@ class PendingReading:
 
     reading: asyncio.Future[Reading]
     wait_s: float
+    so_far: Callable[[], Reading] = lambda: Reading(None, "no-report")  # If the wait ends first.
 
 
 @runtime_checkable

@@ -80,12 +80,9 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
 def _carry_out(
     session: RunSession, workers: int | None, scheduler: str | None, reporter: ProgressReporter, report: bool
 ) -> Run:
-    needed_next = "hil.report.page" if report else "hil.analysis.summary"
+    needed_next = "hil.report.page" if report else "hil.analysis.summary"  # Imported while workers play.
     try:
-        run_campaign(
-            session, reporter, workers, scheduler, meanwhile=lambda: importlib.import_module(needed_next)
-        )
-        session.stop.raise_if_signalled()
+        run_campaign(session, reporter, workers, scheduler, lambda: importlib.import_module(needed_next))
     except BaseException:
         if session.is_open:
             with contextlib.suppress(HilError):  # The disk may be what failed.

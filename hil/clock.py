@@ -10,12 +10,8 @@ _LOOP_TIMER_SLACK_S = 0.002
 async def sleep_until(deadline_s: float) -> None:
     """Wait until `time.perf_counter()` reaches the deadline. Other tasks always get a turn."""
     await asyncio.sleep(max(0.0, deadline_s - time.perf_counter() - _LOOP_TIMER_SLACK_S))
-    _block_until(deadline_s)
-
-
-def _block_until(deadline_s: float) -> None:
     if (left_s := deadline_s - time.perf_counter()) > 0:
-        time.sleep(left_s)
+        time.sleep(left_s)  # noqa: ASYNC251
 
 
 class Pace:

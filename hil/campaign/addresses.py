@@ -1,6 +1,6 @@
 """Moves a recorded run to new addresses of the same units."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from hil.bench.building import build_bench
@@ -23,17 +23,13 @@ def at_new_addresses(condition: Condition, given: ConfigNode, recorded_bench: Re
             settings = merge({"devices": {name: entry}}, settings)
     for key, value in condition.values.items():
         if key != "prompt":
-            settings = varied_bench(
-                settings, key, _as_resolved(value, _at(ConfigNode(before, ""), key).value)
-            )
+            resolved = ConfigNode(before, "")
+            for step in key.split(".")[1:]:
+                resolved /= step
+            settings = varied_bench(settings, key, _as_resolved(value, resolved.value))
     node = ConfigNode(settings, given.where, given.keys)
     bench = build_bench(node)
-    for keys, old, new in _differences(without_addresses(before), without_addresses(bench.resolved)):
-        for step in keys:
-            node /= step
-        raise node.error(
-            f"the run has {_shown(old)}, and this bench {_shown(new)}; only addresses may change"
-        )
+    _refuse_differences(without_addresses(before), without_addresses(bench.resolved), node)
     return Condition(condition.values, bench)
 
 
@@ -52,12 +48,6 @@ def adopt_addresses(manifest: Manifest, plan: Plan) -> list[dict[str, Any]]:
     return moves
 
 
-def _at(bench: ConfigNode, dotted: str) -> ConfigNode:
-    for key in dotted.split(".")[1:]:
-        bench /= key
-    return bench
-
-
 def _as_resolved(varied: Any, resolved: Any) -> Any:
     """A value under `vary` as the run read it, since a relative path started at the experiment's file."""
     if isinstance(varied, Mapping) and isinstance(resolved, Mapping):
@@ -65,16 +55,15 @@ def _as_resolved(varied: Any, resolved: Any) -> Any:
     return resolved
 
 
-def _differences(
-    old: Any, new: Any, keys: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
+def _refuse_differences(old: Any, new: Any, node: ConfigNode) -> None:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            yield from _differences(old.get(key), new.get(key), (*keys, key))
-        if keys == ("control",) and list(old) != list(new):  # The order is that of an arm's two parts.
-            yield keys, list(old), list(new)
+            _refuse_differences(old.get(key), new.get(key), node / key)
+        if node.keys == "control":  # The order is that of an arm's two parts.
+            _refuse_differences(list(old), list(new), node)
     elif old != new:
-        yield keys, old, new
+        difference = f"the run has {_shown(old)}, and this bench {_shown(new)}"
+        raise node.error(f"{difference}; only addresses may change")
 
 
 def _shown(value: Any) -> str:

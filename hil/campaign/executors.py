@@ -3,21 +3,22 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import itertools
 import logging
 import multiprocessing.resource_tracker
 import os
 import pickle
 import signal
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import orjson
 
 from hil.campaign import worker
 from hil.campaign.plan import Plan, Trial
+from hil.campaign.session import RunSession
 from hil.campaign.trial import earlier_events, not_reproducible
-from hil.engine.run_control import Progress
 from hil.errors import BadInput, DeviceFailed, HilError
 from hil.plugins.code_hashes import module_names
 from hil.plugins.loading import user_modules
@@ -34,33 +35,22 @@ _WORKER_ENVIRONMENT = {
 }
 
 
-class Executor(Protocol):
-    """Workers that play whole trials."""
+class Executor(NamedTuple):
+    """Workers that play whole trials. They stop at once when their block ends, and the record stays sound."""
 
-    @property
-    def width(self) -> int:
-        """How many trials can run at once."""
+    width: Callable[[], int]  # How many trials can run at once.
+    submit: Callable[[Trial], concurrent.futures.Future[Any]]  # Starts a trial, or queues it.
+    collect: Callable[[Trial, Any], None]  # Puts what a finished trial sent back into the run's folder.
 
-    def submit(self, trial: Trial) -> concurrent.futures.Future[Any]:
-        """Start a trial, or queue it."""
 
-    def collect(self, trial: Trial, result: Any) -> None:
-        """Put what a finished trial sent back into the run's folder."""
-
-    def close(self) -> None:
-        """Stop at once. What is on disk stays sound."""
+Workers = contextlib.AbstractContextManager[Executor]
 
 
 async def run_on_workers(
-    start: Callable[[], Executor],
-    trials: Iterable[Trial],
-    plan: Plan,
-    layout: RunLayout,
-    progress: Progress,
-    finished: Callable[[Trial], None],
+    workers: Workers, session: RunSession, trials: list[Trial], meanwhile: Callable[[], object]
 ) -> None:
-    """Play the trials on the executor that `start` returns, and count their steps in `progress`."""
-    waiting = iter(trials)
+    """Play the trials, and count their steps. `meanwhile` is called in a thread of this process."""
+    plan, layout, progress, waiting = session.plan, session.layout, session.progress, iter(trials)
     running: dict[asyncio.Future[Any], Trial] = {}
     counters: dict[Trial, LineCounter] = {}
     counted: dict[Trial, int] = {}
@@ -71,10 +61,12 @@ async def run_on_workers(
             progress.steps += counted[trial] - before
 
     try:
-        with _as_device_failure(), contextlib.closing(start()) as executor:
+        with _as_device_failure(), workers as executor:
+            session.connected(trials[0].condition)
+            asyncio.get_running_loop().run_in_executor(None, meanwhile)
             while True:
                 # A trial in hand for each worker, so that none idles, and no more, so that memory is bounded.
-                for trial in itertools.islice(waiting, max(0, 2 * executor.width - len(running))):
+                for trial in itertools.islice(waiting, max(0, 2 * executor.width() - len(running))):
                     counters[trial] = LineCounter(layout.steps_file(trial.index, plan.design.keep))
                     counted[trial] = counters[trial].count()
                     running[asyncio.wrap_future(executor.submit(trial))] = trial
@@ -88,7 +80,7 @@ async def run_on_workers(
                     executor.collect(trial, future.result())
                     progress.steps += plan.steps_per_trial - counted.pop(trial)
                     del counters[trial]
-                    finished(trial)
+                    session.finished(trial)
                 if not done:
                     count_running()
     finally:
@@ -119,80 +111,31 @@ def _signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-class LocalPool(Executor):
+@contextlib.contextmanager
+def local_pool(plan: Plan, layout: RunLayout, count: int) -> Iterator[Executor]:
     """Worker processes that write their own steps, and die with the controller."""
+    import loky  # Unlike multiprocessing it needs no main guard in users' scripts, and works in notebooks.
 
-    width = 1
+    folder, arguments = layout.folder.absolute(), (os.getpid(), _pack(plan))
+    with _signals_held():
+        pool = loky.ProcessPoolExecutor(
+            count, initializer=worker.start_local, initargs=arguments, env=_WORKER_ENVIRONMENT
+        )
+        multiprocessing.resource_tracker.ensure_running()  # Its start lifts the mask, so not in `submit`.
 
-    def __init__(self, plan: Plan, layout: RunLayout, workers: int) -> None:
-        import loky  # Unlike multiprocessing it needs no main guard in users' scripts, and works in notebooks.
-
-        self.width, self._folder = workers, layout.folder.absolute()
-        arguments = os.getpid(), _pack(plan)
+    def submit(trial: Trial) -> Any:
         with _signals_held():
-            self._pool: concurrent.futures.Executor = loky.ProcessPoolExecutor(
-                workers, initializer=worker.start_local, initargs=arguments, env=_WORKER_ENVIRONMENT
-            )
-            multiprocessing.resource_tracker.ensure_running()  # Its start lifts the mask, so not in `submit`.
+            return pool.submit(worker.play_local, trial.index, folder)
 
-    def submit(self, trial: Trial) -> concurrent.futures.Future[Any]:
-        with _signals_held():
-            return self._pool.submit(worker.play_local, trial.index, self._folder)
-
-    def collect(self, trial: Trial, result: Any) -> None:
-        """The worker has written it all."""
-
-    def close(self) -> None:
-        self._pool.shutdown(kill_workers=True)  # type: ignore[call-arg]
-
-
-class Cluster(Executor):
-    """Dask workers that share no disk with us. The scheduler runs a lost worker's trial again."""
-
-    def __init__(self, plan: Plan, layout: RunLayout, client: Any) -> None:
-        self._client, self._plan, self._layout = client, plan, layout
-        # A task rather than scattered data, so that it too outlives the worker that holds it.
-        self._packed = client.submit(bytes, _pack(plan))
-        self._release = worker.release()
-        self._executor: concurrent.futures.Executor = client.get_executor(pure=False)
-
-    @property
-    def width(self) -> int:
-        return max(1, sum(self._client.nthreads().values()))
-
-    def submit(self, trial: Trial) -> concurrent.futures.Future[Any]:
-        return self._executor.submit(worker.play_remote, self._packed, self._release, trial.index)
-
-    def collect(self, trial: Trial, result: tuple[bytes, bytes]) -> None:
-        """A worker plays each trial from its start, so after a resume some of this is on record already."""
-        content, events = result
-        layout, keep = self._layout, self._plan.design.keep
-        steps_file, recorded = layout.steps_file(trial.index, keep), b""
-        if keep == "steps" and steps_file.exists():
-            drop_torn_line(steps_file)
-            with reading(steps_file):
-                recorded = steps_file.read_bytes()
-        if not content.startswith(recorded):
-            raise not_reproducible(steps_file, "on the cluster a policy does not repeat the recorded steps")
-        known = [event | {"time": None} for event in earlier_events(self._plan, trial, layout)]
-        with JsonLinesWriter(layout.events_file) as lines:
-            for event in map(orjson.loads, events.splitlines()):
-                if event | {"time": None} not in known:
-                    lines.write(event)
-        if keep == "curves":
-            replace_file(layout.curves_file(trial.index), content)
-            steps_file.unlink(missing_ok=True)
-        else:
-            with JsonLinesWriter(steps_file) as lines:
-                lines.write_raw(content[len(recorded) :])
-
-    def close(self) -> None:
-        _disconnect(self._client)  # The scheduler then drops its tasks.
+    try:
+        yield Executor(lambda: count, submit, collect=lambda trial, result: None)
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
 @contextlib.contextmanager
-def dask_client(address: str) -> Iterator[Any]:
-    """A client of the Dask scheduler at `address`, closed when the block ends."""
+def dask_cluster(plan: Plan, layout: RunLayout, address: str) -> Iterator[Executor]:
+    """Dask workers that share no disk with us. The scheduler runs a lost worker's trial again."""
     try:
         import distributed
     except ImportError:
@@ -206,23 +149,47 @@ def dask_client(address: str) -> Iterator[Any]:
     except Exception as error:  # A bad address, TLS with no certificates, or a release that Dask refuses.
         raise BadInput(f"--scheduler {address}: {error}") from None
     try:
-        with _as_device_failure():
-            idle = not client.nthreads()
-        if idle:
+        if not client.nthreads():
             logging.getLogger("hil").warning("the Dask cluster has no workers yet, so the run waits for one")
-        yield client
+        # A task rather than scattered data, so that it too outlives the worker that holds it.
+        packed = client.submit(bytes, _pack(plan))
+        pool, release = client.get_executor(pure=False), worker.release()
+        yield Executor(
+            width=lambda: max(1, sum(client.nthreads().values())),
+            submit=lambda trial: pool.submit(worker.play_remote, packed, release, trial.index),
+            collect=functools.partial(_save_remote_trial, plan, layout),
+        )
     finally:
-        _disconnect(client)
+        # Quietly: a client that is closed while it looks for a lost scheduler logs a traceback.
+        log = logging.getLogger("distributed.client")
+        before, log.disabled = log.disabled, True
+        try:
+            client.close()  # The scheduler then drops its tasks.
+        finally:
+            log.disabled = before
 
 
-def _disconnect(client: Any) -> None:
-    """Quietly: a client that is closed while it looks for a lost scheduler logs a traceback."""
-    log = logging.getLogger("distributed.client")
-    before, log.disabled = log.disabled, True
-    try:
-        client.close()
-    finally:
-        log.disabled = before
+def _save_remote_trial(plan: Plan, layout: RunLayout, trial: Trial, result: tuple[bytes, bytes]) -> None:
+    """A worker plays each trial from its start, so after a resume some of this is on record already."""
+    content, events = result
+    steps_file, recorded = layout.steps_file(trial.index, plan.design.keep), b""
+    if plan.design.keep == "steps" and steps_file.exists():
+        drop_torn_line(steps_file)
+        with reading(steps_file):
+            recorded = steps_file.read_bytes()
+    if not content.startswith(recorded):
+        raise not_reproducible(steps_file, "on the cluster a policy does not repeat the recorded steps")
+    known = [event | {"time": None} for event in earlier_events(plan, trial, layout)]
+    with JsonLinesWriter(layout.events_file) as lines:
+        for event in map(orjson.loads, events.splitlines()):
+            if event | {"time": None} not in known:
+                lines.write(event)
+    if plan.design.keep == "curves":
+        replace_file(layout.curves_file(trial.index), content)
+        steps_file.unlink(missing_ok=True)
+    else:
+        with JsonLinesWriter(steps_file) as lines:
+            lines.write_raw(content[len(recorded) :])
 
 
 def _pack(plan: Plan) -> bytes:

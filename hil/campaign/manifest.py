@@ -86,10 +86,8 @@ def plan_of(run: RunReader, bench: BenchSource | None = None) -> Plan:
         if not (in_script or of_policy) and sha256_of(Path(file)) != sha256:
             raise changed_since_start(run, file)
     mqtt = run.manifest["experiment"].get("mqtt") or {}
-    if str(mqtt.get("listen")).startswith(
-        ("127.", "::1")
-    ):  # A key of 0.2.0; loopback is now the only choice.
-        del mqtt["listen"]
+    if str(mqtt.get("listen")).startswith(("127.", "::1")):
+        del mqtt["listen"]  # A key of 0.2.0; loopback is now the only choice.
     node = ConfigNode(run.manifest, str(run.manifest_file))
     experiment = node / "experiment"
     design = experiment.read(Design, without="policies")

@@ -10,20 +10,15 @@ from hil.bench.bench import Bench
 from hil.bench.building import build_bench
 from hil.campaign.policy_specs import check_policy, read_policies
 from hil.config.bench_file import find_bench, varied_bench
-from hil.config.experiment import (
-    MAX_CONDITIONS,
-    MAX_TRIALS,
-    Design,
-    ExperimentFile,
-    ExperimentSource,
-    find_experiment,
-)
+from hil.config.experiment import MAX_TRIALS, Design, ExperimentFile, ExperimentSource, find_experiment
 from hil.config.node import ConfigNode
 from hil.config.yaml_file import plain
 from hil.drivers.settings import nearest
 from hil.engine.policy_runner import PolicySpec
 from hil.engine.schedule import clock_ttis
 from hil.record.schema import TrialKeys
+
+MAX_CONDITIONS = 1_000
 
 
 @dataclass(frozen=True)
@@ -136,7 +131,7 @@ def checked_plan(
         raise (node / "mqtt").error("the bench has a UE, whose reports need a broker; remove 'mqtt: false'")
     for bench in benches:
         _check_fits(node, design, len(policies), bench)
-    for bench in benches:
+    for bench in benches:  # Last, since this compiles each policy.
         for spec, spec_node in policies:
             check_policy(spec, spec_node, bench.arms)
     return Plan(design, [spec for spec, _ in policies], conditions)

@@ -98,16 +98,8 @@ def _read_one(node: ConfigNode) -> PolicySpec:
         raise (node / "label").error("a label is one line of printable text")
     if (node / "seed").value is not None:
         raise (node / "seed").error("a policy's seed comes from the experiment's seed and the trial")
-    settings = {
-        str(key): _setting(cls, key, value)
-        for key, value in given.items()
-        if str(key).lower() not in ("name", "label")
-    }
-    spec = PolicySpec(
-        name=name, label=str(label), settings=settings, sha256=sha256, code_sha256=code_sha256, cls=cls
-    )
-    _check_integers(spec, {key: node / key for key in settings})
-    return spec
+    typed = {str(key): node / key for key in given if str(key).lower() not in ("name", "label")}
+    return _with_settings(PolicySpec(name, str(label), cls, sha256, code_sha256), typed)
 
 
 def _vary(
@@ -125,26 +117,25 @@ def _vary(
         raise first.error(f"this makes more than the limit of {MAX_POLICIES} policies")
     varied = []
     for values in itertools.product(*(axis.value for axis in own.values())):
-        changes = {
-            setting: _setting(spec.cls, setting, value) for setting, value in zip(own, values, strict=True)
-        }
-        label = " ".join([spec.label, *(f"{setting}={value}" for setting, value in changes.items())])
-        copy = spec.model_copy(update={"label": label, "settings": merge(spec.settings, changes)})
-        typed = zip(own.items(), values, strict=True)
-        _check_integers(copy, {key: replace(axis, value=value) for (key, axis), value in typed})
-        varied.append((copy, ConfigNode({}, first.where, f"policy '{label}'")))
+        typed = {key: replace(own[key], value=value) for key, value in zip(own, values, strict=True)}
+        changes = (f"{key}={_setting(spec.cls, key, each.value)}" for key, each in typed.items())
+        copy = _with_settings(replace(spec, label=" ".join([spec.label, *changes])), typed)
+        varied.append((copy, ConfigNode({}, first.where, f"policy '{copy.label}'")))
     return varied
 
 
-def _check_integers(spec: PolicySpec, typed: Mapping[str, ConfigNode]) -> None:
-    """The spec's settings no longer tell `2.000` from `2.0`, and only the policy knows which are integers."""
+def _with_settings(spec: PolicySpec, typed: Mapping[str, ConfigNode]) -> PolicySpec:
+    """The spec with these settings laid over its own. Refuses `2.000` where the policy takes an integer."""
+    changes = {key: _setting(spec.cls, key, node.value) for key, node in typed.items()}
+    spec = replace(spec, settings=merge(spec.settings, changes))
     try:
         read = checked_settings(spec.name, spec.cls or find_policy(spec.name), spec.settings) if typed else {}
     except Exception:
-        return  # `check_policy` explains it.
+        return spec  # `check_policy` explains it.
     for key, node in typed.items():
         with node.locate_errors():
             refuse_thousands_point(node.value, read.get(key_of(read, key)))
+    return spec
 
 
 def _setting(cls: type[Any] | None, key: object, value: Any) -> Any:

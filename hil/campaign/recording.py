@@ -21,9 +21,9 @@ from hil.record.folder import refuse_to_overwrite
 from hil.record.layout import RunLayout
 from hil.record.schema import bench_origin
 from hil.record.writer import JsonLinesWriter, TrialLog, make_folder, replace_file
-from hil.stop import run_to_end
 
 TRACE_FILE = "trace.csv"
+BENCH_FILE = "bench.yaml"
 
 
 def record_sweeps(source: BenchSource, folder: Path, sweeps: int, seed: int) -> Path:
@@ -45,10 +45,18 @@ def record_sweeps(source: BenchSource, folder: Path, sweeps: int, seed: int) -> 
             with JsonLinesWriter(folder / TRACE_FILE) as trace:
                 await _sweep(bench, trace, folder, sweeps, control)
 
-    with control.stop.on_signals():
-        run_to_end(control.stop.guard(record()))
-    control.stop.raise_if_signalled()
-    return folder / "bench.yaml"
+    with control.stop.on_signals() as stop:
+        stop.run(record())
+    return folder / BENCH_FILE
+
+
+def write_replay_bench(folder: Path, comment: str, name: str, tti_ms: float, mode: str, **trace: Any) -> None:
+    """Write the bench that replays the folder's trace. `trace` holds settings of the `replay` driver."""
+    device = {"driver": "replay", "file": TRACE_FILE, **trace}
+    wiring = {"devices": {"trace": device}, "control": {"trace": mode}, "measure": "trace"}
+    bench = {"name": name, "tti_ms": tti_ms, **wiring}
+    text = yaml.safe_dump(bench, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    replace_file(folder / BENCH_FILE, f"# {comment}\n{text}".encode())
 
 
 async def _sweep(
@@ -75,26 +83,17 @@ async def _sweep(
         if not bench.simulated:
             log.event("sweep", row=sweep, duration_s=sweep_s)
         if sweep == 0:
-            replace_file(folder / "bench.yaml", _replay_bench(bench, arms, sweep_s).encode())
+            _write_bench(folder, bench, arms, sweep_s)
 
 
-def _replay_bench(bench: Bench, arms: int, sweep_s: float) -> str:
+def _write_bench(folder: Path, bench: Bench, arms: int, sweep_s: float) -> None:
     """A row lasts as many TTIs as it took to measure, so the channel moves as fast as it really did."""
-    unit = bench.meter.metric.unit if bench.meter.metric.unit in ("dBm", "dBFS") else "dB"
-    trace: dict[str, Any] = {"driver": "replay", "file": TRACE_FILE, "unit": unit, "ttis_per_row": arms}
-    beams = bench.arms.sets[0]
+    metric, beams, mode = bench.meter.metric, bench.arms.sets[0], "codebook"
+    trace = {"unit": metric.unit if metric.unit in ("dBm", "dBFS") else "dB", "ttis_per_row": arms}
     if isinstance(beams, Directions) and np.allclose(beams.points[:, 2], 0):
-        trace["azimuth_deg"] = (
-            np.degrees(np.arctan2(beams.points[:, 1], beams.points[:, 0])).round(6).tolist()
-        )
-    replay = {
-        "name": bench.file.name,
-        "tti_ms": float(f"{1e3 * sweep_s / arms:.4g}"),
-        "devices": {"trace": trace},
-        "control": {"trace": "steering" if "azimuth_deg" in trace else "codebook"},
-        "measure": "trace",
-    }
+        azimuths_deg = np.degrees(np.arctan2(beams.points[:, 1], beams.points[:, 0]))
+        mode, trace["azimuth_deg"] = "steering", azimuths_deg.round(6).tolist()
     is_real = bench_origin(bool(bench.simulated), [bench.resolved], bench.identities) == "measured"
     origin = "measured" if is_real else "simulated"
-    header = f"# Sweeps of {bench.meter.metric.name} in {bench.meter.metric.unit}, {origin} at {utc_now()}\n"
-    return header + yaml.safe_dump(replay, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    comment = f"Sweeps of {metric.name} in {metric.unit}, {origin} at {utc_now()}"
+    write_replay_bench(folder, comment, bench.file.name, float(f"{1e3 * sweep_s / arms:.4g}"), mode, **trace)

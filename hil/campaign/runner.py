@@ -1,12 +1,9 @@
 """Carries out a plan's unfinished trials, and ends in a known state whatever happens."""
 
-import asyncio
 import contextlib
 import functools
 import gc
 import itertools
-import logging
-import shlex
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,16 +12,14 @@ from typing import Any
 
 from hil.analysis.run import Run
 from hil.bench.preparation import check_pace, prepare
-from hil.campaign.executors import Cluster, Executor, LocalPool, dask_client, run_on_workers
-from hil.campaign.plan import Plan, Trial
+from hil.campaign.executors import Workers, dask_cluster, local_pool, run_on_workers
+from hil.campaign.plan import Trial
 from hil.campaign.session import RunSession
 from hil.campaign.trial import one_blas_thread, run_trial
 from hil.errors import BadInput, HilError, describe
 from hil.plugins.imports import pinned
 from hil.record.schema import State
-from hil.stop import run_to_end
 
-_log = logging.getLogger("hil")
 _REPORT_EVERY_S = 0.5  # Lively enough for a progress bar, and too seldom to slow the loop.
 # Below this many steps, starting workers takes longer than the trials do.
 _STEPS_WORTH_WORKERS = 20_000
@@ -57,14 +52,15 @@ def run_campaign(
     with stop.on_signals(), pinned(session.plan.code_sha256):
         try:
             trials = session.unfinished_trials()
-            with _executor(session, trials, workers, scheduler) as start, _reporting(session, reporter):
-                run_to_end(stop.guard(_identify_simulated(session, trials)))
-                if start:
-                    run_to_end(stop.guard(_run_parallel(session, trials, start, meanwhile)))
+            pool = _choose_workers(session, len(trials), workers, scheduler)
+            with _reporting(session, reporter):
+                stop.run(_identify_simulated(session, trials))
+                if pool:
+                    stop.run(run_on_workers(pool, session, trials, meanwhile))
                 else:
                     with one_blas_thread():
                         _run_in_process(session, trials, reporter)
-            state = "done" if session.is_open and session.all_finished else "stopped"
+            state = "done" if session.is_done else "stopped"
         except (KeyboardInterrupt, SystemExit) as error:
             if not stop.signal and isinstance(error, SystemExit):  # Or status 0 would pass an unfinished run.
                 reason = f"a policy or driver ended the program: {describe(error)}"
@@ -78,20 +74,7 @@ def run_campaign(
         finally:
             if state == "stopped":
                 reason = signal.Signals(stop.signal).name if stop.signal else "command"
-            report = session.close(state, reason)
-            if session.is_open and state != "done":
-                _log.warning(
-                    "%s of %s steps are recorded. To carry on: hil resume %s",
-                    f"{session.progress.steps:,}",
-                    f"{session.plan.steps:,}",
-                    shlex.quote(str(session.layout.folder)),
-                )
-            if report and report.unpublished:
-                _log.warning(
-                    "%s steps did not reach the MQTT broker (%s). All steps are on disk.",
-                    f"{report.unpublished:,}",
-                    report.error or "it was too slow",
-                )
+            session.close(state, reason)
 
 
 def _run_in_process(session: RunSession, trials: list[Trial], reporter: ProgressReporter) -> None:
@@ -124,7 +107,7 @@ def _run_in_process(session: RunSession, trials: list[Trial], reporter: Progress
                 stop.wait_for(functools.partial(reporter.ask, asked := prompt))
             except EOFError:
                 raise BadInput(f"nobody answered the prompt '{prompt}': standard input is closed") from None
-        run_to_end(stop.guard(play(condition, list(group))))
+        stop.run(play(condition, list(group)))
 
 
 async def _identify_simulated(session: RunSession, trials: list[Trial]) -> None:
@@ -133,14 +116,6 @@ async def _identify_simulated(session: RunSession, trials: list[Trial]) -> None:
         if (bench := session.plan.conditions[condition].bench).simulated:
             async with bench.connected():
                 session.identify(condition)
-
-
-async def _run_parallel(
-    session: RunSession, trials: list[Trial], start: Callable[[], Executor], meanwhile: Callable[[], object]
-) -> None:
-    session.connected(trials[0].condition)
-    asyncio.get_running_loop().run_in_executor(None, meanwhile)
-    await run_on_workers(start, trials, session.plan, session.layout, session.progress, session.finished)
 
 
 @contextlib.contextmanager
@@ -156,36 +131,26 @@ def _start_up_objects_frozen() -> Iterator[None]:
         gc.unfreeze()
 
 
-@contextlib.contextmanager
-def _executor(
-    session: RunSession, trials: list[Trial], workers: int | None, scheduler: str | None
-) -> Iterator[Callable[[], Executor] | None]:
-    """How to start workers, or None if the trials run in this process."""
+def _choose_workers(
+    session: RunSession, trials: int, workers: int | None, scheduler: str | None
+) -> Workers | None:
+    """The workers, not yet started, or None if the trials run in this process."""
     plan = session.plan
-    if not _can_use_workers(plan) and (scheduler or (workers or 1) > 1):
-        raise BadInput(
-            "--workers and --scheduler are for simulated trials on the virtual clock, "
-            "with no prompts and no 'commands'"
-        )
+    if plan.design.clock == "wall" or plan.design.commands or any(each.prompt for each in plan.conditions):
+        if scheduler or (workers or 1) > 1:
+            raise BadInput(
+                "--workers and --scheduler are for simulated trials on the virtual clock, "
+                "with no prompts and no 'commands'"
+            )
+        return None
     if scheduler and trials:
-        with dask_client(scheduler) as client:
-            yield functools.partial(Cluster, plan, session.layout, client)
-        return
-    if (
-        workers is None
-        and _can_use_workers(plan)
-        and len(trials) * plan.steps_per_trial >= _STEPS_WORTH_WORKERS
-    ):
+        return dask_cluster(plan, session.layout, scheduler)
+    if workers is None and trials * plan.steps_per_trial >= _STEPS_WORTH_WORKERS:
         import loky
 
         workers = loky.cpu_count()
-    workers = min(workers or 1, len(trials))
-    yield functools.partial(LocalPool, plan, session.layout, workers) if workers > 1 else None
-
-
-def _can_use_workers(plan: Plan) -> bool:
-    attended = plan.design.commands or any(condition.prompt for condition in plan.conditions)
-    return plan.design.clock == "virtual" and not attended
+    workers = min(workers or 1, trials)
+    return local_pool(plan, session.layout, workers) if workers > 1 else None
 
 
 @contextlib.contextmanager

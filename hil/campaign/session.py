@@ -1,9 +1,10 @@
 """A run's folder while this process owns it: the lock, the manifest's state, and the MQTT publisher."""
 
 import contextlib
+import logging
+import shlex
 import threading
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -17,7 +18,7 @@ from hil.config.node import ConfigNode
 from hil.drivers.identity import serial_of
 from hil.engine.run_control import RunControl
 from hil.errors import BadInput, DeviceFailed
-from hil.mqtt.publisher_handle import PublisherHandle, PublishReport
+from hil.mqtt.publisher_handle import PublisherHandle
 from hil.mqtt.topics import Topics
 from hil.record.folder import owning, refuse_to_overwrite
 from hil.record.layout import RunLayout
@@ -30,7 +31,6 @@ from hil.record.writer import (
     reserve,
     to_json,
     write_event,
-    write_json,
     writing,
 )
 from hil.stop import run_to_end
@@ -38,6 +38,7 @@ from hil.stop import run_to_end
 if TYPE_CHECKING:
     from hil.mqtt.ue_subscriber import UeSubscriber
 
+_log = logging.getLogger("hil")
 _CLOSING_BYTES = 4096  # Room for the reason that a run ends with.
 
 
@@ -66,18 +67,22 @@ class RunSession:
     def unfinished_trials(self) -> list[Trial]:
         """The trials that are left to play. Also counts the steps that are on record."""
         unfinished: list[Trial] = []
+        keep = self.plan.design.keep
         for trial in map(self.plan.trial, range(self.plan.trial_count)):
-            steps = self._recorded_steps(trial) if self._resumed else 0
-            self.progress.steps += steps
-            reduced = self.plan.design.keep == "steps" or self.layout.curves_file(trial.index).exists()
-            is_finished = steps >= self.plan.steps_per_trial and reduced
+            is_finished = bool(self._resumed) and self.layout.curves_file(trial.index).exists()
+            if is_finished:
+                self.progress.steps += self.plan.steps_per_trial
+            elif self._resumed:
+                steps = LineCounter(self.layout.steps_file(trial.index, keep)).count()
+                self.progress.steps += steps
+                is_finished = keep == "steps" and steps >= self.plan.steps_per_trial
             (self._finished_before if is_finished else unfinished).append(trial)
         return unfinished
 
     @property
-    def all_finished(self) -> bool:
+    def is_done(self) -> bool:
         """Whether every trial of the plan is on record."""
-        return self._finished_count == self.plan.trial_count
+        return self.is_open and self._finished_count == self.plan.trial_count
 
     def identify(self, condition: int) -> None:
         """Note which devices answered for a condition, and refuse any that the run did not begin with."""
@@ -143,13 +148,13 @@ class RunSession:
             self.link.set_status(status)
         self.control.wants_belief = True
 
-    def close(self, state: State, reason: str | None) -> PublishReport | None:
-        """Record how the run ended, and release its folder. Returns what the publisher managed to send."""
+    def close(self, state: State, reason: str | None) -> None:
+        """Record how the run ended, release its folder, and warn of steps not played or not published."""
         with self._held:
             if not self.is_open:
                 if self.link:
                     self.link.close()
-                return None
+                return
             self.manifest |= {"state": state, "ended": utc_now(), "reason": reason}
             try:
                 content = to_json(self.manifest, indent=True)
@@ -164,7 +169,12 @@ class RunSession:
                 report = self.link.close() if self.link else None
             if self._subscriber and state == "done":
                 run_to_end(self._subscriber.leave())
-            return report
+        if state != "done":
+            share, folder = f"{self.progress.steps:,} of {self.plan.steps:,}", str(self.layout.folder)
+            _log.warning("%s steps are recorded. To carry on: hil resume %s", share, shlex.quote(folder))
+        if report and report.unpublished:
+            count, cause = f"{report.unpublished:,}", report.error or "it was too slow"
+            _log.warning("%s steps did not reach the MQTT broker (%s). All steps are on disk.", count, cause)
 
     def open(self) -> None:
         """Create the run's folder, or record a resume in it, and start publishing."""
@@ -222,12 +232,12 @@ class RunSession:
             layout.events_file.touch()
         for index, condition in enumerate(self.plan.conditions):
             if (arms := condition.bench.arms.describe()) != before:
-                write_json(layout.space_file(index), before := arms, indent=False)
+                replace_file(layout.space_file(index), to_json(before := arms))
 
     def _record_resume(self) -> None:
         self._create_layout()  # The run may have been killed before it had.
         drop_torn_line(self.layout.events_file)
-        written: list[Path] = [self.layout.manifest_file, *self.layout.folder.glob("*/*.jsonl")]
+        written = [self.layout.manifest_file, *self.layout.folder.glob("*/*.jsonl")]
         gap: dict[str, Any] = {
             "gap_s": round(time.time() - max(file.stat().st_mtime for file in written), 3),
             "steps": self.progress.steps,
@@ -238,8 +248,3 @@ class RunSession:
         write_event(self.layout.events_file, "resume", **gap, versions=versions())
         self.manifest |= {"state": "running", "ended": None, "reason": None}
         self._write_manifest()
-
-    def _recorded_steps(self, trial: Trial) -> int:
-        if self.layout.curves_file(trial.index).exists():
-            return self.plan.steps_per_trial
-        return LineCounter(self.layout.steps_file(trial.index, self.plan.design.keep)).count()

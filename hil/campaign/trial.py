@@ -21,7 +21,7 @@ from hil.errors import BadInput
 from hil.record.layout import RunLayout
 from hil.record.reader import read_events, read_lines
 from hil.record.schema import SweepResult, reward_or_bound_db
-from hil.record.writer import JsonLinesWriter, TrialLog, drop_torn_line
+from hil.record.writer import JsonLinesWriter, TrialLog, drop_torn_line, to_json
 from hil.stop import Stop
 
 _SWEEP_STREAM = 0x5EEB  # Keeps the order of a sweep apart from all other draws with the same seed.
@@ -133,7 +133,7 @@ def _replay(
         except (KeyError, TypeError, ValueError) as error:
             raise BadInput(f"{file}:{number}: damaged: not a step of this run ({error})") from None
         # On real devices rewards may have come late, so the choices need not repeat.
-        if not _same(runner.select(tti, context), arm) and must_match:
+        if to_json(runner.select(tti, context)) != to_json(arm) and must_match:
             raise not_reproducible(
                 f"{file}:{number}", f"policy '{runner.label}' no longer chooses the recorded arm"
             )
@@ -141,12 +141,6 @@ def _replay(
         if reward_db is not None:
             runner.update(tti, arm, reward_db, context)
     return number
-
-
-def _same(first: object, second: object) -> bool:
-    if isinstance(first, tuple) and isinstance(second, tuple):
-        return all(map(_same, first, second))
-    return bool(np.all(first == second))
 
 
 async def _reference_sweep(

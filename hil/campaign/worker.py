@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from hil.errors import BadInput, describe
 from hil.plugins.imports import pinned
+from hil.record.layout import RunLayout
 
 if TYPE_CHECKING:
     from hil.campaign.plan import Plan
@@ -53,8 +54,6 @@ def play_local(index: int, folder: Path) -> None:
 
 def play_remote(packed: bytes, controller_release: str, index: int) -> tuple[bytes, bytes]:
     """Returns the trial's steps or curves, and its events."""
-    from hil.record.layout import RunLayout
-
     if getattr(_per_thread, "packed", None) != packed:
         if release() != controller_release:
             raise BadInput(f"a Dask worker has {release()}, and this machine has {controller_release}")
@@ -100,7 +99,6 @@ def _checked_code(by_name: dict[str, str]) -> dict[str, str]:
 
 def _play(plan: "Plan", index: int, folder: Path) -> None:
     from hil.campaign.trial import run_unattended
-    from hil.record.layout import RunLayout
 
     try:
         with pinned(plan.code_sha256 | _per_thread.code_sha256):

@@ -7,8 +7,10 @@ from typing import Annotated
 
 import typer
 
-from hil.cli import benches, calibrate, cdl, doctor, results, running, starting, ue, watch
+from hil.cli import benches, doctor, running, starting, ue, watch
 from hil.errors import HilError
+
+_PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 app = typer.Typer(
     help="Run bandit beam and RIS policies on real, twinned and simulated benches.",
@@ -19,21 +21,13 @@ app = typer.Typer(
 )
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Print the release.")] = False) -> None:
+    if version:
+        from importlib import metadata
 
-        print(f"hil {version('hil-testbed')}")
+        print(f"hil {metadata.version('hil-testbed')}")
         raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the release.")
-    ] = False,
-) -> None:
-    pass
 
 
 app.command()(running.demo)
@@ -41,15 +35,16 @@ app.command()(starting.init)
 app.command("list")(starting.list_all)
 app.command()(running.run)
 app.command()(running.resume)
-app.command()(results.report)
-app.command()(results.export)
+app.command()(running.report)
+app.command()(running.export)
 app.command()(benches.record)
-app.command()(cdl.cdl)
+app.command()(benches.cdl)
 app.command()(doctor.doctor)
-app.command()(calibrate.calibrate)
+app.command()(benches.calibrate)
 app.command()(benches.safe)
 app.command()(benches.twin)
-app.command()(ue.ue)
+# It parses its own options, from the agent's settings.
+app.command(context_settings=_PASS_ON, add_help_option=False)(ue.ue)
 app.command()(watch.watch)
 
 

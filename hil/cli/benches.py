@@ -1,9 +1,13 @@
-"""Commands that work on a bench, with no experiment."""
+"""Commands that work on a bench or write one, with no experiment."""
 
+import contextlib
+import importlib.util
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+from hil.errors import BadInput, DeviceFailed
 
 BenchArgument = Annotated[
     str, Argument(metavar="BENCH", help="A bench file, or a scene such as sim:phaser-walk.")
@@ -22,10 +26,112 @@ def record(
     print(f"Replay it with 'bench: {record_sweeps(bench, out, sweeps, seed)}'")
 
 
+def cdl(
+    model: Annotated[str, Argument(help="A, B or C have no line of sight; D and E have one.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    drops: Annotated[int, Option(help="Independent channels, one after another in the trace.")] = 1,
+    rows: Annotated[int, Option(help="Sweeps of each drop.")] = 1000,
+    row_ms: Annotated[float, Option(help="From one sweep to the next.")] = 1.0,
+    speed_kmh: Annotated[float, Option(help="Of the UE. Paths fade, and their angles stay.")] = 3.0,
+    columns: Annotated[int, Option(help="Elements, half a wavelength apart.")] = 16,
+    beams: Annotated[int, Option(help="From -60 to 60 degrees.")] = 64,
+    frequency_hz: Annotated[float, Option(help="The carrier.")] = 28e9,
+    bandwidth_hz: Annotated[float, Option(help="Power is the mean over this band.")] = 100e6,
+    delay_spread_ns: Annotated[float, Option(help="Rms.")] = 30.0,
+    snr_db: Annotated[float, Option(help="Mean SNR of one isotropic element.")] = 10.0,
+    seed: Annotated[int, Option(help="Draws the channels, and how far the array is turned in each.")] = 1,
+) -> None:
+    """Save beam sweeps of a Sionna CDL channel as a trace, with a bench file that replays it."""
+    given = {name: value for name, value in locals().items() if name != "out"}
+
+    from hil.campaign.recording import BENCH_FILE, TRACE_FILE, write_replay_bench
+    from hil.config.node import ConfigNode
+    from hil.record.folder import refuse_to_overwrite
+    from hil.record.writer import make_folder, replace_file
+    from hil.sims import sionna_cdl
+
+    settings = ConfigNode(given, "cdl").read(sionna_cdl.CdlSettings)
+    refuse_to_overwrite(out)
+    if not importlib.util.find_spec("sionna"):
+        raise BadInput("cdl needs Sionna. In the project's folder, run: pip install '.[sionna]'")
+    from sionna import __version__
+
+    lines = [",".join(f"{azimuth_deg:.4f} deg" for azimuth_deg in settings.azimuths_deg)]
+    for _, sweeps_db in sionna_cdl.drops(settings):
+        lines += [",".join(f"{level_db:.3f}" for level_db in sweep) for sweep in sweeps_db]
+    make_folder(out)
+    replace_file(out / TRACE_FILE, "\n".join([*lines, ""]).encode())
+    origin = f"Simulated by Sionna {__version__}, in dB above the noise: {settings}"
+    write_replay_bench(out, origin, f"cdl-{settings.model.lower()}", settings.row_ms, "steering", unit="dB")
+    print(f"Replay it with 'bench: {out / BENCH_FILE}'")
+
+
+def calibrate(
+    bench: BenchArgument,
+    out: Annotated[Path, Option(metavar="FILE", help="The JSON file to write. A plot goes beside it.")],
+    source_azimuth_deg: Annotated[
+        float, Option(metavar="DEG", help="Where the array's source stands, as its beams count azimuth.")
+    ] = 0.0,
+    level_dbm: Annotated[
+        float | None, Option(metavar="DBM", help="The known level at the receiver; readings are then in dBm.")
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        Option(
+            metavar="PART", help="array, surface, power or drivers; may be repeated. FILE keeps the rest."
+        ),
+    ] = None,
+    tile: Annotated[
+        tuple[int, int] | None,
+        Option(metavar="ROWS COLUMNS", help="The cells of a surface that are probed as one."),
+    ] = None,
+    direct_path: Annotated[
+        bool, Option(help="Whether any signal may reach the receiver other than by the surface.")
+    ] = True,
+    import_adi: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Convert ADI's *_val.pkl files instead of measuring the array."),
+    ] = None,
+    plot: Annotated[bool, Option(help="Draw before and after.")] = True,
+) -> None:
+    """Measure an array's elements, a surface's levels, absolute power and drivers' own parts."""
+    from rich.console import Console
+    from rich.status import Status
+
+    from hil import calibrating
+    from hil.calibrating.summary import summarise
+
+    errors = Console(stderr=True, highlight=False)
+
+    def show(stage: str, captures: int) -> None:
+        with contextlib.suppress(OSError):  # The terminal may have gone.
+            if errors.is_terminal:
+                status.update(f"{stage}: {captures} captures")
+            elif stage not in announced:
+                announced.add(stage)
+                errors.out(f"Measuring: {stage}")
+
+    announced: set[str] = set()
+    with Status("connecting", console=errors) as status:
+        result = calibrating.calibrate(
+            bench,
+            out,
+            plot=plot,
+            show=show,
+            source_azimuth_deg=source_azimuth_deg,
+            level_dbm=level_dbm,
+            only=[part.lower() for part in only or ()],
+            tile=tile,
+            direct_path=direct_path,
+            import_adi=import_adi,
+        )
+    print(*summarise(result), sep="\n")
+    print(f"\nWrote {out}. To apply it, the bench needs 'calibration: {out.absolute()}'.")
+
+
 def safe(bench: BenchArgument) -> None:
     """Mute every transmitter on a bench, and name any device that is not known to be safe."""
     from hil.bench.safe import make_safe
-    from hil.errors import DeviceFailed
     from hil.stop import run_to_end
 
     outcomes = run_to_end(make_safe(bench))

@@ -15,7 +15,6 @@ from hil.drivers.settings import ONE_IS_A_LIST, Settings
 from hil.record.schema import MAX_POLICIES
 
 ExperimentSource = str | os.PathLike[str] | Mapping[str, Any]
-MAX_CONDITIONS = 1_000
 MAX_TRIALS = 1_000_000  # Over all conditions.
 SWITCH_WORDS = {"on": True, "yes": True, "off": False, "no": False}
 

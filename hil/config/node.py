@@ -80,7 +80,8 @@ class ConfigNode:
         node = self
         for step in problem["loc"]:
             # A union puts its member's name in the path, and that is no key of the user's.
-            if (node / step).value is not None or (step == problem["loc"][-1] and _holds_keys(node)):
+            is_last_key = step == problem["loc"][-1] and isinstance(node.value, Mapping | list)
+            if (node / step).value is not None or is_last_key:
                 node /= step
         cause = problem.get("ctx", {}).get("error")
         if isinstance(cause, Exception):
@@ -97,7 +98,3 @@ class ConfigNode:
                 message += f" {hint}"
         shown = "empty" if given is None else reprlib.repr(str(given) if isinstance(given, str) else given)
         return node.error(f"{message}, but is {shown}")
-
-
-def _holds_keys(node: ConfigNode) -> bool:
-    return isinstance(node.value, Mapping | list)

@@ -2,30 +2,29 @@
 
 import hashlib
 import logging
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, Field
 
 from hil.bench.arms import Arms
 from hil.errors import BadInput, describe
 from hil.policies import make_policy
 
 _log = logging.getLogger("hil")
-_MOST_BELIEF_ARMS = (
-    16_384  # With more, the posterior would take too long to compute and send between two TTIs.
-)
+_MOST_BELIEF_ARMS = 16_384  # A larger posterior takes too long to compute and send between two TTIs.
 
 
-class PolicySpec(BaseModel):
+@dataclass(frozen=True)
+class PolicySpec:
     """How to build one of an experiment's policies. `cls` is set for a user's own class."""
 
     name: str
     label: str
-    settings: dict[str, Any]
-    sha256: str | None = None  # Of a user's own file.
-    code_sha256: dict[str, str] = Field({})  # Of that and the files that it imports, by path.
-    cls: type[Any] | None = Field(None, exclude=True)
+    cls: type[Any] | None
+    sha256: str | None  # Of a user's own file.
+    code_sha256: dict[str, str]  # Of that and the files that it imports, by path.
+    settings: dict[str, Any] = field(default_factory=dict)
 
     def seed(self, seed: int, trial: int) -> int:
         """From the label, so that adding or reordering policies changes nothing for the others."""

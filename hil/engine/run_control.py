@@ -38,10 +38,8 @@ class RunControl:
         self.paused = True
         try:
             self._on_pause()
-            while True:
+            while self.wants_pause:  # noqa: ASYNC110 (another thread clears it)
                 await asyncio.sleep(_PAUSED_POLL_S)
-                if not self.wants_pause:
-                    break
         finally:
             self.paused = False
         self._on_pause()

@@ -33,25 +33,34 @@ def schedule(
 ) -> Iterator[Turn | ReferenceSweep]:
     """The trial's turns and sweeps in order. `arms` is how many a sweep visits."""
     random = np.random.default_rng([design.seed, trial, _ORDER_STREAM])
-    if design.mode == "turns":
-        yield from _rounds(design, labels, design.block_ttis, arms, random)
-        return
-    round_ttis = design.reference.every_ttis if design.reference else design.ttis
-    for index in random.permutation(len(labels)) if shuffle_solo else range(len(labels)):
-        yield from _rounds(design, [labels[index]], round_ttis, arms, random)
+    groups = [labels]  # The policies of a group share one clock.
+    if design.mode != "turns":
+        order = random.permutation(len(labels)) if shuffle_solo else range(len(labels))
+        groups = [[labels[index]] for index in order]
+    for group in groups:
+        block_ttis, guard_ttis = _turn_ttis(design, len(group))
+        tti, steps_until_sweep = 0, 0
+        for played in range(0, design.ttis, block_ttis):
+            if design.reference and steps_until_sweep <= 0:
+                yield ReferenceSweep(tti, group[0] if len(group) == 1 else None)
+                tti += arms + design.reference.repeats
+                steps_until_sweep = design.reference.every_ttis
+            ttis = min(block_ttis, design.ttis - played)
+            for index in random.permutation(len(group)):
+                yield Turn(group[index], tti + guard_ttis, ttis, guard_ttis)
+                tti += guard_ttis + ttis
+                steps_until_sweep -= ttis
 
 
 def clock_ttis(design: Design, policies: int, arms: int) -> int:
-    """Where the trial's clock ends: after all policies when they take turns, or else after each."""
+    """Where one clock of `schedule` ends, without walking through what may be millions of turns."""
     sharing = policies if design.mode == "turns" else 1
-    block_ttis = design.block_ttis if design.mode == "turns" else design.ttis
-    rounds = -(-design.ttis // block_ttis)
-    total = sharing * (design.ttis + (rounds * design.guard_ttis if sharing > 1 else 0))
+    block_ttis, guard_ttis = _turn_ttis(design, sharing)
+    rounds = -(-design.ttis // block_ttis)  # Rounded up, as below.
+    total = sharing * (design.ttis + rounds * guard_ttis)
     if design.reference:
-        if design.mode != "turns":
-            block_ttis = design.reference.every_ttis
         rounds_apart = -(-design.reference.every_ttis // (sharing * block_ttis))
-        total += -(-design.ttis // (block_ttis * rounds_apart)) * (arms + design.reference.repeats)
+        total += -(-rounds // rounds_apart) * (arms + design.reference.repeats)
     return total
 
 
@@ -66,18 +75,8 @@ def remaining(steps: int, items: Iterator[Turn | ReferenceSweep]) -> Iterator[Tu
             steps = max(0, steps - item.ttis)
 
 
-def _rounds(
-    design: Design, labels: Sequence[str], block_ttis: int, arms: int, random: np.random.Generator
-) -> Iterator[Turn | ReferenceSweep]:
-    guard_ttis = design.guard_ttis if len(labels) > 1 else 0
-    tti, steps_until_sweep = 0, 0
-    for played in range(0, design.ttis, block_ttis):
-        if design.reference and steps_until_sweep <= 0:
-            yield ReferenceSweep(tti, labels[0] if len(labels) == 1 else None)
-            tti += arms + design.reference.repeats
-            steps_until_sweep = design.reference.every_ttis
-        ttis = min(block_ttis, design.ttis - played)
-        for index in random.permutation(len(labels)):
-            yield Turn(labels[index], tti + guard_ttis, ttis, guard_ttis)
-            tti += guard_ttis + ttis
-            steps_until_sweep -= ttis
+def _turn_ttis(design: Design, sharing: int) -> tuple[int, int]:
+    """The steps and the guard TTIs of a whole turn, when `sharing` policies are on one clock."""
+    if design.mode == "turns":
+        return design.block_ttis, design.guard_ttis if sharing > 1 else 0
+    return design.reference.every_ttis if design.reference else design.ttis, 0

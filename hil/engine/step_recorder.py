@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from hil.drivers import PendingReading, Reading
-from hil.drivers.remote import PartialReading
 from hil.engine.policy_runner import PolicyRunner
 from hil.engine.run_control import Progress
 from hil.errors import DeviceFailed, describe
@@ -29,7 +28,7 @@ def reading_so_far(reading: Reading | PendingReading) -> Reading:
         return reading
     if reading.reading.done() and not reading.reading.cancelled():
         return reading.reading.result()
-    return reading.so_far() if isinstance(reading, PartialReading) else Reading(None, "no-report")
+    return reading.so_far()
 
 
 class StepRecorder:

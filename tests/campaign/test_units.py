@@ -163,9 +163,9 @@ def test_nothing_but_addresses_may_change(tmp_path, plug, settings, change, mess
 )
 def test_runs_pool_by_unit_and_not_by_address(tmp_path, plug, port, serials, studies, note):
     first = run(tmp_path / "first", bench=plug("usb0", serials[0]))
-    pooled = pool([first, run(tmp_path / "second", bench=plug(port, serials[1]), seed=2)])
-    assert len(pooled.studies) == studies
-    assert note in pooled.notes[-1]
+    all_results, notes = pool([first, run(tmp_path / "second", bench=plug(port, serials[1]), seed=2)])
+    assert len(all_results) == studies
+    assert note in notes[-1]
 
 
 @contextlib.contextmanager
