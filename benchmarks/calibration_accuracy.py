@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hil.calibrating import calibrate, load_uncalibrated
+from hil.bench.building import load_uncalibrated
+from hil.calibrating import calibrate
 from hil.calibration.source import find_source
 from hil.drivers.radio.board import LO_SETTLE_S
 from hil.drivers.radio.phaser import Phaser

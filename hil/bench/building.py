@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from hil.bench.arms import Arms
@@ -20,6 +21,13 @@ FREQUENCY_TOLERANCE = 0.02  # Relative: as far as two devices' frequencies may d
 def load_bench(source: BenchSource) -> Bench:
     """Build a bench from a file, a mapping or a shipped scene. Raises `BadInput`."""
     return build_bench(read_bench_file(source))
+
+
+def load_uncalibrated(source: BenchSource) -> Bench:
+    """The bench without its calibration file, which may be missing or stale."""
+    node = read_bench_file(source)
+    rest = {key: value for key, value in node.value.items() if str(key).lower() != "calibration"}
+    return build_bench(replace(node, value=rest))
 
 
 def build_bench(node: ConfigNode) -> Bench:
