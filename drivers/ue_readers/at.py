@@ -9,13 +9,14 @@ from typing import ClassVar, Literal, NamedTuple
 from hil.drivers.ue_readers.base import SignalLevel
 
 Rat = Literal["lte", "nr"]
+SinrScale = Literal["db", "x/5-20", "2x-20"]
 # What Quectel's LTE SINR field means depends on the model: dB = scale * field + offset.
 LTE_SINR_SCALES = {"db": (1.0, 0.0), "x/5-20": (0.2, -20.0), "2x-20": (2.0, -20.0)}
 _SCALE_ENDS_DBM = {"lte": (-156, -140, -44), "nr": (-156, -31)}  # LTE-M and NB-IoT go on below -140.
 _RSRP_DBM = (-156, -31)
 _NO_VALUE = ("", "-", "0", "-32768")
-_UNKNOWN_FORM = "it has no LTE or NR RSRP in a known form"
 _SINR_DB = (-23, 40)
+_Levels = dict[Rat, SignalLevel]
 
 
 @dataclass(frozen=True)
@@ -23,21 +24,22 @@ class ModemQuery(abc.ABC):
     """An AT command that asks for the signal level. With no `rat`, NR's is preferred to LTE's."""
 
     rat: Rat | None = None
+    lte_sinr: SinrScale | None = None  # Only Quectel's answer needs it.
     command: ClassVar[str]
     prefix: ClassVar[str]
 
-    @abc.abstractmethod
     def parse(self, lines: Sequence[str]) -> SignalLevel:
         """`lines` are those of one answer that start with the prefix."""
-
-    def _choose(
-        self, levels: dict[Rat, SignalLevel], lines: Sequence[str], problem: str | None = None
-    ) -> SignalLevel:
+        levels: _Levels = {}
+        known = [self._read(_fields(line), levels) for line in lines]
         wanted: list[Rat] = [self.rat] if self.rat else ["nr", "lte"]
-        level = next(
-            (levels[r] for r in wanted if r in levels and levels[r].rsrp_dbm is not None), SignalLevel()
-        )
-        return replace(level, raw="\n".join(lines), problem=problem)
+        measured = (levels[rat] for rat in wanted if rat in levels and levels[rat].rsrp_dbm is not None)
+        problem = None if all(known) else "it has no LTE or NR RSRP in a known form"
+        return replace(next(measured, SignalLevel()), raw="\n".join(lines), problem=problem)
+
+    @abc.abstractmethod
+    def _read(self, fields: list[str], levels: _Levels) -> bool:
+        """Update `levels` from one line. False if its form is not known."""
 
 
 class Cesq(ModemQuery):
@@ -47,17 +49,18 @@ class Cesq(ModemQuery):
     prefix = "+CESQ:"
 
     def parse(self, lines: Sequence[str]) -> SignalLevel:
-        fields = _fields(lines[-1])
+        return super().parse(lines[-1:])
+
+    def _read(self, fields: list[str], levels: _Levels) -> bool:
         if len(fields) < 6 or None in map(_integer, fields):
-            return SignalLevel(raw=lines[-1], problem=_UNKNOWN_FORM)
+            return False
         lte, _, nr, sinr = [*map(int, fields[5:]), 255, 255, 255][:4]
-        levels: dict[Rat, SignalLevel] = {}
         if 0 <= lte <= 97:
             levels["lte"] = SignalLevel(lte - 141.0, cell="LTE", clipped=lte in (0, 97))
         if 0 <= nr <= 126:
             snr_db = sinr / 2 - 23.5 if 0 < sinr < 127 else None
             levels["nr"] = SignalLevel(nr - 157.0, snr_db, "NR", clipped=nr in (0, 126))
-        return self._choose(levels, lines[-1:])
+        return True
 
 
 class _Layout(NamedTuple):
@@ -77,28 +80,20 @@ _LAYOUTS = {
 }
 
 
-@dataclass(frozen=True)
 class Qeng(ModemQuery):
     """Quectel's query. With no `lte_sinr` scale, LTE's SINR is left out."""
 
-    lte_sinr: str | None = None
     command = 'AT+QENG="servingcell"'
     prefix = "+QENG:"
 
-    def parse(self, lines: Sequence[str]) -> SignalLevel:
-        levels: dict[Rat, SignalLevel] = {}
-        problem = None
-        for fields in map(_fields, lines):
-            if fields[0] == "servingcell":
-                levels, fields = {}, fields[2:]
-            if not fields:  # The line holds the modem's state alone.
-                continue
-            layout = _LAYOUTS.get(fields[0])
-            if layout and (level := self._level(fields, layout)):
-                levels[layout.rat] = level
-            else:
-                problem = _UNKNOWN_FORM
-        return self._choose(levels, lines, problem)
+    def _read(self, fields: list[str], levels: _Levels) -> bool:
+        if fields[0] == "servingcell":
+            levels.clear()
+            fields = fields[2:]
+        if fields and (layout := _LAYOUTS.get(fields[0])) and (level := self._level(fields, layout)):
+            levels[layout.rat] = level
+            return True
+        return not fields  # A line may hold the modem's state alone.
 
     def _level(self, fields: list[str], layout: _Layout) -> SignalLevel | None:
         """None if the fields do not fit the layout."""
@@ -131,18 +126,13 @@ class Cpsi(ModemQuery):
     command = "AT+CPSI?"
     prefix = "+CPSI:"
 
-    def parse(self, lines: Sequence[str]) -> SignalLevel:
-        levels: dict[Rat, SignalLevel] = {}
-        problem = None
-        for fields in map(_fields, lines):
-            rat: Rat = "nr" if fields[0].startswith("NR5G") else "lte"
-            if fields[0] != "NR5G_NSA":  # Only that line adds to the one before it.
-                levels = {}
-            if level := SignalLevel() if fields[0] == "NO SERVICE" else self._level(fields, rat):
-                levels[rat] = level
-            else:
-                problem = _UNKNOWN_FORM
-        return self._choose(levels, lines, problem)
+    def _read(self, fields: list[str], levels: _Levels) -> bool:
+        rat: Rat = "nr" if fields[0].startswith("NR5G") else "lte"
+        if fields[0] != "NR5G_NSA":  # Only that line adds to the one before it.
+            levels.clear()
+        if level := SignalLevel() if fields[0] == "NO SERVICE" else self._level(fields, rat):
+            levels[rat] = level
+        return level is not None
 
     def _level(self, fields: list[str], rat: Rat) -> SignalLevel | None:
         """None if the fields do not fit the layout."""

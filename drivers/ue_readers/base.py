@@ -45,4 +45,4 @@ class UeReader(Protocol):
         """Emit measurements until the input ends. After a `DeviceFault` it is called again."""
 
     async def close(self) -> None:
-        """Release its port or file."""
+        """Release its port or file, if it has one."""

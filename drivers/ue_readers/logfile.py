@@ -36,7 +36,7 @@ class NewLines(NamedTuple):
     lines: list[str]
     earliest: float
     latest: float
-    unfinished: bool  # Part of a further line came with them.
+    unfinished: str  # What has come of a further line.
     old: bool = False  # They were there before the first poll, or are too many to have been just written.
 
 
@@ -48,11 +48,6 @@ class FileTail:
         self._file: BinaryIO | None = None
         self._polled_at: float | None = None
         self._rewind()
-
-    @property
-    def unfinished(self) -> str:
-        """What has come of a line that has no ending yet."""
-        return self._splitter.unfinished.decode(errors="replace")
 
     def poll(self, clock: Clock) -> NewLines:
         """What was written since the last poll. Of a large `old` file, only the first line and the last few."""
@@ -72,7 +67,7 @@ class FileTail:
             raise DeviceFault("link-lost", f"cannot read {self._path}: {error.strerror}") from None
         # A file that is moved into place may have been written long before.
         earliest = min(last_poll or self._polled_at, self._polled_at - (time.time() - status.st_mtime))
-        return NewLines(lines, earliest, clock(), bool(self._splitter.unfinished), old)
+        return NewLines(lines, earliest, clock(), self._splitter.unfinished.decode(errors="replace"), old)
 
     def close(self) -> None:
         if self._file:
@@ -124,22 +119,24 @@ class LogFormat(Protocol):
 
 
 class LogFileReader:
-    """Follows a file in some `LogFormat`. What it holds at the start is checked, but not reported."""
+    """Follows a file in any of these formats. What it holds at the start is checked, but not reported."""
 
-    def __init__(self, path: Path, log_format: LogFormat) -> None:
+    def __init__(self, path: Path, *formats: LogFormat) -> None:
         self._file = FileTail(path)
-        self._format = log_format
+        self._formats = formats
         self._monitor = InputMonitor(str(path))
 
     async def run(self, emit: Emit, clock: Clock) -> None:
         while True:
             batch = self._file.poll(clock)
-            found = self._format.read(batch)
+            found = [measurement for form in self._formats for measurement in form.read(batch)]
             for measurement in found:
                 self._monitor.observe(measurement.level)
             if not found:
-                for line in filter(None, batch.lines or [self._file.unfinished]):
-                    self._monitor.skip(line, f"expected {self._format.expected}")
+                for line in filter(None, batch.lines or [batch.unfinished]):
+                    self._monitor.skip(
+                        line, "expected " + " or ".join(form.expected for form in self._formats)
+                    )
             elif not batch.old:
                 await emit(found)
             await asyncio.sleep(POLL_S)

@@ -27,6 +27,7 @@ class CsvMetrics:
 
     def __init__(self, carrier: int) -> None:
         self._carrier = carrier
+        self.expected = f"srsUE's metrics for carrier {carrier}, under a header with time and rsrp"
         self._columns: list[str] = []
         self._separator = ";"
         self._last_s: float | None = None
@@ -51,7 +52,7 @@ class CsvMetrics:
                 if self._last_s is not None and end_ms / 1e3 > self._last_s:
                     rows.append(_Row(self._last_s, end_ms / 1e3, _level(row if _is_live(row) else {}, line)))
                 self._last_s = end_ms / 1e3
-        return measurements + _dated(rows, batch, flushed_later=batch.unfinished)
+        return measurements + _dated(rows, batch, flushed_later=bool(batch.unfinished))
 
     def _read_header(self, line: str) -> bool:
         """Take the columns and their separator from the line, if it is a header."""
@@ -94,6 +95,7 @@ class JsonMetrics:
 
     def __init__(self, carrier: int) -> None:
         self._carrier = carrier
+        self.expected = "as JSON"
         self._lines: list[str] = []
         self._last_time: float | None = None
 
@@ -142,14 +144,3 @@ def _number(value: Any) -> float | None:
         return float(value) if math.fabs(float(value)) < 1e12 else None
     except (TypeError, ValueError):
         return None
-
-
-class SrsueMetrics:
-    """Reads both forms at once, since each finds nothing in the other's lines."""
-
-    def __init__(self, carrier: int) -> None:
-        self._forms = (CsvMetrics(carrier), JsonMetrics(carrier))
-        self.expected = f"srsUE's metrics for carrier {carrier}, as JSON or under a header with time and rsrp"
-
-    def read(self, batch: NewLines) -> list[Measurement]:
-        return [measurement for form in self._forms for measurement in form.read(batch)]

@@ -1,18 +1,24 @@
-"""The UE agent's main loop: measure, add the position, store on disk and publish."""
+"""Runs `hil ue`: measures, adds the position, stores each report on disk and publishes it."""
 
 import asyncio
+import contextlib
 import logging
+import re
+import sys
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from hil.config.mqtt import MqttSettings
+from hil.config.node import ConfigNode
 from hil.drivers import DeviceFault, DeviceUnusable
-from hil.drivers.ue_readers.base import Clock, Measurement
-from hil.drivers.ue_readers.position import GnssFix, PositionHistory
-from hil.errors import DeviceFailed
+from hil.drivers.ue_readers.base import Clock, Measurement, UeReader
+from hil.drivers.ue_readers.position import GnssFix, GpsdClient, NmeaReceiver, PositionHistory
+from hil.errors import BadInput, DeviceFailed
 from hil.mqtt.topics import Topics
-from hil.stop import Stop
+from hil.stop import Stop, run_to_end
 from hil.ue_agent.failures import WarnOnce, task_group
-from hil.ue_agent.options import UeAgentOptions
+from hil.ue_agent.options import BROKER_OPTIONS, UeAgentOptions, flag
 from hil.ue_agent.reports import ReportBuilder
 from hil.ue_agent.sender import ReportSender
 from hil.ue_agent.spool import Spool
@@ -20,6 +26,30 @@ from hil.ue_agent.spool import Spool
 RETRY_S = 0.2  # Between tries of a device that has failed: one default reading period.
 
 logger = logging.getLogger(__name__)
+
+
+def run_agent(given: Mapping[str, Any], clock: Clock = time.time) -> None:
+    """`given` holds the command's options, named as in `window_s`. Those that are None are left out."""
+    given = {name: value for name, value in given.items() if value is not None}
+    broker = {name: given.pop(name) for name in BROKER_OPTIONS if name in given} | {"url": given["mqtt"]}
+    try:
+        node = ConfigNode(given | {"mqtt": ConfigNode(broker, "").read(MqttSettings)}, "")
+        options = node.read(UeAgentOptions)
+        with node.locate_errors():
+            agent = UeAgent(options, clock)
+    except BadInput as error:
+        keys = r"(?m)^\w+(?=: )|(?<=')(?:url|\w+_file)(?=')"  # At the start of a line, or in quotes.
+        raise BadInput(re.sub(keys, lambda key: flag(key[0]), str(error))) from None
+    with Stop().on_signals() as stop:
+        _print(f"Reporting as {options.id} of {options.bench} to {options.mqtt.url}.")
+        left = run_to_end(agent.run(stop))
+        kept = f"{left:,} are not delivered, and wait in {options.spool_file} for the next start"
+        _print(f"Made {agent.stored:,} reports; {kept if left else 'all are delivered'}.")
+
+
+def _print(text: str) -> None:
+    with contextlib.suppress(OSError):  # The terminal may have gone.
+        print(text, file=sys.stderr)
 
 
 class UeAgent:
@@ -60,17 +90,12 @@ class UeAgent:
             await sender.submit(self._builder.reports(measurements))
             self.stored += len(measurements)
 
-        try:
-            async with task_group() as group:
-                locating = group.create_task(self._locate())
-                await _retry_on_fault(lambda: self._source.run(emit, self._clock), warning)
-                locating.cancel()
-        finally:
-            await self._source.close()
+        async with task_group() as group:
+            locating = group.create_task(self._locate())
+            await _keep_running(self._source, warning, emit, self._clock)
+            locating.cancel()
 
     async def _locate(self) -> None:
-        if (receiver := self._receiver) is None:
-            return
         warning = WarnOnce("the position is known")
 
         def found(fix: GnssFix) -> None:
@@ -80,18 +105,22 @@ class UeAgent:
             else:
                 warning.warn("the position receiver has no fix")
 
-        try:
-            await _retry_on_fault(lambda: receiver.run(found), warning)
-        finally:
-            await receiver.close()
+        if self._receiver:
+            await _keep_running(self._receiver, warning, found)
 
 
-async def _retry_on_fault(work: Callable[[], Awaitable[None]], warning: WarnOnce) -> None:
-    while True:
-        try:
-            return await work()
-        except DeviceFault as fault:
-            warning.warn(f"still trying: {fault}")
-        except DeviceUnusable as error:
-            raise DeviceFailed(str(error)) from None
-        await asyncio.sleep(RETRY_S)
+async def _keep_running(
+    reader: UeReader | GpsdClient | NmeaReceiver, warning: WarnOnce, *arguments: Any
+) -> None:
+    """Call the reader's `run` again after each fault, and close the reader at the end."""
+    try:
+        while True:
+            try:
+                return await reader.run(*arguments)
+            except DeviceFault as fault:
+                warning.warn(f"still trying: {fault}")
+            await asyncio.sleep(RETRY_S)
+    except DeviceUnusable as error:
+        raise DeviceFailed(str(error)) from None
+    finally:
+        await reader.close()

@@ -35,7 +35,4 @@ async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
         async with asyncio.TaskGroup() as group:
             yield group
     except ExceptionGroup as errors:
-        first = errors.exceptions[0]
-    else:
-        return
-    raise first
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__

@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -12,7 +13,7 @@ from hil.drivers import FrequencyHz, SettingError, Settings, UserPath
 from hil.drivers.radio.settings import PlutoSettings, Uri
 from hil.drivers.serial.link import PortSettings
 from hil.drivers.settings import TopicName
-from hil.drivers.ue_readers.at import Cesq, Cpsi, Qeng, Rat
+from hil.drivers.ue_readers.at import Cesq, Cpsi, Qeng, Rat, SinrScale
 from hil.drivers.ue_readers.base import UeReader
 from hil.drivers.ue_readers.json_lines import JsonLinesReader
 from hil.drivers.ue_readers.logfile import LogFileReader
@@ -20,58 +21,70 @@ from hil.drivers.ue_readers.modem import ModemReader
 from hil.drivers.ue_readers.oai import MacStatistics
 from hil.drivers.ue_readers.pluto import PlutoReader
 from hil.drivers.ue_readers.position import GpsdClient, NmeaReceiver
-from hil.drivers.ue_readers.srsue import SrsueMetrics
+from hil.drivers.ue_readers.srsue import CsvMetrics, JsonMetrics
 
 GPSD_PORT = 2947
-_MODEMS = ("cesq", "qeng", "cpsi")
-_SOURCES = (*_MODEMS, "srsue", "oai", "pluto", "stdin")
-_ONLY_WITH = {
-    "window_s": (*_MODEMS, "stdin"),
-    "period_s": (*_MODEMS, "pluto"),
-    "baud": _MODEMS,
-    "timeout_s": (*_MODEMS, "pluto"),
-    "rat": _MODEMS,
-    "lte_sinr": ("qeng",),
-    "carrier": ("srsue",),
-    "rnti": ("oai",),
-    "frequency_hz": ("pluto",),
-    "rx_gain_db": ("pluto",),
-    "metric": ("pluto",),
-    "nmea_baud": ("nmea",),
+_MODEM_OPTIONS = ("window_s", "period_s", "timeout_s", "baud", "rat")
+# Each source of signal levels, with the options that apply to it.
+_SOURCES = {
+    "cesq": _MODEM_OPTIONS,
+    "qeng": (*_MODEM_OPTIONS, "lte_sinr"),
+    "cpsi": _MODEM_OPTIONS,
+    "srsue": ("carrier",),
+    "oai": ("rnti",),
+    "pluto": ("period_s", "timeout_s", "frequency_hz", "rx_gain_db", "metric"),
+    "stdin": ("window_s",),
+}
+
+
+def _option(default: Any, metavar: str, text: str, **limits: Any) -> Any:
+    """A field with its entry in `hil ue --help`. A default of `...` makes it required."""
+    shown = "" if default in (..., None) else f" Default: {default}."
+    return Field(default, title=metavar, description=text + shown, **limits)
+
+
+# Options that are keys of `MqttSettings`.
+BROKER_OPTIONS = {
+    "password_env": _option("HIL_MQTT_PASSWORD", "NAME", "The password's variable."),
+    "ca_file": _option(None, "FILE", "Trust this TLS authority."),
+    "cert_file": _option(None, "FILE", "This UE's TLS certificate."),
+    "key_file": _option(None, "FILE", "That certificate's key."),
 }
 
 
 class UeAgentOptions(Settings):
     """Each field is the option of `hil ue` with the same name."""
 
-    mqtt: MqttSettings
-    bench: TopicName
-    id: TopicName
-    spool: UserPath | None = None
-    spool_mb: float = Field(256.0, ge=0.1, le=1e6)
+    mqtt: MqttSettings = _option(..., "URL", "The broker: mqtt://[user@]host[:port], or mqtts://.")
+    bench: TopicName = _option(..., "NAME", "The 'name' in the bench file.")
+    id: TopicName = _option(..., "ID", "This UE's 'id' in the bench file.")
 
-    cesq: UserPath | None = None
-    qeng: UserPath | None = None
-    cpsi: UserPath | None = None
-    srsue: UserPath | None = None
-    oai: UserPath | None = None
-    pluto: Uri | None = None
-    stdin: bool = False
-    window_s: float = Field(1.0, ge=0, le=3600)
-    period_s: float = Field(0.2, ge=0.005, le=3600)
-    baud: int = Field(115_200, ge=300, le=12_000_000)
-    timeout_s: float = Field(1.0, ge=0.01, le=60)
-    rat: Rat | None = None
-    lte_sinr: Literal["db", "x/5-20", "2x-20"] | None = None
-    carrier: int = Field(0, ge=0)
-    rnti: str | None = None
-    frequency_hz: FrequencyHz | None = None
-    rx_gain_db: int | None = Field(None, ge=-3, le=71)
-    metric: Literal["tone_power", "rsrp"] = "tone_power"
+    cesq: UserPath | None = _option(None, "PORT", "Poll a modem with AT+CESQ.")
+    qeng: UserPath | None = _option(None, "PORT", "Poll a Quectel modem with AT+QENG.")
+    cpsi: UserPath | None = _option(None, "PORT", "Poll a SIMCom modem with AT+CPSI?.")
+    srsue: UserPath | None = _option(None, "FILE", "Follow srsUE's CSV or JSON metrics.")
+    oai: UserPath | None = _option(None, "FILE", "Follow an OpenAirInterface gNB's log.")
+    pluto: Uri | None = _option(None, "URI", "Measure with the Pluto at this URI.")
+    stdin: bool = Field(False, description="Read JSON lines from standard input.")
+    gpsd: tuple[str, int] | None = _option(None, "HOST[:PORT]", "Take the position from gpsd.")
+    nmea: UserPath | None = _option(None, "PORT", "Take the position from an NMEA port.")
 
-    gpsd: tuple[str, int] | None = None
-    nmea: UserPath | None = None
-    nmea_baud: int = Field(9600, ge=300, le=12_000_000)
+    window_s: float = _option(1.0, "S", "How far back a reading may reach.", ge=0, le=3600)
+    period_s: float = _option(0.2, "S", "Between readings.", ge=0.005, le=3600)
+    timeout_s: float = _option(1.0, "S", "For the device's answer.", ge=0.01, le=60)
+    baud: int = _option(115_200, "BAUD", "The modem's.", ge=300, le=12_000_000)
+    nmea_baud: int = _option(9600, "BAUD", "The NMEA port's.", ge=300, le=12_000_000)
+    rat: Rat | None = _option(None, "lte|nr", "Default: NR if it has a value.")
+    lte_sinr: SinrScale | None = _option(None, "db|x/5-20|2x-20", "The LTE SINR's scale. Default: no SINR.")
+    carrier: int = _option(0, "N", "Which of srsUE's carriers.", ge=0)
+    rnti: str | None = _option(None, "HEX", "Which of the gNB's UEs, if it has several.")
+    frequency_hz: FrequencyHz | None = _option(None, "HZ", "Where the Pluto listens.")
+    rx_gain_db: int | None = _option(
+        None, "DB", "Fixes the Pluto's gain. Default: 20, less while it would clip.", ge=-3, le=71
+    )
+    metric: Literal["tone_power", "rsrp"] = _option("tone_power", "tone_power|rsrp", "The Pluto's.")
+    spool: UserPath | None = _option(None, "DIR", "Where reports wait. Default: ~/.local/state/hil.")
+    spool_mb: float = _option(256.0, "MB", "Past this, the oldest go.", ge=0.1, le=1e6)
 
     @field_validator("gpsd", mode="before")
     @classmethod
@@ -97,13 +110,12 @@ class UeAgentOptions(Settings):
             raise SettingError(f"give one of {_flags(_SOURCES)}, or only --gpsd or --nmea for position alone")
         if self.gpsd and self.nmea:
             raise SettingError("give --gpsd or --nmea, not both")
-        for name, users in _ONLY_WITH.items():
-            if name in self.model_fields_set and not any(getattr(self, user) for user in users):
+        for name in sorted(self.model_fields_set):
+            users = [user for user, names in (_SOURCES | {"nmea": ["nmea_baud"]}).items() if name in names]
+            if users and not any(getattr(self, user) for user in users):
                 raise SettingError(f"this goes with {_flags(users)}", name)
         if self.pluto and not self.frequency_hz:
             raise SettingError("--pluto needs it", "frequency_hz")
-        if self.mqtt.url is None:
-            raise SettingError("the broker's address is needed", "mqtt")
         self.mqtt.tls_context()
         return self
 
@@ -115,22 +127,15 @@ class UeAgentOptions(Settings):
 
     def source(self) -> UeReader | None:
         """A new reader of signal levels, or None to report position alone."""
-        queries: list[tuple[Path | None, Cesq | Cpsi | Qeng]] = [
-            (self.cesq, Cesq(self.rat)),
-            (self.qeng, Qeng(self.rat, self.lte_sinr)),
-            (self.cpsi, Cpsi(self.rat)),
-        ]
-        for port, query in queries:
-            if port:
-                return ModemReader(self._port(port, self.baud), query, self.window_s, self.period_s)
+        if port := self.cesq or self.qeng or self.cpsi:
+            query = (Cesq if self.cesq else Qeng if self.qeng else Cpsi)(self.rat, self.lte_sinr)
+            return ModemReader(self._port(port, self.baud), query, self.window_s, self.period_s)
         if self.srsue:
-            return LogFileReader(self.srsue, SrsueMetrics(self.carrier))
+            return LogFileReader(self.srsue, CsvMetrics(self.carrier), JsonMetrics(self.carrier))
         if self.oai:
             return LogFileReader(self.oai, MacStatistics(self.rnti))
         if self.pluto:
-            radio = self.model_dump(
-                include={"frequency_hz", "rx_gain_db", "metric", "timeout_s"}, exclude_none=True
-            )
+            radio = self.model_dump(include=set(_SOURCES["pluto"]) - {"period_s"}, exclude_none=True)
             return PlutoReader(PlutoSettings.model_validate(radio | {"uri": self.pluto}), self.period_s)
         return JsonLinesReader(0, self.window_s) if self.stdin else None
 
@@ -144,5 +149,10 @@ class UeAgentOptions(Settings):
         return PortSettings.model_validate({"port": port, "baud": baud, "timeout_s": self.timeout_s})
 
 
-def _flags(names: tuple[str, ...]) -> str:
-    return ", ".join(f"--{name}" for name in names)
+def flag(name: str) -> str:
+    """A field's name as it is typed, such as `--window-s`."""
+    return "--mqtt" if name == "url" else f"--{name.replace('_', '-')}"
+
+
+def _flags(names: Iterable[str]) -> str:
+    return ", ".join(map(flag, names))

@@ -55,9 +55,6 @@ class ReportBuilder:
             "time": measurement.time,
             "window_s": max(measurement.window_s, 0.0),
             "rsrp_dbm": None if undated else level.rsrp_dbm,
-        }
-        self._seq += 1
-        optional = {
             "snr_db": None if undated else level.snr_db,
             "lat": position and round(position[0], 8),
             "lon": position and round(position[1], 8),
@@ -66,4 +63,5 @@ class ReportBuilder:
             "unit": level.unit,
             "raw": level.raw and level.raw[:RAW_CHARACTERS],
         }
-        return report | {key: value for key, value in optional.items() if value is not None}
+        self._seq += 1
+        return {key: value for key, value in report.items() if value is not None or key == "rsrp_dbm"}

@@ -13,7 +13,7 @@ import pytest
 from hil.drivers.ue_readers.base import Measurement, SignalLevel
 from hil.drivers.ue_readers.position import PositionHistory
 from hil.errors import BadInput
-from hil.ue_agent.command import run_agent
+from hil.ue_agent.agent import run_agent
 from hil.ue_agent.reports import ReportBuilder
 from hil.ue_agent.spool import Spool
 from support.agent import NAMES, TOPIC, running_agent

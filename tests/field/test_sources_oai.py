@@ -16,7 +16,7 @@ def line(rsrp=-77, rnti="4f21", state="in-sync", count=16):
 
 
 def read(statistics, *lines, at=100.0):
-    return statistics.read(NewLines(list(lines), at - 0.02, at, False))
+    return statistics.read(NewLines(list(lines), at - 0.02, at, ""))
 
 
 def powers(found):

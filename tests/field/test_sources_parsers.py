@@ -231,6 +231,6 @@ def test_fuzzed_metrics_give_finite_numbers(rows, stamp, carriers):
     lines = ["time;cc;rsrp;is_attached", *(row.replace(",", ";") for row in rows)]
     lines += [json.dumps({"timestamp": time, "carrier_list": carriers}) for time in (stamp, 1e9, 2e9)]
     for form in (CsvMetrics(0), JsonMetrics(0)):
-        for found in form.read(NewLines(lines, 10, 11, False)):
+        for found in form.read(NewLines(lines, 10, 11, "")):
             assert math.isfinite(found.time + (found.level.rsrp_dbm or 0))
             assert 0 < found.window_s < math.inf

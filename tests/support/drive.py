@@ -39,7 +39,7 @@ BENCH = {
 WORLD = {"route_m": [[600, 150, 0], [600, 450, 0]], "speed_kmh": 2, "snr_db": 10, "direct_path_db": -10}
 _AGENT = """
 import json, sys, time
-from hil.ue_agent.command import run_agent
+from hil.ue_agent.agent import run_agent
 run_agent(json.loads(sys.argv[1]), lambda: time.time() + float(sys.argv[2]))
 """
 
