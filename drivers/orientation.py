@@ -27,15 +27,10 @@ class StageArms(Settings):
     roll: Axis | None = None
 
 
-def pose(yaw_pitch_roll_deg: Floats) -> Floats:
-    """Quaternions x, y, z, w that turn the panel's frame into the room's."""
-    from scipy.spatial.transform import Rotation  # Slow to import, and only stages need it.
-
-    return np.asarray(Rotation.from_euler("ZYX", yaw_pitch_roll_deg, degrees=True).as_quat())
-
-
 def stage_arms(mode: str, settings: StageArms) -> tuple[Orientations, Floats]:
     """The arms, and their (K, 3) yaw, pitch and roll in degrees. Roll changes fastest; a missing axis is 0."""
+    from scipy.spatial.transform import Rotation  # Slow to import, and only stages need it.
+
     choose(mode, ("orientation",), "control")
     axes = (settings.yaw, settings.pitch, settings.roll)
     if not any(axes):
@@ -43,4 +38,4 @@ def stage_arms(mode: str, settings: StageArms) -> tuple[Orientations, Floats]:
     refuse_too_many(math.prod(axis.steps for axis in axes if axis), "yaw")
     grids = [spread(axis.travel_deg, axis.steps) if axis else np.zeros(1) for axis in axes]
     angles_deg = np.stack(np.meshgrid(*grids, indexing="ij"), axis=-1).reshape(-1, 3)
-    return Orientations(pose(angles_deg)), angles_deg
+    return Orientations(Rotation.from_euler("ZYX", angles_deg, degrees=True).as_quat()), angles_deg

@@ -2,17 +2,9 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from hil.drivers.capabilities import PendingReading, Reading
-
-
-@dataclass(slots=True)
-class PartialReading(PendingReading):
-    """A pending reading that can say, when its wait ends, what did arrive and why that is no reward."""
-
-    so_far: Callable[[], Reading]
+from hil.drivers.capabilities import PendingReading
 
 
 class ReportChannel(Protocol):

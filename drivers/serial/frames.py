@@ -129,10 +129,8 @@ class FrameCodec:
 
     def reply_matches(self, reply: bytes, levels: Integers) -> bool:
         """Whether a read-back holds these levels. Once they match, its own checksum has nothing to add."""
-        found = self.reply_pattern.fullmatch(reply)
-        return found is not None and (found[1].upper() if self.is_text else found[1]) == self._encode_cells(
-            levels
-        )
+        found, cells = self.reply_pattern.fullmatch(reply), self._encode_cells(levels)
+        return found is not None and (found[1].upper() if self.is_text else found[1]) == cells
 
     def fault_status(self, received: bytes) -> str:
         """What an answer other than the expected one means: `reset`, `rejected` or `corrupted`."""

@@ -212,10 +212,8 @@ class Grbl:
     async def _stop_and_check_zero(self) -> None:
         grbl = self._grbl
         before = await self._come_to_rest()
-        unobserved, self._restart_unobserved = (
-            self._restart_unobserved,
-            True,
-        )  # Our reset's banner looks like a restart's.
+        unobserved = self._restart_unobserved
+        self._restart_unobserved = True  # Our reset's banner looks like a restart's.
         await grbl.reset()
         self._activity = "none"
         after = await grbl.confirmed_status()
@@ -285,8 +283,8 @@ class Grbl:
         """Cut-down controllers lack some queries. The position check after each move covers for them."""
         try:
             return await self._grbl.command(query)
-        except GrblRefusal as refusal:
-            if refusal.answer.startswith("ALARM"):
+        except GrblRefusal:
+            if self._grbl.alarmed:
                 raise
             return []
 

@@ -52,10 +52,6 @@ _FLUIDNC_ALARMS = _SHARED_ALARMS | {
 class GrblRefusal(DeviceFault):
     """GRBL answered `error:N` or raised `ALARM:N`."""
 
-    def __init__(self, answer: str, port: str) -> None:
-        super().__init__("rejected", f"GRBL on {port} answered {answer}")
-        self.answer = answer
-
 
 @dataclass(frozen=True)
 class StatusReport:
@@ -211,9 +207,8 @@ class GrblProtocol:
             self._check_unasked(reply, deadline_s)
 
     def _check_unasked(self, reply: StatusReport | str, deadline_s: float) -> None:
-        harmless = isinstance(reply, StatusReport) or reply.startswith(
-            ("[", ">")
-        )  # Messages and start-up lines.
+        # Messages start with "[", and the echoes of start-up lines with ">".
+        harmless = isinstance(reply, StatusReport) or reply.startswith(("[", ">"))
         if not harmless or time.monotonic() > deadline_s + self._timeout_s:
             raise DeviceFault("corrupted", f"{self._link.name} sent {str(reply)[:80]!r} unasked")
 
@@ -229,7 +224,7 @@ class GrblProtocol:
             return "[MSG:Homing is required]"  # It follows a banner, where GRBL sends a message.
         if line.startswith(("error:", "ALARM:")):
             self.alarmed |= line.startswith("ALARM:")
-            refusal = GrblRefusal(line[:80], port)
+            refusal = GrblRefusal("rejected", f"GRBL on {port} answered {line[:80]}")
             # Until a banner has named the firmware, the higher numbers could mean anything.
             fatal = _FLUIDNC_ALARMS if is_fluidnc else _GRBL_ALARMS if self.version else _SHARED_ALARMS
             if line in fatal:

@@ -50,15 +50,14 @@ class SerialLink:
         self.name = str(settings.port)
         self.usb_serial: str | None = None  # The adapter's serial number, once the port has been open.
         self.unread = b""  # What has arrived and no read has taken, such as a line with no ending.
-        self.port_keys = (
-            "the port and baud" if isinstance(settings.port, Path) else "the address"
-        )  # For advice.
+        # What a message tells the user to check.
+        self.port_keys = "the port and baud" if isinstance(settings.port, Path) else "the address"
         self._address, self._baud = self.name, settings.baud
         self._port: Transport | None = None
         self._worker: Worker | None = None
-        self._lock: tuple[str, DeviceLock] | None = None
+        self._lock_key, self._lock = self.name, DeviceLock(self.name)
         self._was_open = False
-        self._end_wait: Callable[[bool], None] = lambda _: None
+        self._wait_over = asyncio.Event()
 
     @property
     def is_open(self) -> bool:
@@ -73,8 +72,11 @@ class SerialLink:
         """Lock the port against other processes, and open it anew."""
         await self._drop()  # While the old handle lives, a replugged adapter takes another name.
         port = make_transport(self._address, self._baud)
+        if port.lock_key != self._lock_key:
+            self._lock.release()
+            self._lock_key, self._lock = port.lock_key, DeviceLock(port.lock_key)
         try:
-            self._take_lock(port.lock_key)
+            self._lock.acquire()
             self._port, self.unread, self._worker = port, b"", Worker(self.name)
             async with self._using():
                 await self._worker.call(port.open, _STUCK_S)
@@ -88,7 +90,7 @@ class SerialLink:
         try:
             await self._drop()
         finally:
-            self._unlock()
+            self._lock.release()
             self._was_open = False
 
     async def send(self, data: bytes) -> None:
@@ -98,8 +100,10 @@ class SerialLink:
             while data:
                 with contextlib.suppress(BlockingIOError):  # pyserial's own `write` would spin on this.
                     data = data[os.write(port.fileno(), data) :]
-                if data and not await self._ready(port, deadline_s, to_write=True):
-                    raise DeviceFault("timeout", f"{self.name} takes no more data")
+                if data:
+                    if time.monotonic() >= deadline_s:
+                        raise DeviceFault("timeout", f"{self.name} takes no more data")
+                    await self._wait(port, deadline_s, to_write=True)
 
     async def take_unasked(self) -> bytes:
         """All that has arrived by now."""
@@ -137,29 +141,22 @@ class SerialLink:
         """Take what has come, or wait until the deadline for some."""
         async with self._using() as port:
             if time.monotonic() < deadline_s:
-                await self._ready(port, deadline_s)
+                await self._wait(port, deadline_s)
             self.unread += port.read(_READ_BYTES)
 
-    async def _ready(self, port: Transport, deadline_s: float, to_write: bool = False) -> bool:
-        """Whether the port can be read, or written, by the deadline."""
+    async def _wait(self, port: Transport, deadline_s: float, to_write: bool = False) -> None:
+        """Until the port can be read, or written, or the deadline passes."""
         loop, descriptor = asyncio.get_running_loop(), port.fileno()
-        outcome: asyncio.Future[bool] = loop.create_future()
-
-        def end_wait(ready: bool) -> None:
-            if not outcome.done():
-                outcome.set_result(ready)
-
-        self._end_wait = end_wait
-        (loop.add_writer if to_write else loop.add_reader)(descriptor, end_wait, True)
-        timer = loop.call_later(deadline_s - time.monotonic(), end_wait, False)
+        self._wait_over = over = asyncio.Event()
+        (loop.add_writer if to_write else loop.add_reader)(descriptor, over.set)
+        timer = loop.call_later(deadline_s - time.monotonic(), over.set)
         try:
-            ready = await outcome
+            await over.wait()
         finally:
             timer.cancel()
             (loop.remove_writer if to_write else loop.remove_reader)(descriptor)
         if port is not self._port:
             raise DeviceFault("link-lost", f"{self.name} was closed")
-        return ready
 
     @contextlib.asynccontextmanager
     async def _using(self) -> AsyncIterator[Transport]:
@@ -172,7 +169,7 @@ class SerialLink:
             await self._drop()
             raise
         except OSError as error:
-            self._unlock()  # The name is free for the next adapter that is plugged in.
+            self._lock.release()  # The name is free for the next adapter that is plugged in.
             await self._drop()
             raise DeviceFault("link-lost", f"cannot reach {self.name}; {port.hint} ({error})") from None
 
@@ -180,21 +177,9 @@ class SerialLink:
         port, worker, self._port, self._worker = self._port, self._worker, None, None
         if port is None or worker is None:
             return
-        self._end_wait(True)  # Or it would go on watching a descriptor that is soon another's.
+        self._wait_over.set()  # Or a wait would go on watching a descriptor that is soon another's.
         try:
             with contextlib.suppress(DeviceFault, OSError):
                 await worker.call(port.close, _STUCK_S)
         finally:
             worker.stop()
-
-    def _take_lock(self, key: str) -> None:
-        if self._lock is None or self._lock[0] != key:
-            self._unlock()
-            lock = DeviceLock(key)
-            lock.acquire()
-            self._lock = key, lock
-
-    def _unlock(self) -> None:
-        if self._lock:
-            self._lock[1].release()
-            self._lock = None

@@ -82,10 +82,8 @@ class OpenSourceRis(SerialRis):
         if number != known:
             change = f"board {number or '?'}, not board {known or '?'}"
             raise DeviceFault("rejected", f"{self._link.name} now leads to {change}")
-        self._serial_number, self._synchronised = (
-            number,
-            bool(number),
-        )  # After silence, an answer may yet come.
+        self._serial_number = number
+        self._synchronised = bool(number)  # After silence, an answer may yet come.
         return {**identity, "model": "Open Source RIS", "serial": number or identity.get("serial")}
 
     async def _ask_serial_number(self) -> str:

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 from hil.drivers.arms import Floats
-from hil.drivers.diagnostics import DeviceChecks
+from hil.drivers.capabilities import PendingReading
+from hil.drivers.diagnostics import Check, DeviceChecks
 from hil.drivers.errors import DeviceUnusable
 from hil.drivers.geodesy import east_north_m
 from hil.drivers.preparation import BenchAccess
-from hil.drivers.remote import PartialReading, ReportChannel
+from hil.drivers.remote import ReportChannel
 from hil.drivers.token_bucket import TokenBucket
-from hil.drivers.ue.checks import check_lag, check_reports
 from hil.drivers.ue.classifier import ArmHold, ReportClassifier
 from hil.drivers.ue.clocks import ClockJumpDetector
 from hil.drivers.ue.messages import DuplicateFilter, MalformedMessage, Pong, ReceivedReport, Report
-from hil.drivers.ue.probe import WHY_UNMEASURED, LagProbe
+from hil.drivers.ue.probe import WHY_UNMEASURED, LagProbe, wait_until
 from hil.drivers.ue.settings import UeSettings
 from hil.drivers.ue.state import FRESH_S, UeState
 
@@ -36,6 +36,10 @@ _SHORTEST_PING_GAP_S = 0.02  # Each report asks for a ping too, but not more oft
 _LEAST_JUMP_S = 0.002  # A smaller step of our clock is within the default `clock_error_s`.
 _STARTUP_WAITS = 5  # Times `wait_s`, for the first reports. The broker and the agents may be starting too.
 _SLOT_SHARE = 0.85  # The rest is for checking that the arm is still in force.
+_RESPONSE = (
+    "lags by {lag_s:.2g} s, smears over {smear_s:.2g} s and leads by at most {lead_s:.2g} s "
+    "on a step of {contrast_db:.0f} dB"
+)
 
 
 class Ue:
@@ -61,7 +65,7 @@ class Ue:
         self._context: tuple[object, Floats | None] = None, None
         self._keys: Mapping[str, Any] = {}
         self._slot_end_s: float | None = None
-        self.startup_wait_s = _STARTUP_WAITS * settings.wait_s
+        self._startup_wait_s = _STARTUP_WAITS * settings.wait_s
         self._startup_until_s = 0.0
         self._jumps = 0
         self._message_arrived = asyncio.Event()
@@ -81,7 +85,7 @@ class Ue:
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
         self._restore_from_record()
-        self._startup_until_s = time.time() + self.startup_wait_s
+        self._startup_until_s = time.time() + self._startup_wait_s
         pinging = asyncio.create_task(self._ping_periodically())
         try:
             yield
@@ -96,7 +100,7 @@ class Ue:
             state.lag = None
         self._classifier.probe = LagProbe(bench, self._states, self.settings)
         try:
-            found = await self._classifier.probe.run(self.startup_wait_s)
+            found = await self._classifier.probe.run(self._startup_wait_s)
         finally:
             self._classifier.probe = None
         self._raise_failure()
@@ -115,9 +119,9 @@ class Ue:
     async def run_checks(self, checks: DeviceChecks) -> None:
         if not checks.failure:
             with checks.checking("connection") as check:
-                await check_reports(checks, check, self)
+                await self._check_reports(checks, check)
         if self.measures:
-            checks.defer("lag", lambda check: check_lag(checks, check, self))
+            checks.defer("lag", lambda check: self._check_lag(checks, check))
 
     def receive(self, ue: str, kind: str, payload: bytes, retained: bool) -> None:
         try:
@@ -138,7 +142,7 @@ class Ue:
         self._keys = keys
         self._slot_end_s = None if slot_left_s is None else time.time() + _SLOT_SHARE * slot_left_s
 
-    async def measure(self, verify: Callable[[], Awaitable[object]] | None = None) -> PartialReading:
+    async def measure(self, verify: Callable[[], Awaitable[object]] | None = None) -> PendingReading:
         start_s, jumps, verified = self._now_s(), self._jumps, False
         hold = ArmHold(self._keys, start_s, self.position(), asyncio.get_running_loop().create_future())
         self._classifier.holds.append(hold)
@@ -160,7 +164,7 @@ class Ue:
                 self._classifier.warn_once(ue, "silent")
             elif state.seems_behind:
                 self._classifier.warn_once(ue, "lagging")
-        return PartialReading(hold.reading, self.settings.wait_s, lambda: hold.result(self.settings))
+        return PendingReading(hold.reading, self.settings.wait_s, lambda: hold.result(self.settings))
 
     def end_trial(self) -> None:
         self._classifier.holds.clear()
@@ -181,25 +185,55 @@ class Ue:
     def health(self) -> Mapping[str, Mapping[str, Any]]:
         return {ue: state.health(time.time()) for ue, state in self._states.items()}
 
+    async def _check_reports(self, checks: DeviceChecks, check: Check) -> None:
+        """Whether every UE reports, within the time that a run would wait."""
+
+        def silent() -> list[str]:
+            return [ue for ue, health in self.health().items() if health["state"] != "ok"]
+
+        await wait_until(lambda: not silent(), self._startup_wait_s)
+        if not silent():
+            return check.ok(f"reports come from {', '.join(self.settings.id)}")
+        message = f"no report came from {', '.join(silent())} in {self._startup_wait_s:g} s"
+        checks.leave_out(message)
+        report = check.fail if self.measures else check.warn
+        return report(message, "start 'hil ue' with this broker, this id and the bench's name")
+
+    async def _check_lag(self, checks: DeviceChecks, check: Check) -> None:
+        """Measure the lag as a run does before its first TTI. There is a finding for each UE."""
+        prepared = await checks.retry(lambda: self.prepare(checks.bench, None))
+        for ue, lag in prepared["ues"].items():
+            outcome, held = lag["outcome"], f"a report counts after {lag['memory_s']:.2g} s on one arm"
+            if outcome == "measured":
+                check.ok(f"{ue} {_RESPONSE.format(**lag)}; {held}", ue=ue, **lag)
+            elif outcome == "no-contrast":
+                remedy = (
+                    "check the surface's supply and band, aim both antennas at it, and block the direct path"
+                )
+                check.warn(f"{ue}: {WHY_UNMEASURED[outcome]}, so {held}", remedy, ue=ue, **lag)
+            elif outcome == "unsettled":
+                remedy = "raise 'longest_hold_s', or keep the modem connected, so that it measures more often"
+                check.fail(f"{ue}: {WHY_UNMEASURED[outcome]}", remedy, ue=ue, **lag)
+            else:
+                verdicts = ", ".join(self.health()[ue]["reports"])
+                remedy = "check its service, its clock, and the bench's 'unit' and 'cell'"
+                check.fail(f"{ue}: {WHY_UNMEASURED[outcome]} ({verdicts})", remedy, ue=ue, **lag)
+
     def _hold_until_s(self, hold: ArmHold) -> float:
         """When to release the arm: once each UE's report has come, or was surely measured and the TTI is over."""
         settings, slot_end_s = self.settings, self._slot_end_s
         unknown_s = max(slot_end_s or hold.start_s + settings.wait_s, self._startup_until_s)
-        until_s = hold.start_s
+        until_s, limit_s = hold.start_s, hold.start_s + settings.longest_hold_s
         for ue, state in self._states.items():
             if received := hold.reports.get(ue):
                 until_s = max(until_s, received.end_s)
             elif (needed_s := state.hold_until_s(hold.start_s)) is None:
                 until_s = max(until_s, unknown_s)
             else:
-                until_s = max(until_s, self._within_limit_s(ue, needed_s, hold), slot_end_s or 0.0)
+                if time.time() > limit_s and needed_s > limit_s:
+                    self._classifier.warn_once(ue, "slow", hold_s=needed_s - hold.start_s)
+                until_s = max(until_s, min(needed_s, limit_s), slot_end_s or 0.0)
         return until_s
-
-    def _within_limit_s(self, ue: str, needed_s: float, hold: ArmHold) -> float:
-        limit_s = hold.start_s + self.settings.longest_hold_s
-        if time.time() > limit_s and needed_s > limit_s:
-            self._classifier.warn_once(ue, "slow", hold_s=needed_s - hold.start_s)
-        return min(needed_s, limit_s)
 
     def _take_report(self, ue: str, payload: bytes, retained: bool, now_s: float) -> None:
         if not self._reports.take():
@@ -262,7 +296,7 @@ class Ue:
         """Unix time. Nothing timed before a jump of it can be compared with anything after."""
         if self._jump_detector.jump_s():
             self._jumps += 1
-            self._startup_until_s = time.time() + self.startup_wait_s
+            self._startup_until_s = time.time() + self._startup_wait_s
             self._slot_end_s = None
             self._classifier.holds.clear()
             for state in self._states.values():

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from hil.drivers.capabilities import Metric
 from hil.drivers.errors import SettingError
@@ -36,15 +36,10 @@ class UeSettings(Settings):
     cell: str = "first"
     origin: _LatLon | None = None
 
-    @field_validator("id")
-    @classmethod
-    def _each_once(cls, ids: list[str]) -> list[str]:
-        if len(set(ids)) < len(ids):
-            raise ValueError("a UE is listed twice")
-        return ids
-
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
+        if len(set(self.id)) < len(self.id):
+            raise SettingError("a UE is listed twice", "id")
         if self.combine == "sum-rate" and not self.bandwidth_hz:
             raise SettingError("a rate needs each UE's 'bandwidth_hz'", "combine")
         for key in ("bandwidth_hz", "noise_dbm"):
