@@ -75,7 +75,8 @@ def import_adi(folder: Path, array: PhasedArray) -> Calibration:
 
 def _numbers(file: Path, count: int, least: float, most: float) -> Floats:
     try:
-        content = _unpickle(file)
+        with file.open("rb") as stream:
+            content = _unpickle(stream.read(MAX_BYTES + 1))
     except OSError as error:
         raise SettingError(f"{file}: {error.strerror}") from None
     except SettingError as error:
@@ -91,9 +92,7 @@ def _numbers(file: Path, count: int, least: float, most: float) -> Floats:
     return np.array(values, float)
 
 
-def _unpickle(file: Path) -> Any:
-    with file.open("rb") as stream:
-        content = stream.read(MAX_BYTES + 1)
+def _unpickle(content: bytes) -> Any:
     if len(content) > MAX_BYTES:
         raise SettingError(f"larger than the limit of {MAX_BYTES:,} bytes")
     for opcode, argument, _ in pickletools.genops(content):

@@ -4,17 +4,15 @@ import collections
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias, TypeVar
 
+from hil.drivers import DeviceUnusable
+
 Result = TypeVar("Result")
 Retry: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
 ProgressCallback: TypeAlias = Callable[[str, int], None]
 
 
-class CalibrationFailed(Exception):
+class CalibrationFailed(DeviceUnusable):
     """The measurements cannot be trusted: `problem` says why, and `remedy` what to change."""
-
-    def __init__(self, problem: str, remedy: str = "") -> None:
-        super().__init__(f"{problem}: {remedy}" if remedy else problem)
-        self.problem, self.remedy = problem, remedy
 
 
 class Procedure:

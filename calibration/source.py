@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from hil.calibration.procedure import CalibrationFailed, Procedure
-from hil.drivers.arms import Floats
 from hil.drivers.instruments import BandScanner, SampleReceiver
 from hil.drivers.meters import Peak, find_tones
 
@@ -39,7 +38,7 @@ async def find_source(receiver: SampleReceiver, procedure: Procedure | None = No
     procedure.stage = "search"
     try:
         if isinstance(receiver, BandScanner):
-            source = await _search_band(receiver, procedure)
+            source = await _BandSearch(receiver, procedure).run()
         else:
             source = await _search_nearby(receiver, procedure)
     except NoSource:
@@ -77,33 +76,28 @@ async def _search_nearby(receiver: SampleReceiver, procedure: Procedure) -> Peak
     return max(steady, key=lambda line: line.power_db)
 
 
-async def _search_band(array: BandScanner, procedure: Procedure) -> Peak:
-    search = _BandSearch(array, procedure)
-    low_hz, *_, high_hz = sorted([*array.source_band_hz, array.frequency_hz])
-    width_hz = _USABLE_FILTER * array.signal.filter_hz
-    # A tone may hide under a window's DC offset, or in a null of the uncalibrated beam. Hence a second pass.
-    for start_hz, phase_step_deg in ((low_hz + width_hz / 4, 0.0), (low_hz - width_hz / 4, 90.0)):
-        search.phase_deg = np.asarray(phase_step_deg * np.arange(array.layout.elements), float)
-        centres_hz = start_hz + width_hz * np.arange(math.ceil((high_hz - start_hz) / width_hz + 0.75))
-        lines = await search.scan(centres_hz.tolist())
-        for line in lines[:MOST_CANDIDATES]:
-            if source := await search.confirm(line.frequency_hz):
-                return source
-    raise NoSource(
-        f"no source was found from {low_hz / 1e9:g} to {high_hz / 1e9:g} GHz",
-        "power it, and aim it at the array from 1 to 2 m",
-    )
-
-
 class _BandSearch:
     def __init__(self, array: BandScanner, procedure: Procedure) -> None:
         self._array, self._procedure = array, procedure
         self._rate_hz, self._full_code = array.signal.sample_rate_hz, array.layout.full_gain_code
         self._bin_hz = self._rate_hz / array.signal.samples
-        self.phase_deg: Floats = np.zeros(array.layout.elements)
+        self._phase_step_deg = 0.0  # From each element to the next.
         self._spurs: list[Peak] = []  # At their offsets from DC.
 
-    async def scan(self, centres_hz: list[float]) -> list[Peak]:
+    async def run(self) -> Peak:
+        """Makes a second pass, since a tone may hide under a window's DC offset or in a null of the beam."""
+        low_hz, *_, high_hz = sorted([*self._array.source_band_hz, self._array.frequency_hz])
+        width_hz = _USABLE_FILTER * self._array.signal.filter_hz
+        for start_hz, phase_step_deg in ((low_hz + width_hz / 4, 0.0), (low_hz - width_hz / 4, 90.0)):
+            self._phase_step_deg = phase_step_deg
+            centres_hz = start_hz + width_hz * np.arange(math.ceil((high_hz - start_hz) / width_hz + 0.75))
+            for line in (await self._scan(centres_hz.tolist()))[:MOST_CANDIDATES]:
+                if source := await self._confirm(line.frequency_hz):
+                    return source
+        problem = f"no source was found from {low_hz / 1e9:g} to {high_hz / 1e9:g} GHz"
+        raise NoSource(problem, "power it, and aim it at the array from 1 to 2 m")
+
+    async def _scan(self, centres_hz: list[float]) -> list[Peak]:
         """The lines on the air, strongest first. One that keeps its place in several windows is a spur."""
         windows = []
         for first in range(0, len(centres_hz), _WINDOWS_PER_LO):
@@ -123,7 +117,7 @@ class _BandSearch:
         found = itertools.chain(*map(self._on_the_air, windows, centres_hz))
         return sorted(found, key=lambda line: -line.power_db)
 
-    async def confirm(self, frequency_hz: float) -> Peak | None:
+    async def _confirm(self, frequency_hz: float) -> Peak | None:
         """An image or a spur moves on the air when the LO does, and what leaks in ignores the elements."""
         for nudge_hz in (-_NUDGE * self._rate_hz, 0.0):
             await _tune(self._array, self._procedure, frequency_hz + nudge_hz)
@@ -141,7 +135,8 @@ class _BandSearch:
 
     async def _lines(self, centre_hz: float, gain_code: int) -> list[Peak]:
         async def look() -> list[Peak]:
-            await self._array.set_elements(self.phase_deg, gain_code)
+            phase_deg = self._phase_step_deg * np.arange(self._array.layout.elements)
+            await self._array.set_elements(phase_deg, gain_code)
             await self._array.listen_at(centre_hz)
             return find_tones((await self._array.capture()).streams, self._rate_hz)
 

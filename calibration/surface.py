@@ -1,8 +1,13 @@
-"""Calibrates a reflecting surface from power readings. One cell is lost in the noise, so it moves in tiles."""
+"""Calibrates a reflecting surface from power readings. One cell is lost in the noise, so it moves in tiles.
+
+A reading is `|direct + sum of paths[g] * states[level of tile g]| ** 2`. Scaling the states, adding one number
+to them all or mirroring everything can be undone in the other terms, so power cannot show any of the three.
+The fit therefore moves the states only in ways that leave their best match to the nominal ones alone.
+"""
 
 import asyncio
-import functools
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +15,6 @@ import numpy as np
 from hil.calibration.file import SurfacePart, rounded
 from hil.calibration.power import finished_reading, power_db
 from hil.calibration.procedure import CalibrationFailed, Procedure
-from hil.calibration.tiles import SurfaceModel, fit_surface
 from hil.drivers import Meter, Reading, SettingError, Verifiable
 from hil.drivers.arms import Complexes, Floats, Integers
 from hil.drivers.instruments import Surface
@@ -25,6 +29,8 @@ _LEAST_COHERENCE = 0.5  # Below it, the faintest stray path would decide the res
 _MOST_UNEXPLAINED = 0.75  # Of the variance of those readings.
 _SIGNIFICANT = 50.0  # Chi-square. High, because a tile in quadrature with the rest is far from linear.
 _MOST_MISSED_IN_A_ROW = 8
+_STARTS, _AGREEING_STARTS = 12, 3  # The fit has local minima, so it starts afresh until so many agree.
+_DRAWS = 500  # From the fit's uncertainty, to give the error of what is derived from it.
 
 
 class Tiling:
@@ -57,17 +63,17 @@ async def calibrate_surface(
     count = READINGS_PER_UNKNOWN * 2 * (tiling.count + len(nominal)) + CHECKS
     levels = np.random.default_rng(0).integers(len(nominal), size=(count, tiling.count))
 
-    async def read(by_tile: Integers) -> Reading:
-        await surface.set_levels(by_tile[tiling.of_cell])
-        await asyncio.sleep(surface.settle_s)
-        reading = await finished_reading(meter)
-        if isinstance(surface, Verifiable):
-            await surface.verify()
-        return reading
-
     async def read_db(by_tile: Integers) -> float:
+        async def read() -> Reading:
+            await surface.set_levels(by_tile[tiling.of_cell])
+            await asyncio.sleep(surface.settle_s)
+            reading = await finished_reading(meter)
+            if isinstance(surface, Verifiable):
+                await surface.verify()
+            return reading
+
         for _ in range(_MOST_MISSED_IN_A_ROW):
-            reading = await procedure.take(functools.partial(read, by_tile))
+            reading = await procedure.take(read)
             if (level_db := power_db(reading)) is not None:
                 return level_db
         raise CalibrationFailed(f"the meter gives no readings ({reading.status})")
@@ -101,6 +107,65 @@ async def calibrate_surface(
         residuals={"prediction_rms_db": round(float(np.std(20 * np.log10(predicted / checks))), 3)},
         remarks=(on_states, *on_tiles),
     )
+
+
+@dataclass(frozen=True)
+class SurfaceModel:
+    """Leading axes, if any, run over draws."""
+
+    direct: Complexes
+    paths: Complexes  # By tile.
+    states: Complexes  # By level.
+
+    def fields(self, levels: Integers) -> Complexes:
+        """The (T,) fields at the meter under (T, tiles) levels."""
+        return np.asarray(self.direct + self.states[levels] @ self.paths)
+
+
+def fit_surface(
+    levels: Integers, amplitudes: Floats, nominal: Complexes
+) -> tuple[SurfaceModel, SurfaceModel]:
+    """From (T, tiles) levels and (T,) amplitudes near 1: the best model, and draws from its uncertainty."""
+    from scipy.optimize import least_squares
+
+    tiles, random = levels.shape[1], np.random.default_rng(0)
+    centred = nominal - nominal.mean()
+    # How the states can change other than by scale and offset.
+    shapes = np.linalg.svd(np.column_stack([np.ones(len(nominal)), nominal]))[0][:, 2:]
+
+    def model(parameters: Floats) -> SurfaceModel:
+        values = np.ascontiguousarray(parameters).view(np.complex128)
+        return SurfaceModel(
+            values[..., 0], values[..., 1 : tiles + 1], centred + values[..., tiles + 1 :] @ shapes.T
+        )
+
+    def misses(parameters: Floats) -> Floats:
+        return np.asarray(np.abs(model(parameters).fields(levels)) - amplitudes)
+
+    def slopes(parameters: Floats) -> Floats:
+        now = model(parameters)
+        of_field = np.column_stack([np.ones(len(levels)), now.states[levels], now.paths @ shapes[levels]])
+        along = of_field.conj() * np.exp(1j * np.angle(now.fields(levels)))[:, None]
+        return np.ascontiguousarray(along).view(np.float64)
+
+    def start(with_direct: bool) -> Floats:
+        size = amplitudes.std() / np.sqrt(tiles * np.mean(np.abs(centred) ** 2))
+        paths = size * random.standard_normal(2 * tiles)
+        return np.concatenate([[1.0 if with_direct else size, 0], paths, np.zeros(2 * shapes.shape[1])])
+
+    fits = []
+    for attempt in range(_STARTS):
+        fits.append(least_squares(misses, start(attempt % 2 == 0), slopes, method="lm", max_nfev=100))
+        best = min(fits, key=lambda fit: fit.cost)
+        if sum(fit.cost < 1.01 * best.cost for fit in fits) >= _AGREEING_STARTS:
+            break
+
+    # The common phase is free too, and is pinned so that it does not pass for uncertainty.
+    turning = (1j * best.x.view(np.complex128) * (np.arange(len(best.x) // 2) <= tiles)).view(np.float64)
+    _, singular, directions = np.linalg.svd(np.vstack([slopes(best.x), 1e3 * turning]), full_matrices=False)
+    noise = np.sqrt(2 * best.cost / (len(levels) - len(best.x)))
+    spreads = noise / np.maximum(singular, 1e-9)
+    return model(best.x), model(best.x + random.standard_normal((_DRAWS, len(best.x))) * spreads @ directions)
 
 
 def _tiles(best: SurfaceModel, draws: SurfaceModel) -> tuple[Floats, tuple[int, ...], tuple[int, ...]]:

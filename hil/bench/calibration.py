@@ -1,16 +1,14 @@
 """Reads a calibration file, and hands each part to the device that it was made for."""
 
-import functools
 import hashlib
 import json
-import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hil.bench.bench import Bench
-from hil.calibration.file import FORMAT_VERSION, ArrayPart, Calibration, Identity
+from hil.calibration.file import FORMAT_VERSION, ArrayPart, Calibration, Identity, PowerPart, SurfacePart
 from hil.config.node import ConfigNode
 from hil.config.yaml_file import MAX_BYTES, read_yaml
 from hil.drivers import Tuned
@@ -85,10 +83,9 @@ def devices_for(bench: Bench, kind: str) -> list[str]:
 
 def identify(bench: Bench, name: str) -> Identity:
     """A device that is not yet connected or corrected. A driver's file goes without its folder, so it may move."""
-    device, driver = bench.devices[name], Path(bench.resolved["devices"][name]["driver"]).name
-    return Identity(
-        name=name, driver=driver, frequency_hz=device.frequency_hz if isinstance(device, Tuned) else None
-    )
+    device, entry = bench.devices[name], bench.resolved["devices"][name]
+    frequency_hz = device.frequency_hz if isinstance(device, Tuned) else None
+    return Identity(name=name, driver=Path(entry["driver"]).name, frequency_hz=frequency_hz)
 
 
 class BenchCalibration:
@@ -96,31 +93,21 @@ class BenchCalibration:
 
     def __init__(self, file: CalibrationFile, bench: Bench) -> None:
         self.file, self._bench = file, bench
-        content, devices, meter = file.content, bench.devices, bench.meter_name
-        self.names = {keys: self._match(keys, part.device) for keys, part in content.parts().items()}
+        self.matches: list[tuple[str, Identity, ConfigNode]] = []  # Device, `Part.device`, place in file.
         self.corrections: dict[str, Correction] = {}  # By the receiver's name.
-        self._driver_values = {
-            name: (file.node / "drivers" / name / "values").read(devices[name].Calibration)
-            for name in content.drivers or ()
-        }
-        if name := self.names.get(("array",)):
-            self.corrections[name] = self._array_correction(name, devices[name])
-        if power := content.power:
-            gain = devices[meter].rx_gain
-            if power.rx_gain_db is not None and not gain.lowest_db <= power.rx_gain_db <= gain.highest_db:
-                message = f"the gain of '{meter}' is {gain.lowest_db} to {gain.highest_db} dB"
-                raise (file.node / "power" / "rx_gain_db").error(message)
-            self.corrections[meter] = replace(
-                self.corrections.get(meter, Correction()),
-                dbm_offset_db=power.dbm_offset_db,
-                offset_rx_gain_db=power.rx_gain_db,
-            )
-        if content.surface and content.surface.states is not None:
-            levels = len(devices[self.names["surface",]].states)
-            if len(content.surface.states) != levels:
-                raise (file.node / "surface" / "states").error(
-                    f"it must hold {levels} states for this surface"
-                )
+        self._surfaces: dict[str, SurfacePart] = {}  # By name, if the levels were resolved.
+        for (kind, *named), part in file.content.parts().items():
+            node = file.node / kind / named[0] if named else file.node / kind
+            name = self._match(kind, named, part.device, node)
+            self.matches.append((name, part.device, node))
+            if isinstance(part, ArrayPart):
+                self.corrections[name] = self._array_correction(name, part)
+            elif isinstance(part, PowerPart):
+                self.corrections[name] = self._power_correction(name, part)
+            elif isinstance(part, SurfacePart) and part.states is not None:
+                if len(part.states) != (levels := len(bench.devices[name].states)):
+                    raise (node / "states").error(f"it must hold {levels} states for this surface")
+                self._surfaces[name] = part
 
     def apply(self) -> None:
         """Hand each part to its device, ahead of `control`, and have the bench record the file."""
@@ -130,32 +117,29 @@ class BenchCalibration:
         for name, correction in self.corrections.items():
             with file.node.locate_errors():
                 bench.devices[name].calibrate(correction)
-        if (surface := file.content.surface) and surface.states is not None:
+        for name, surface in self._surfaces.items():
             with (file.node / "surface" / "states").locate_errors():
-                bench.devices[self.names["surface",]].calibrate(surface.reflections())
+                bench.devices[name].calibrate(surface.reflections())
 
     def apply_driver_parts(self) -> None:
         """Hand back only what the drivers measured themselves. The bench checks serial numbers as it connects."""
         self._bench.check_identities = self.check_identities
-        for name, values in self._driver_values.items():
-            with (self.file.node / "drivers" / name / "values").locate_errors():
-                self._bench.devices[name].apply_calibration(values)
+        for name in self.file.content.drivers or ():
+            device, values = self._bench.devices[name], self.file.node / "drivers" / name / "values"
+            with values.locate_errors():
+                device.apply_calibration(device.Calibration.model_validate(values.value))
 
     def check_identities(self, identities: Mapping[str, Mapping[str, Any]]) -> None:
         """Raise `BadInput` if a connected device is not the unit that its part was made for."""
-        for keys, part in self.file.content.parts().items():
-            name, made_for = self.names[keys], part.device.serial
-            found = serial_of(identities[name])
+        for name, owner, node in self.matches:
+            made_for, found = owner.serial, serial_of(identities[name])
             if made_for and found and not same_unit(found, made_for):
-                raise (self._node(keys) / "device" / "serial").error(
+                raise (node / "device" / "serial").error(
                     f"it was made for another device, {made_for}, and '{name}' is {found}; {_AGAIN}"
                 )
 
-    def _node(self, keys: tuple[str, ...]) -> ConfigNode:
-        return functools.reduce(operator.truediv, keys, self.file.node)
-
-    def _match(self, keys: tuple[str, ...], made_for: Identity) -> str:
-        node, (kind, *named) = self._node(keys), keys
+    def _match(self, kind: str, named: list[str], made_for: Identity, node: ConfigNode) -> str:
+        """The device for a part. Only a driver's own part is `named` after one."""
         names = [name for name in devices_for(self._bench, kind) if not named or name in named]
         if not names:
             node = node if node.value is not None else self.file.node / "phase_deg"
@@ -174,9 +158,16 @@ class BenchCalibration:
             self._check_band(name, found.frequency_hz, self.file.content.frequency_hz, made_for.frequency_hz)
         return name
 
-    def _array_correction(self, name: str, array: PhasedArray) -> Correction:
-        content, node, layout = self.file.content, self.file.node, array.layout
-        part, (low_hz, high_hz) = content.array or ArrayPart(), array.band_hz
+    def _power_correction(self, name: str, part: PowerPart) -> Correction:
+        gain, so_far = self._bench.devices[name].rx_gain, self.corrections.get(name, Correction())
+        if part.rx_gain_db is not None and not gain.lowest_db <= part.rx_gain_db <= gain.highest_db:
+            message = f"the gain of '{name}' is {gain.lowest_db} to {gain.highest_db} dB"
+            raise (self.file.node / "power" / "rx_gain_db").error(message)
+        return replace(so_far, dbm_offset_db=part.dbm_offset_db, offset_rx_gain_db=part.rx_gain_db)
+
+    def _array_correction(self, name: str, part: ArrayPart) -> Correction:
+        content, node, array = self.file.content, self.file.node, self._bench.devices[name]
+        layout, (low_hz, high_hz) = array.layout, array.band_hz
         for at, values in ((node / "gain", content.gain), (node / "array" / "gain_curves", part.gain_curves)):
             if values is not None and len(values) != layout.elements:
                 raise at.error(

@@ -51,9 +51,7 @@ def _array(calibration: Calibration, part: ArrayPart) -> Iterator[tuple[str, str
 def _surface(part: SurfacePart) -> Iterator[tuple[str, str]]:
     if part.tile:
         working = len(part.tile_response) - len(part.dead_tiles) - len(part.unresolved_tiles)
-        yield (
-            "tiles",
-            f"{working} of {len(part.tile_response)} work, each of {part.tile[0]} x {part.tile[1]} cells",
-        )
+        rows, columns = part.tile
+        yield "tiles", f"{working} of {len(part.tile_response)} work, each of {rows} x {columns} cells"
     yield "phase_deg", _row((state.phase_deg for state in part.states or ()), ".1f")
     yield "gain_db", _row((state.gain_db for state in part.states or ()), ".2f")

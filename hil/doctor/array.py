@@ -72,7 +72,7 @@ class ArrayChecks(ReceiverChecks):
             self._fit = await self._measure(Correction()) if session.has_signal else None
         except SilentReceiver as error:
             self._unfitted = "needs both receive cables"
-            return check.fail(error.problem, error.remedy)
+            return check.fail(error.problem, error.remedy or "")
         except CalibrationFailed:
             self._unfitted = _TOO_WEAK
         verdicts = {"swapped" if self._fit.swapped else "straight"} if self._fit else set()

@@ -16,9 +16,9 @@ WARMER_C = 15.0
 _AGAIN = "run 'hil calibrate BENCH --out FILE'"
 
 
-async def check_calibration(session: DiagnosticSession, check: Check, node: ConfigNode) -> Calibration | None:
+async def check_calibration(session: DiagnosticSession, node: ConfigNode) -> Calibration | None:
     """Puts a file that a run would accept in force, and returns it. `node` is the whole bench."""
-    bench, devices = session.bench, session.devices
+    bench, check = session.bench, session.check("calibration")
     try:
         if not (path := node.read(BenchFile).calibration):
             _report_none(session, check)
@@ -29,16 +29,18 @@ async def check_calibration(session: DiagnosticSession, check: Check, node: Conf
     except BadInput as error:
         check.fail(f"a run would refuse the calibration: {error}", _AGAIN)
         return None
-    file = calibration.file
+    file, names = calibration.file, dict.fromkeys(name for name, _, _ in calibration.matches)
     try:
-        for name in filter(session.works, dict.fromkeys(calibration.names.values())):
+        for name in filter(session.works, names):
             if name in calibration.corrections or name in (file.content.drivers or ()):
-                await session.retry(devices[name].connect, name)  # A run connects with these in force.
-        session.need(*calibration.names.values())
+                await session.retry(bench.devices[name].connect, name)  # As a run does, with it in force.
+        session.need(*names)
     except CannotCheck as reason:
         check.skip(f"{file.path.name} is sound, but to tell whose it is {reason}")
     else:
         check.ok(f"a run would accept {file.path.name}", sha256=file.sha256)
+    with session.checking("calibration age") as check:
+        await _check_age(session, check, file.content)
     return file.content
 
 
@@ -52,7 +54,7 @@ def _report_none(session: DiagnosticSession, check: Check) -> None:
         check.ok("there is none, and this bench can do without")
 
 
-async def check_age(session: DiagnosticSession, check: Check, calibration: Calibration) -> None:
+async def _check_age(session: DiagnosticSession, check: Check, calibration: Calibration) -> None:
     """Warn of a calibration that is old, or was made at another temperature."""
     try:
         dates = [datetime.datetime.fromisoformat(part.created or "") for part in calibration.parts().values()]

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from hil.bench.building import load_uncalibrated
 from hil.bench.failures import MAY_BE_UNSAFE, BenchFailure
-from hil.calibrating.job import load_uncalibrated
 from hil.config.bench_file import BenchSource, find_bench, read_bench_file
 from hil.config.experiment import ExperimentFile
 from hil.config.mqtt import MqttSettings
@@ -13,7 +13,7 @@ from hil.config.node import ConfigNode
 from hil.doctor import response
 from hil.doctor.array import ArrayChecks
 from hil.doctor.broker import check_broker, subscribe_to_ues
-from hil.doctor.calibration import check_age, check_calibration
+from hil.doctor.calibration import check_calibration
 from hil.doctor.driver_checks import check_devices, check_libraries
 from hil.doctor.receiver import ReceiverChecks
 from hil.doctor.session import DiagnosticSession
@@ -63,10 +63,7 @@ async def _check_all(
     async with session.bench.connected(partial=True), subscribed:
         drivers = await check_devices(session)
         session.begin()
-        calibration = await check_calibration(session, session.check("calibration"), node)
-        if calibration:
-            with session.checking("calibration age") as check:
-                await check_age(session, check, calibration)
+        calibration = await check_calibration(session, node)
         for driver in drivers:
             await driver.run_deferred()
         if isinstance(meter := session.bench.meter, PhasedArray):

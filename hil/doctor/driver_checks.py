@@ -50,9 +50,8 @@ class DriverChecks(DeviceChecks):
         if isinstance(device := session.devices[self._name], SelfChecking):
             with self.checking("driver checks"):
                 await device.run_checks(self)
-        if any(
-            (each.check, each.device) == ("connection", self._name) for each in session.diagnosis.findings
-        ):
+        filed = [finding.check for finding in session.diagnosis.findings if finding.device == self._name]
+        if "connection" in filed:
             return
         check = session.check("connection", self._name)
         if failure is None:

@@ -122,7 +122,7 @@ class ReceiverChecks:
             found_hz = (await find_source(radio, Procedure(session.retry))).frequency_hz
         except NoSource as error:
             session.need(*session.controls)  # The way from the source may lead through one that is out.
-            return check.fail(f"{error.problem}: no tone is received", error.remedy)
+            return check.fail(f"{error.problem}: no tone is received", error.remedy or "")
 
         off_hz, tuned_hz = found_hz - expected_hz, radio.frequency_hz
         await self.restore()

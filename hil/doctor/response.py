@@ -1,7 +1,9 @@
 """Checks that any bench allows: readings, whether each control changes them, their noise, and the pace."""
 
 import contextlib
+import itertools
 import time
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.special import stdtr
@@ -24,6 +26,12 @@ FEWEST_PAIRS, MOST_PAIRS, PAIRS_S = 6, 32, 1.5
 FEWEST_REPEATS, MOST_REPEATS, NOISE_S = 12, 48, 0.6
 
 
+def _repeats(fewest: int, most: int, budget_s: float) -> Iterator[int]:
+    """Counts from 0 up to `most`, but after the `fewest` only while there is time left."""
+    end_s = time.monotonic() + budget_s
+    return itertools.takewhile(lambda count: count < fewest or time.monotonic() < end_s, range(most))
+
+
 async def survey_controls(session: DiagnosticSession) -> list[Reading]:
     """Rank a sample of each working control's arms, and leave it at the strongest. Returns the readings."""
     session.ranked.clear()
@@ -35,10 +43,8 @@ async def survey_controls(session: DiagnosticSession) -> list[Reading]:
 
 
 async def _survey(session: DiagnosticSession, name: str) -> list[Reading]:
-    arms, end_s = sample_arms(session.controls[name], SURVEY_ARMS), time.monotonic() + SURVEY_S
-    readings: list[Reading] = []
-    while len(readings) < len(arms) and (len(readings) < FEWEST_ARMS or time.monotonic() < end_s):
-        readings.append(await session.read(name, arms[len(readings)]))
+    arms = sample_arms(session.controls[name], SURVEY_ARMS)
+    readings = [await session.read(name, arms[at]) for at in _repeats(FEWEST_ARMS, len(arms), SURVEY_S)]
     rewards_db = {at: r.reward_db for at, r in enumerate(readings) if r.reward_db is not None}
     ranked = [arms[at] for at in sorted(rewards_db, key=rewards_db.__getitem__, reverse=True)]
     session.ranked[name], session.arms_tried[name] = ranked, len(readings)
@@ -70,23 +76,20 @@ async def _compare(session: DiagnosticSession, name: str) -> tuple[bool, float, 
     """
     if len(ranked := session.ranked[name]) < 2:
         raise CannotCheck("needs two arms that give a reading")
-    extremes, end_s = (ranked[0], ranked[-1]), time.monotonic() + PAIRS_S
     gaps_db: list[float] = []
-    changes = False
-    for pair in range(MOST_PAIRS):
+    for pair in _repeats(FEWEST_PAIRS, MOST_PAIRS, PAIRS_S):
         sign = (-1) ** pair
-        first, second = [(await session.read(name, arm)).reward_db for arm in extremes[::sign]]
+        first, second = [(await session.read(name, arm)).reward_db for arm in (ranked[0], ranked[-1])[::sign]]
         if first is not None and second is not None:
             gaps_db.append(sign * (first - second))
         if len(gaps_db) >= FEWEST_PAIRS:
             change_db = abs(float(np.mean(gaps_db)))
             error_db = float(np.std(gaps_db, ddof=1)) / len(gaps_db) ** 0.5 + 1e-9
-            changes = stdtr(len(gaps_db) - 1, -change_db / error_db) < CHANCE
-        if changes or (pair + 1 >= FEWEST_PAIRS and time.monotonic() > end_s):
-            break
+            if stdtr(len(gaps_db) - 1, -change_db / error_db) < CHANCE:
+                return True, change_db, error_db
     if len(gaps_db) < FEWEST_PAIRS:
         raise CannotCheck("too few readings have a reward")
-    return changes, change_db, error_db
+    return False, change_db, error_db
 
 
 async def check_effect(session: DiagnosticSession, check: Check, name: str) -> None:
@@ -118,13 +121,11 @@ async def check_effect(session: DiagnosticSession, check: Check, name: str) -> N
 async def check_noise(session: DiagnosticSession, check: Check) -> None:
     """The rms noise, from the differences of successive readings, which a slow drift hardly enters."""
     session.need_signal()
-    rewards_db, end_s = [], time.monotonic() + NOISE_S
-    for count in range(1, MOST_REPEATS + 1):
+    rewards_db = []
+    for _ in _repeats(FEWEST_REPEATS, MOST_REPEATS, NOISE_S):
         session.advance_clock()
         if (reward_db := (await session.read()).reward_db) is not None:
             rewards_db.append(reward_db)
-        if count >= FEWEST_REPEATS and time.monotonic() > end_s:
-            break
     if len(rewards_db) < FEWEST_REPEATS / 2:
         raise CannotCheck("too few readings have a reward")
     noise_db = float(np.sqrt(np.mean(np.diff(rewards_db) ** 2) / 2))

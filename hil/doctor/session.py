@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
 from hil.bench.arms import as_bench_arm, sample_arms
@@ -109,18 +109,13 @@ class DiagnosticSession:
             except (CannotCheck, CalibrationFailed):
                 raise
             except Exception as error:
-                self._leave_out(error.errors if isinstance(error, BenchFailure) else {name: error})
-
-    def _leave_out(self, errors: Mapping[str, BaseException]) -> None:
-        """Report the devices that have failed, and go on without them."""
-        if not any(map(self.works, errors)):
-            self.need(*errors)
-        for name in filter(self.works, errors):
-            self.bench.leave_out(name, errors[name])
-            self.check("exchanges", name).fail(
-                f"it connects, but then fails: {explain(errors[name])}",
-                "check its power, its cable and its settings",
-            )
+                errors = error.errors if isinstance(error, BenchFailure) else {name: error}
+            if not any(map(self.works, errors)):
+                self.need(*errors)
+            for failed in filter(self.works, errors):
+                self.bench.leave_out(failed, errors[failed])
+                message = f"it connects, but then fails: {explain(errors[failed])}"
+                self.check("exchanges", failed).fail(message, "check its power, its cable and its settings")
 
     async def read(self, control: str | None = None, arm: Arm = 0) -> Reading:
         """One step as a run makes it, with `control` at `arm`, and with the allowances for faults."""

@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hil.bench.building import load_bench
-from hil.calibrating import calibrate, read_calibration
+from hil.bench.calibration import read_calibration
+from hil.calibrating import calibrate
 from hil.calibration.adi import import_adi
 from hil.drivers import SettingError
 from hil.errors import BadInput

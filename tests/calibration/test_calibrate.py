@@ -9,8 +9,9 @@ import sys
 import numpy as np
 import pytest
 
-from hil.bench.building import load_bench
-from hil.calibrating import calibrate, load_uncalibrated, read_calibration
+from hil.bench.building import load_bench, load_uncalibrated
+from hil.bench.calibration import read_calibration
+from hil.calibrating import calibrate
 from hil.calibration.elements import ElementProbe
 from hil.calibration.source import find_source
 from hil.config.bench_file import templates

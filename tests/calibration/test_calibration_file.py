@@ -7,7 +7,7 @@ import pytest
 
 import hil
 from hil.bench.building import load_bench
-from hil.calibrating import read_calibration
+from hil.bench.calibration import read_calibration
 from hil.errors import BadInput
 from hil.twins import Twins
 from support import require_libiio

@@ -31,7 +31,7 @@ from hil.calibration.surface import Tiling, calibrate_surface
 from hil.config.node import ConfigNode
 from hil.drivers import DeviceFault, DeviceUnusable, SettingError, Settings, UserPath, Verifiable
 from hil.drivers.identity import serial_of
-from hil.drivers.instruments import PhasedArray, SampleReceiver, SelfCalibrating, Surface
+from hil.drivers.instruments import PhasedArray, SampleReceiver, SelfCalibrating
 from hil.drivers.remote import Remote
 from hil.drivers.settings import ONE_IS_A_LIST
 from hil.errors import BadInput, DeviceFailed, describe
@@ -127,20 +127,13 @@ class Calibrator:
                 self.content[kind] = parts if kind == "drivers" else parts[names[0]]
 
     async def _measure(self, kind: str, name: str) -> Part:
-        routines: dict[str, Callable[[Any, Procedure], Awaitable[Part]]]
-        routines = {
-            "drivers": self._own,
-            "array": self._array,
-            "surface": self._surface,
-            "power": self._power,
-        }
         reader = name if kind in ("array", "drivers") else self.bench.meter_name
         receiver = self.bench.devices[reader]
         discard = receiver.discard if isinstance(receiver, SampleReceiver) else 0
         procedure = Procedure(functools.partial(self._retry, {name, reader}), self._show, discard)
         try:
-            part = await routines[kind](self.bench.devices[name], procedure)
-        except (CalibrationFailed, DeviceUnusable, SettingError) as error:
+            part = await self._run_routine(kind, self.bench.devices[name], procedure)
+        except (DeviceUnusable, SettingError) as error:
             raise DeviceFailed(f"{name}: {error}\nNo calibration was written.") from None
         if self._stated[name].frequency_hz and kind != "drivers" and not self.content.get("frequency_hz"):
             self.content["frequency_hz"] = self.bench.devices[name].frequency_hz
@@ -148,16 +141,16 @@ class Calibrator:
 
     async def _retry(self, names: set[str], step: Callable[[], Awaitable[Any]]) -> Any:
         """A step counts only if the bench's own transmitters were on throughout."""
-        sources = {name: self.bench.devices[name] for name in self.bench.transmitters}
+        sources = [self.bench.devices[name] for name in self.bench.transmitters]
 
         async def checked() -> Any:
             result = await step()
-            for source in sources.values():
+            for source in sources:
                 if isinstance(source, Verifiable):
                     await source.verify()
             return result
 
-        return await self.bench.retry(checked, {*names, *sources})
+        return await self.bench.retry(checked, {*names, *self.bench.transmitters})
 
     def _choose(self) -> dict[str, list[str]]:
         options, able = self.options, {kind for kind, names in self._able.items() if names}
@@ -180,22 +173,29 @@ class Calibrator:
         kinds = (kind for kind in PART_KINDS if kind in wanted)
         return {kind: self._able[kind] if kind == "drivers" else [self._device_for(kind)] for kind in kinds}
 
-    async def _own(self, device: SelfCalibrating, procedure: Procedure) -> Part:
+    async def _run_routine(self, kind: str, device: Any, procedure: Procedure) -> Part:
+        if kind == "drivers":
+            own: Part = await procedure.retry(lambda: self._own(device))
+            return own
+        if kind == "array":
+            return await self._array(device, procedure)
+        await self._aim_meter(procedure)
+        if kind == "power":
+            return await calibrate_power(device, self.options.level_dbm or 0.0, procedure)
+        meter, direct_path = self.bench.meter, self.options.direct_path
+        return await calibrate_surface(device, meter, self._tiling, procedure, direct_path)
+
+    async def _own(self, device: SelfCalibrating) -> DriverPart:
         """The result is put in force, so that the other parts are measured as a run will find them."""
-
-        async def measure() -> DriverPart:
-            try:
-                found = device.Calibration.model_validate(await device.measure_calibration(self.bench))
-                values = found.model_dump(mode="json")
-                device.apply_calibration(device.Calibration.model_validate(values))
-            except (BenchFault, DeviceFault, DeviceFailed, DeviceUnusable, SettingError):
-                raise
-            except Exception as error:
-                raise CalibrationFailed(describe(error)) from error
-            return DriverPart(values=values)
-
-        part: DriverPart = await procedure.retry(measure)
-        return part
+        try:
+            found = device.Calibration.model_validate(await device.measure_calibration(self.bench))
+            values = found.model_dump(mode="json")
+            device.apply_calibration(device.Calibration.model_validate(values))
+        except (BenchFault, DeviceFault, DeviceFailed, DeviceUnusable, SettingError):
+            raise
+        except Exception as error:
+            raise CalibrationFailed(describe(error)) from error
+        return DriverPart(values=values)
 
     async def _tuned_probe(self, array: PhasedArray, procedure: Procedure) -> ElementProbe:
         if not has_own_source(self.bench, array):
@@ -225,13 +225,3 @@ class Calibrator:
         await self._probe.correct(correction)
         beam_deg = steering_deg(array.positions, self.options.source_azimuth_deg) + correction.phase_deg
         await procedure.retry(lambda: array.set_elements(beam_deg, correction.gain_codes(array.layout)))
-
-    async def _surface(self, surface: Surface, procedure: Procedure) -> Part:
-        await self._aim_meter(procedure)
-        return await calibrate_surface(
-            surface, self.bench.meter, self._tiling, procedure, self.options.direct_path
-        )
-
-    async def _power(self, radio: SampleReceiver, procedure: Procedure) -> Part:
-        await self._aim_meter(procedure)
-        return await calibrate_power(radio, self.options.level_dbm or 0.0, procedure)
