@@ -2,7 +2,6 @@
 
 import heapq
 import math
-from abc import ABC, abstractmethod
 from collections import OrderedDict
 from typing import Annotated, Literal
 
@@ -19,11 +18,11 @@ MIN_NOISE_DB = 0.05  # so that noiseless rewards still leave some exploration
 _MAX_ERROR = 1e6  # in noise deviations: caps a long-forgotten arm's standard error
 
 
-class CodebookBandit(ABC):
-    """Tries each arm once in a random order, then plays the highest score.
+class Ucb1:
+    """UCB1 (Auer et al. 2002): each arm once, shuffled, then the highest `mean + noise * sqrt(2 ln t / n)`.
 
     The textbook rules assume rewards in [0, 1]. Here their scale is `noise_db`, by default the pooled spread of
-    repeated readings, which starts from the spread between arms.
+    repeated readings, which starts from the spread between arms. Subclasses vary the bonus or the means.
     """
 
     serves = staticmethod(can_be_listed)
@@ -44,9 +43,9 @@ class CodebookBandit(ABC):
         self._readings = self._repeats = 0
         self._first_mean_db = self._first_squares = self._repeat_squares = 0.0
 
-    @abstractmethod
     def _deviations(self) -> Floats | float:
         """How many standard errors to add to each arm's mean."""
+        return math.sqrt(2 * math.log(self._readings + 1))
 
     def _standard_errors(self) -> Floats:
         return self._errors
@@ -92,21 +91,14 @@ class CodebookBandit(ABC):
             self._first_squares += step_db * (reward_db - self._first_mean_db)
 
 
-class Ucb1(CodebookBandit):
-    """UCB1 (Auer et al. 2002) for Gaussian noise: the highest `mean + noise * sqrt(2 ln t / n)`."""
-
-    def _deviations(self) -> float:
-        return math.sqrt(2 * math.log(self._readings + 1))
-
-
-class Thompson(CodebookBandit):
+class Thompson(Ucb1):
     """Gaussian Thompson sampling: the highest draw from `N(mean, noise^2 / n)`."""
 
     def _deviations(self) -> Floats:
         return self._rng.standard_normal(self.space.size)
 
 
-class SlidingUcb(CodebookBandit):
+class SlidingUcb(Ucb1):
     """UCB on the newest `window` readings (Garivier and Moulines 2011). An arm with none among them goes first."""
 
     def __init__(
@@ -139,7 +131,7 @@ class SlidingUcb(CodebookBandit):
             self._untried.move_to_end(index, last=False)
 
 
-class DiscountedUcb(CodebookBandit):
+class DiscountedUcb(Ucb1):
     """UCB in which each newer reading multiplies a reading's weight by `discount` (Garivier and Moulines 2011)."""
 
     def __init__(

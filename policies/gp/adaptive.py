@@ -7,12 +7,12 @@ from typing import Annotated, Unpack
 import numpy as np
 from pydantic import Field
 
-from hil.policies.base import Context, PolicyError, checked_reward
+from hil.policies.base import Context, checked_reward
 from hil.policies.compiled import compiled
 from hil.policies.gp.cholesky import solve_lower
-from hil.policies.gp.model import ResizableGp
+from hil.policies.gp.model import GaussianProcess, check_window
 from hil.policies.gp.posterior import ExplorationSds
-from hil.policies.gp.ucb import ExplorationSchedule, GpSettings, GpUcb
+from hil.policies.gp.ucb import GpSettings, GpUcb
 from hil.policies.settings import Exploration
 from hil.policies.spaces import Arm, FiniteSpace, Floats, Space
 
@@ -46,11 +46,12 @@ class WindowEvidence:
     With the newest reading first, one factor holds them all.
     """
 
-    def __init__(self, gp: ResizableGp, upper: Floats) -> None:
-        self._covariance, self._fit, self._upper, history = gp.covariance, gp.fit, upper, gp.readings.history
-        self._points = np.array([reading.point for reading in history[::-1]]).reshape(len(history), -1)
-        self._whitened = np.array([reading.reward_db for reading in history[::-1]]) - gp.fit.level_db
-        self._log_sds = np.zeros(len(history))
+    def __init__(self, gp: GaussianProcess, upper: Floats) -> None:
+        self._covariance, self._fit, self._upper = gp.covariance, gp.fit, upper
+        _, _, points, rewards_db = zip(*reversed(gp.readings.history), strict=True)
+        self._points = np.array(points).reshape(len(points), -1)
+        self._whitened = np.array(rewards_db) - gp.fit.level_db
+        self._log_sds = np.zeros(len(points))
         self._rows = self._parts = 0
 
     def advance(self) -> bool:
@@ -76,9 +77,6 @@ class AdaptiveGp(GpUcb):
     become unknown to it again. It then keeps 10 readings, and for a while multiplies beta by up to `1 + boost`.
     """
 
-    gp: ResizableGp
-    _gp_type = ResizableGp
-
     def __init__(
         self,
         space: Space,
@@ -90,10 +88,8 @@ class AdaptiveGp(GpUcb):
     ) -> None:
         default = FINITE_WINDOWS if isinstance(space, FiniteSpace) else LOCAL_SEARCH_WINDOWS
         self._windows = sorted(set(windows or default))
-        try:
-            super().__init__(space, seed, self._windows[-1], **shared)
-        except PolicyError as error:
-            raise PolicyError(str(error), "windows" if error.setting == "window" else error.setting) from None
+        check_window(space, self._windows[-1], "windows")
+        super().__init__(space, seed, self._windows[-1], **shared)
         self._drift_z, self._boost = drift_z or math.inf, boost
         self._upper = np.zeros((self._windows[-1],) * 2)
         self._evidence: WindowEvidence | None = None
@@ -104,7 +100,7 @@ class AdaptiveGp(GpUcb):
 
     def _exploration_sds(self) -> ExplorationSds:
         # The bound suits the readings in hand, which after a reset are fewer than the window.
-        self._schedule = ExplorationSchedule(self.space, max(self.gp.readings.pooled, self._windows[0]))
+        self._memory = max(self.gp.readings.pooled, self._windows[0])
         finite, lattice = super()._exploration_sds()
         gain = math.sqrt(1 + self._boost * math.exp(-self._since_reset / BOOST_READINGS))
         return finite * gain, lattice * gain

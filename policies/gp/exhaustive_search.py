@@ -2,7 +2,9 @@
 
 import math
 import random
+from collections import deque
 from collections.abc import Hashable
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +22,7 @@ _ONE = 2.0**30
 _NEGLIGIBLE = 1e-14  # a row with less weight than this is not read
 _PLAYS_PER_AMPLITUDE = 64.0  # plays of an arm with no reward that lower its bound by one amplitude
 _PENDING_DECAY = 0.98  # the share of those plays that still counts after each reading of another arm
+_MAX_AWAITED = 128  # plays that narrow their neighbours' bounds; each adds about K to the cost of a step
 _TIE = 1e-3  # the random jitter that breaks ties, as a share of the amplitude
 
 
@@ -129,6 +132,16 @@ class FinitePosterior(GpPosterior):
         mean_db = self.moments[FROM_REWARDS] + fit.level_db * (1 - self.moments[FROM_ONES])
         return mean_db, fit.amplitude_db * np.sqrt(np.maximum(self.moments[VARIANCE], 0.0))
 
+    def variance_left(self, arm: int) -> Floats:
+        """The share of each arm's variance that a reading of `arm` would leave, by their prior correlation."""
+        (length_id,), noise_ratio = self.params
+        correlations = np.empty(self._kernel.size)
+        self._kernel.fill_row(length_id, arm, correlations)
+        correlations[arm] = 0.0  # the search itself narrows the arm that was played
+        variance = max(self.moments.item(VARIANCE, arm), 0.0)
+        left: Floats = 1 - correlations**2 * (variance / (variance + noise_ratio))
+        return left
+
 
 @compiled("floats2 float float float float floats float floats int floats")
 def _highest_bound(
@@ -172,18 +185,31 @@ class ExhaustiveSearch:
         self._pending = np.zeros(arms)
         self._scores = np.zeros(arms)
         self._kept = 1.0
+        self._awaited: deque[tuple[int, Floats]] = deque(maxlen=_MAX_AWAITED)  # TTI and `variance_left`
 
-    def on_reward(self, key: Hashable) -> None:
-        """Note that the arm's reward has come."""
+    def on_reward(self, t: int, key: Hashable) -> None:
+        """Note that the reward of TTI `t` has come, for the arm `key`. Earlier plays are no longer awaited."""
         assert isinstance(key, int)
         self._pending[key] = 0.0
         self._kept *= _PENDING_DECAY
+        while self._awaited and self._awaited[0][0] <= t:
+            self._awaited.popleft()
 
-    def best(self, posterior: GpPosterior, fit: GpFit, exploration: ExplorationSds) -> int:
-        """The arm with the highest upper confidence bound."""
+    def best(self, t: int, posterior: GpPosterior, fit: GpFit, sds: ExplorationSds, late: bool) -> int:
+        """The arm with the highest upper confidence bound, to be played in TTI `t`.
+
+        If rewards come `late`, each arm's variance is cut by the one awaited play that says most about it, much as
+        in GP-BUCB (Desautels et al. 2014). So one unknown region does not draw a whole run of probes.
+        """
         assert isinstance(posterior, FinitePosterior)
-        level_db, noise_ratio = fit.level_db, fit.params.noise_ratio
-        return self.best_of(posterior.moments, level_db, fit.amplitude_db, exploration[0], noise_ratio)
+        moments = posterior.moments
+        if self._awaited:
+            moments = moments.copy()
+            moments[VARIANCE] *= reduce(np.minimum, [left for _, left in self._awaited])
+        arm = self.best_of(moments, fit.level_db, fit.amplitude_db, sds[0], fit.params.noise_ratio)
+        if late:
+            self._awaited.append((t, posterior.variance_left(arm)))
+        return arm
 
     def best_of(self, moments: Floats, level: float, amplitude: float, sds: float, noise_ratio: float) -> int:
         """The same from `moments` (3, K) and a prior in dB, at `sds` standard deviations. It counts as a play."""

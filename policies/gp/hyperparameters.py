@@ -136,10 +136,11 @@ class HyperparameterSearch:
         slots = np.fromiter(readings.slots.values(), np.int64)[-BATCH_SITES * FRESH_BATCHES :]
         size = math.ceil(len(slots) / math.ceil(len(slots) / BATCH_SITES))
         self._unbatched = [slots[start : start + size] for start in range(0, len(slots), size)]
-        self._snapshot = (readings.points.copy(), readings.sums.copy(), readings.has_forgotten)
-        self._batches = list(self._remembered) if readings.has_forgotten else []
+        has_forgotten = readings.added > readings.pooled
+        self._snapshot = (readings.points.copy(), readings.sums.copy(), has_forgotten)
+        self._batches = list(self._remembered) if has_forgotten else []
         self._waiting = [*self._neighbours(params), params]
-        self._remembering = readings.added >= self._remembered_at + 0.75 * (readings.window or math.inf)
+        self._remembering = readings.added >= self._remembered_at + 0.75 * readings.window
         if self._remembering:
             self._remembered_at = readings.added
         return 20

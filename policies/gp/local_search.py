@@ -16,6 +16,7 @@ from hil.policies.spaces import Arm, Floats, Integers, Space
 _SWEEPS = 2  # passes over the elements in one climb; these three bound a step's cost
 _LATTICE_TRIALS, _FINITE_TRIALS = 60, 8  # exact evaluations of the bound in one climb
 _PLAYS_UNTIL_RANDOM = 200  # plays with no reward after which the choice is wholly random
+_PROBE_VARIANCE = 0.15  # of the prior's; a play that has more is a probe
 
 
 @compiled_helper
@@ -189,32 +190,45 @@ class LocalSearch:
         self._rng = np.random.default_rng(seed)
         self._work = np.zeros((5, max(capacity, int(space.radices.max()))))
         self._pending = 0
+        self._probe_t: int | None = None  # the TTI of a probe whose reward is awaited
 
-    def on_reward(self, key: Hashable) -> None:
-        """Note that a reward has come."""
+    def on_reward(self, t: int, key: Hashable) -> None:
+        """Note that the reward of TTI `t` has come. Earlier plays are no longer awaited."""
         self._pending = 0
+        if self._probe_t is not None and self._probe_t <= t:
+            self._probe_t = None
 
-    def best(self, posterior: GpPosterior, fit: GpFit, exploration: ExplorationSds) -> Arm:
-        """An arm at or near a local maximum of the upper confidence bound."""
+    def best(self, t: int, posterior: GpPosterior, fit: GpFit, sds: ExplorationSds, late: bool) -> Arm:
+        """An arm at or near a local maximum of the upper confidence bound, to be played in TTI `t`.
+
+        If rewards come `late`, a product's finite parts play their best mean while a probe is awaited.
+        """
         assert isinstance(posterior, PointwisePosterior)
+        point = self._best_point(posterior, fit, sds if self._probe_t is None else (0.0, sds[1]))
+        if late and posterior.rows and self._probe_t is None:
+            _, variance = posterior.at(point, 0.0)
+            self._probe_t = t if variance > _PROBE_VARIANCE else None
+        return self._space.decode(point)
+
+    def _best_point(self, posterior: PointwisePosterior, fit: GpFit, sds: ExplorationSds) -> Integers:
         anywhere = (self._rng.random(len(self._space.radices)) * self._space.radices).astype(np.int64)
         if not posterior.sites:
-            return self._space.decode(anywhere)
+            return anywhere
         order = posterior.order[: posterior.sites]
         noises, means = posterior.site_data[NOISE].take(order), posterior.site_data[MEAN].take(order)
         alpha = means - fit.level_db
         solve_lower(posterior.upper, len(order), alpha)
         solve_upper(posterior.upper, len(order), alpha)
 
-        bonuses = (exploration[0] * fit.amplitude_db, exploration[1] * fit.amplitude_db)
-        point = posterior.readings.points[order[np.argmax(means - noises * alpha)]].copy()
+        bonuses = (sds[0] * fit.amplitude_db, sds[1] * fit.amplitude_db)
+        point: Integers = posterior.readings.points[order[np.argmax(means - noises * alpha)]].copy()
         self._climb(posterior, alpha, bonuses, point)
         if self._pending:
             # Nothing new was learned, so the climb would repeat itself, perhaps on an arm that gives no reward.
             redrawn = self._rng.random(len(point)) * _PLAYS_UNTIL_RANDOM < self._pending
             point = np.where(redrawn, anywhere, point)
         self._pending += 1
-        return self._space.decode(point)
+        return point
 
     def _climb(
         self, posterior: PointwisePosterior, alpha: Floats, bonuses: tuple[float, float], point: Integers

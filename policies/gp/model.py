@@ -8,9 +8,8 @@ from hil.policies.base import PolicyError, RewardOrigin
 from hil.policies.gp.covariance import Covariance
 from hil.policies.gp.exhaustive_search import ExhaustiveSearch, FinitePosterior
 from hil.policies.gp.hyperparameters import FixedSettings, GpFit, HyperparameterSearch
-from hil.policies.gp.pending import PendingPlays
 from hil.policies.gp.posterior import ExplorationSds, GpPosterior
-from hil.policies.gp.readings import PooledReadings, ResizableReadings
+from hil.policies.gp.readings import PooledReadings
 from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers, Space
 
 if TYPE_CHECKING:
@@ -24,14 +23,13 @@ _FINITE_BUDGET, _LOCAL_SEARCH_BUDGET = 60.0, 300.0
 _AT_ONCE = 26  # readings that one step can afford to build a posterior from
 
 
-def _capacity(space: Space, window: int | None) -> int:
-    """Slots for every site that can be held, and for one that arrives before the oldest has left."""
+def check_window(space: Space, window: int | None, setting: str, preface: str = "") -> None:
+    """Raise `PolicyError` for `setting` if the window could hold too many distinct arms."""
     width = sum(part.size if isinstance(part, FiniteSpace) else len(part.radices) for part in space.parts)
     most = min(MAX_SITES, MAX_TABLE // width)
     if min(space.size, window or space.size) > most:
         message = f"on {space!r} the window must be {most:,} or less, to bound time and memory"
-        raise PolicyError(message, "window")
-    return min(space.size, (window or space.size) + 1)
+        raise PolicyError(preface + message, setting)
 
 
 class GaussianProcess:
@@ -41,13 +39,13 @@ class GaussianProcess:
     while the first keeps serving. The one in use is always exact for the settings that `describe` gives.
     """
 
-    _readings_type: type[PooledReadings] = PooledReadings
-
     def __init__(
         self, space: Space, seed: int, covariance: Covariance, window: int | None, fixed: FixedSettings
     ) -> None:
         self.space = space
-        self.readings = self._readings_type(window, _capacity(space, window), len(space.radices))
+        # Slots for every site that can be held, and for one that arrives before the oldest has left.
+        capacity = min(space.size, (window or space.size) + 1)
+        self.readings = PooledReadings(window, capacity, len(space.radices))
         self.covariance = covariance
         self._fixed = fixed
         self._origin = RewardOrigin()
@@ -59,8 +57,10 @@ class GaussianProcess:
             from hil.policies.gp import local_search  # compiled only for the spaces that need it
 
             self._budget = _LOCAL_SEARCH_BUDGET * max(1.0, len(space.radices) / 100)
-            self._search = local_search.LocalSearch(space, self.readings.capacity, seed)
-        self._pending = PendingPlays(space)
+            self._search = local_search.LocalSearch(space, capacity, seed)
+        self._last_t = -1
+        self._rewards_come_late = False  # until one has, plays with no reward count as lost
+        self._was_resized = False
         self._fitter = HyperparameterSearch(covariance, self.readings, fixed)
         self.fit = self._fitter.first_fit
         self._posterior, self._next_posterior = self._new_posterior(), self._new_posterior()
@@ -77,10 +77,8 @@ class GaussianProcess:
 
     def highest_bound(self, exploration: ExplorationSds, t: int) -> Arm:
         """The arm with the highest mean plus `exploration` standard deviations, to be played in TTI `t`."""
-        pending = self._pending
-        arm = self._search.best(pending.narrowed(self._posterior), self.fit, pending.allowed(exploration))
-        pending.on_play(t, arm, self._posterior)
-        return arm
+        self._last_t = t
+        return self._search.best(t, self._posterior, self.fit, exploration, self._rewards_come_late)
 
     def observe(self, t: int, arm: Arm, reward_db: float) -> None:
         """Learn the reward, in dB, of the arm that was applied in TTI `t`."""
@@ -92,8 +90,8 @@ class GaussianProcess:
             point = self.space.encode(arm)
             key = point.tobytes()
         changed = self.readings.add(t, key, point, self._relative(reward_db))
-        self._search.on_reward(key)
-        self._pending.on_reward(t)
+        self._search.on_reward(t, key)
+        self._rewards_come_late |= t < self._last_t
         self._posterior.update_sites(changed)
         # Learning matters most at first, and the more the update itself cost, the less is left for it.
         share = max(0.5, 1 - self.readings.added / 300) - self._posterior.sites / 200
@@ -106,6 +104,8 @@ class GaussianProcess:
             else:
                 self._next_fit, self._backlog = fit, list(self.readings.slots.values())
                 self._next_posterior.reset(fit.params)
+        if self._was_resized:
+            self._approach_window()
 
     def _relative(self, reward_db: float) -> float:
         relative_db = self._origin.relative(reward_db)
@@ -163,15 +163,7 @@ class GaussianProcess:
             "lengthscale": lengthscales if len(lengthscales) > 1 else lengthscales[0],
         }
 
-
-class ResizableGp(GaussianProcess):
-    """A GP whose window can change length, over a few steps so that none is slow. Learned settings are kept."""
-
-    _readings_type = ResizableReadings
-    readings: ResizableReadings
-
-    def observe(self, t: int, arm: Arm, reward_db: float) -> None:
-        super().observe(t, arm, reward_db)
+    def _approach_window(self) -> None:
         readings = self.readings
         for _ in range(2 if self._finite else 1):
             lacking = min(readings.window, len(readings.history)) - readings.pooled
@@ -184,15 +176,16 @@ class ResizableGp(GaussianProcess):
                 self._next_posterior.update_sites(due)
 
     def resize(self, window: int) -> None:
-        """Head for a window that is no longer than the first."""
-        self.readings.window = window
+        """Head for a window that is no longer than the first, over a few steps so that none is slow."""
+        self.readings.window, self._was_resized = window, True
         if self.readings.pooled - window > max(window - _AT_ONCE, _AT_ONCE):  # regrowing is the shorter way
             self._start_from(min(window, _AT_ONCE))
 
     def forget(self, keep: int) -> None:
-        """Drop all but the newest `keep` readings for good."""
+        """Drop all but the newest `keep` readings for good. Learned settings are kept."""
         self._start_from(keep)
-        del self.readings.history[: len(self.readings.history) - self.readings.pooled]
+        while len(self.readings.history) > self.readings.pooled:
+            self.readings.history.popleft()
 
     def _start_from(self, newest: int) -> None:
         while self.readings.pooled > newest:

@@ -1,9 +1,10 @@
 """The readings that a GP remembers, pooled by arm."""
 
-import bisect
 import heapq
+import sys
+from collections import deque
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from hil.policies.compiled import compiled
 from hil.policies.spaces import Floats, Integers
 
 COUNT, TOTAL, SQUARES = range(3)  # the columns of `sums`: readings, their sum in dB, and their sum of squares
+StoredReading: TypeAlias = tuple[int, Hashable, Integers | int, float]  # TTI, the arm's key and point, dB
+
+_UNLIMITED = sys.maxsize  # the window that keeps every reading
 
 
 @compiled("floats2 int float float")
@@ -29,98 +33,55 @@ class PooledReadings:
     """The newest `window` readings by TTI, or all of them. Each distinct arm is a site, and has a slot.
 
     Pooling is exact: n readings of one arm tell a GP what their mean does with 1/n of the noise variance.
+    The window may change. `history` stores as many readings as the first held, and its newest `pooled` are in use.
     """
 
     def __init__(self, window: int | None, capacity: int, coordinates: int) -> None:
-        self.window = window
+        self.window = self.longest_window = window or _UNLIMITED
         self.capacity = capacity
-        self.added = 0
+        self.added = self.pooled = 0
+        self.history: deque[StoredReading] = deque()  # by TTI, oldest first; empty if there is no window
         self.slots: dict[Hashable, int] = {}  # oldest site first
         self.points = np.zeros((capacity, coordinates), dtype=np.int64)
         self.sums = np.zeros((capacity, 3))
-        self._keys: list[Hashable] = [None] * capacity
         self._free = list(range(capacity))
-        self._kept: list[tuple[int, int, int, float]] = []
-
-    @property
-    def has_forgotten(self) -> bool:
-        """Whether any reading has left the window."""
-        return self.window is not None and self.added > self.window
 
     def add(self, t: int, key: Hashable, point: Integers | int, reward_db: float) -> list[int]:
         """Take a reading of the arm named `key`, and return the slots that changed."""
-        slot = self._pool_in(key, point, reward_db)
         self.added += 1
-        if self.window is None:
-            return [slot]
-        reading = (t, self.added, slot, reward_db)
-        if len(self._kept) < self.window:
-            heapq.heappush(self._kept, reading)
-            return [slot]
-        _, _, old_slot, old_reward_db = heapq.heappushpop(self._kept, reading)
-        self._pool_out(old_slot, old_reward_db)
+        reading, history = (t, key, point, reward_db), self.history
+        if self.window == _UNLIMITED:
+            return [self._pool(reading)]
+        place = stored = len(history)
+        while place and history[place - 1][0] > t:
+            place -= 1
+        history.insert(place, reading)
+        # A reading too late for the pool is only stored, and the pool takes in the next oldest instead.
+        slot = self._pool(reading) if stored - place <= self.pooled else self.widen()
+        old_slot = self.narrow() if self.pooled > self.window else slot
+        if stored == self.longest_window:
+            history.popleft()
         return [slot] if old_slot == slot else [old_slot, slot]
 
-    def _pool_in(self, key: Hashable, point: Integers | int, reward_db: float) -> int:
+    def _pool(self, reading: StoredReading) -> int:
+        _, key, point, reward_db = reading
         slot = self.slots.get(key)
         if slot is None:
             slot = self.slots[key] = heapq.heappop(self._free)
-            self._keys[slot], self.points[slot] = key, point
+            self.points[slot] = point
         _accumulate(self.sums, slot, 1.0, reward_db)
-        return slot
-
-    def _pool_out(self, slot: int, reward_db: float) -> None:
-        if _accumulate(self.sums, slot, -1.0, reward_db):
-            del self.slots[self._keys[slot]]
-            heapq.heappush(self._free, slot)
-
-
-class StoredReading(NamedTuple):
-    """A reading of the arm `key`. Readings sort by TTI, and then by order of arrival."""
-
-    t: int
-    serial: int
-    key: Hashable
-    point: Integers | int
-    reward_db: float
-
-
-class ResizableReadings(PooledReadings):
-    """Stores as many readings as the first window holds, and pools the newest `pooled` of them."""
-
-    window: int
-
-    def __init__(self, window: int, capacity: int, coordinates: int) -> None:
-        super().__init__(window, capacity, coordinates)
-        self.history: list[StoredReading] = []  # oldest first
-        self.pooled = 0
-        self._longest = window
-
-    @property
-    def has_forgotten(self) -> bool:
-        return self.added > self.pooled
-
-    def add(self, t: int, key: Hashable, point: Integers | int, reward_db: float) -> list[int]:
-        self.added += 1
-        reading = StoredReading(t, self.added, key, point, reward_db)
-        place = bisect.bisect(self.history, reading)
-        self.history.insert(place, reading)
-        # A reading too late for the pool is only stored, and the pool takes in the next oldest instead.
-        slot = self._pool_in(*self.history[max(place, len(self.history) - 1 - self.pooled)][2:])
         self.pooled += 1
-        old_slot = self.narrow() if self.pooled > self.window else slot
-        del self.history[: -self._longest]
-        return [slot] if old_slot == slot else [old_slot, slot]
+        return slot
 
     def widen(self) -> int:
         """Pool one older reading, and return its slot."""
-        self.pooled += 1
-        return self._pool_in(*self.history[-self.pooled][2:])
+        return self._pool(self.history[-self.pooled - 1])
 
     def narrow(self) -> int:
         """Take the oldest reading out of the pool, and return its slot."""
-        reading = self.history[-self.pooled]
-        slot = self.slots[reading.key]
-        self._pool_out(slot, reading.reward_db)
+        _, key, _, reward_db = self.history[-self.pooled]
+        slot = self.slots[key]
+        if _accumulate(self.sums, slot, -1.0, reward_db):
+            heapq.heappush(self._free, self.slots.pop(key))
         self.pooled -= 1
         return slot

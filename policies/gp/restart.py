@@ -8,8 +8,7 @@ from pydantic import Field
 
 from hil.policies.base import Context, checked_reward
 from hil.policies.gp.covariance import KernelName
-from hil.policies.gp.model import ResizableGp
-from hil.policies.gp.ucb import MAX_WINDOW, ExplorationSchedule, GpSettings, GpUcb, default_window
+from hil.policies.gp.ucb import MAX_WINDOW, GpSettings, GpUcb, default_window
 from hil.policies.spaces import Arm, FiniteSpace, Floats, Space
 
 FINITE_PERIODS, LOCAL_SEARCH_PERIODS = (50, 100, 200, 400), (200, 400, 800)  # in readings; our own choice
@@ -51,9 +50,6 @@ class RestartGpUcb(GpUcb):
     without the interference constraint.
     """
 
-    gp: ResizableGp
-    _gp_type = ResizableGp
-
     def __init__(
         self,
         space: Space,
@@ -67,7 +63,6 @@ class RestartGpUcb(GpUcb):
         self._block = self._tuner.period
         self.kernel = kernel
         super().__init__(space, seed, min(self._block, default_window(space) or self._block), **shared)
-        self._longest = self.gp.readings.window
         self._readings, self._total_db = 0, 0.0
         self._latest_t = self._restart_t = -1
 
@@ -85,8 +80,8 @@ class RestartGpUcb(GpUcb):
         if self._readings == self._block:
             self._tuner.end_block(self._total_db / self._readings, self.gp.fit.amplitude_db)
             self._readings, self._total_db = 0, 0.0
-        self._restart_t, self.window = self._latest_t, min(self._tuner.period, self._longest)
+        self._restart_t = self._latest_t
+        self.window = self._memory = min(self._tuner.period, self.gp.readings.longest_window)
         self.gp.forget(keep=0)
         self.gp.resize(self.window)
-        self._schedule = ExplorationSchedule(self.space, self.window)
         self._notes = {"reset": "period", "period": self._tuner.period}

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from hil.policies.base import MAX_REWARD_DB, Context, Noting, PolicyError
 from hil.policies.gp.covariance import Covariance, KernelName
 from hil.policies.gp.hyperparameters import FixedSettings
-from hil.policies.gp.model import MAX_SITES, GaussianProcess
+from hil.policies.gp.model import MAX_SITES, GaussianProcess, check_window
 from hil.policies.gp.posterior import ExplorationSds
 from hil.policies.kernels import MAX_LENGTHSCALE, MIN_LENGTHSCALE
 from hil.policies.settings import Exploration, SpreadDb
@@ -55,27 +55,6 @@ def _by_part(space: Space, lengthscale: float | list[float | None] | None) -> li
     return list(lengthscale)
 
 
-class ExplorationSchedule:
-    """The default number of standard deviations in the bound.
-
-    A first search must be wide, since a main lobe stands three or more deviations above the level. With a window
-    whatever is forgotten gets searched again, so the bound then narrows, and more so the shorter the window.
-    """
-
-    def __init__(self, space: Space, window: int | None) -> None:
-        self._arms = math.prod(part.size for part in space.parts if isinstance(part, FiniteSpace))
-        self._window = window or math.inf
-        self._narrow = max(1.5, 0.45 * math.log(self._window))
-
-    def exploration(self, readings: int) -> ExplorationSds:
-        """The standard deviations to add after this many readings, by an empirical rule."""
-        wide = math.sqrt(math.log(self._arms * (readings + 50) ** 2 / 400))
-        narrow = min(self._narrow, wide)
-        searching = math.exp(-((readings / (2 * self._window)) ** 2))
-        # A lattice has no side lobes to escape, and always has new directions to try.
-        return narrow + (wide - narrow) * searching, 0.8 + 0.7 * searching
-
-
 class GpUcb(Noting):
     """Plays the arm with the highest `mean + exploration * sd`. Settings that are left out are learned.
 
@@ -106,9 +85,11 @@ class GpUcb(Noting):
         self.space = space
         self.window = default_window(space) if window == "auto" else window
         covariance = Covariance(space, nu, _by_part(space, lengthscale), self.kernel)
+        check_window(space, self.window, "window")
         fixed = FixedSettings(level_db, amplitude_db, noise_db)
         self.gp = self._gp_type(space, seed, covariance, self.window, fixed)
-        self._schedule = ExplorationSchedule(space, self.window)
+        self._finite_arms = math.prod(part.size for part in space.parts if isinstance(part, FiniteSpace))
+        self._memory = self.window or math.inf  # the readings that the default exploration counts on
         self._exploration = exploration
         self._noted_params = self.gp.fit.params
         self._notes = {}
@@ -116,9 +97,19 @@ class GpUcb(Noting):
             self.posterior = self.gp.mean_and_sd
 
     def _exploration_sds(self) -> ExplorationSds:
+        """The standard deviations in the bound: those that were set, or else by an empirical rule.
+
+        A first search must be wide, since a main lobe stands three or more deviations above the level.
+        What a window forgets gets searched again, so the bound then narrows, and more so the shorter the window.
+        """
         if self._exploration != "auto":
             return self._exploration, self._exploration
-        return self._schedule.exploration(self.gp.readings.added)
+        readings = self.gp.readings.added
+        wide = math.sqrt(math.log(self._finite_arms * (readings + 50) ** 2 / 400))
+        narrow = min(max(1.5, 0.45 * math.log(self._memory)), wide)
+        searching = math.exp(-((readings / (2 * self._memory)) ** 2))
+        # A lattice has no side lobes to escape, and always has new directions to try.
+        return narrow + (wide - narrow) * searching, 0.8 + 0.7 * searching
 
     def select(self, t: int, context: Context = None) -> Arm:
         return self.gp.highest_bound(self._exploration_sds(), t)

@@ -7,16 +7,15 @@ from typing import Literal, Unpack
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from hil.policies.base import PolicyError
 from hil.policies.compiled import compiled
 from hil.policies.gp.cholesky import FROM_ONES, FROM_REWARDS, MEAN, NOISE, VARIANCE
 from hil.policies.gp.covariance import Covariance
 from hil.policies.gp.exhaustive_search import FinitePosterior
 from hil.policies.gp.local_search import PointwisePosterior
-from hil.policies.gp.model import GaussianProcess
+from hil.policies.gp.model import GaussianProcess, check_window
 from hil.policies.gp.posterior import GpPosterior
-from hil.policies.gp.readings import COUNT, PooledReadings, ResizableReadings
-from hil.policies.gp.ucb import MAX_WINDOW, ExplorationSchedule, GpSettings, GpUcb
+from hil.policies.gp.readings import COUNT, PooledReadings
+from hil.policies.gp.ucb import MAX_WINDOW, GpSettings, GpUcb
 from hil.policies.settings import Discount
 from hil.policies.spaces import Arm, FiniteSpace, Floats, Integers, Space
 
@@ -91,8 +90,6 @@ class _ReweightedArms(_Reweighted, FinitePosterior):
 class WeightedGp(GaussianProcess):
     """Exact for the weights. Its settings are learned from the same readings, unweighted."""
 
-    _readings_type = ResizableReadings
-    readings: ResizableReadings
     _posterior: _Reweighted
     weights: Floats  # (window,), oldest reading first
 
@@ -102,9 +99,9 @@ class WeightedGp(GaussianProcess):
     def observe(self, t: int, arm: Arm, reward_db: float) -> None:
         super().observe(t, arm, reward_db)
         readings = self.readings
-        slots = np.array([readings.slots[reading.key] for reading in readings.history])
+        slots = np.array([readings.slots[key] for _, key, _, _ in readings.history])
         weights = self.weights[-len(slots) :]
-        weighted_db = weights * [reading.reward_db for reading in readings.history]
+        weighted_db = weights * [stored_db for _, _, _, stored_db in readings.history]
         by_slot = np.array([np.bincount(slots, weights), np.bincount(slots, weighted_db)], dtype=np.float64)
         self._posterior.factorise(by_slot[0], by_slot[1])
 
@@ -125,12 +122,7 @@ class WeightedGpUcb(GpUcb):
         usual = FINITE_DISCOUNT if isinstance(space, FiniteSpace) else LOCAL_SEARCH_DISCOUNT
         self.discount = usual if discount == "auto" else discount
         window = min(math.ceil(math.log(MIN_WEIGHT) / math.log(self.discount)), MAX_WINDOW)
-        try:
-            super().__init__(space, seed, window, **shared)
-        except PolicyError as error:
-            if error.setting != "window":
-                raise
-            message = f"this discount keeps a window of {window:,} readings, but {error}"
-            raise PolicyError(message, "discount") from None
+        check_window(space, window, "discount", f"this discount keeps a window of {window:,} readings, but ")
+        super().__init__(space, seed, window, **shared)
         self.gp.weights = np.asarray(self.discount ** np.arange(window)[::-1])
-        self._schedule = ExplorationSchedule(space, window // 2)  # the older half is all but forgotten
+        self._memory = window // 2  # the older half is all but forgotten

@@ -1,7 +1,6 @@
-"""UCB on a discounted ridge regression over features of arm and context: RW-GPB and decay LinUCB."""
+"""UCB on a discounted ridge regression over features of arm and context: decay LinUCB and RW-GPB."""
 
 import math
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -26,46 +25,48 @@ _MIN_PAIRS = 4  # of Fourier features for each arm of a codebook; with fewer an 
 _MAX_JOINT_ARMS = 8  # of a codebook; beyond it, a regression for each arm is quicker and gives the same
 
 
-class _RidgeUcb(ABC):
-    """Each feature is one of the arm's, alone or times a function of the context. Without context those are 0.
+class DecayLinUcb:
+    """LinUCB (Li et al. 2010) with discounted readings: each of the arm's features times `[1, context]`.
 
+    On a codebook that is the textbook's separate model for each arm. With no context, its terms are 0.
     Level and amplitude are the mean and spread of the rewards, with every arm that has been tried counting alike.
     """
 
     serves = staticmethod(has_features)
-    _plain_discount: float  # the default until a context comes, tuned briefly on the shipped scenes
+    tau = 1  # readings after which the regulariser is restored
+    _plain_discount = 0.97  # the default until a context comes, tuned briefly on the shipped scenes
 
     def __init__(
         self,
         space: FiniteSpace,
-        seed: int,
-        arms: Floats,
-        discount: float | Literal["auto"],
-        tau: int,
-        exploration: float,
-        noise_ratio: float,
+        seed: int = 0,
+        discount: Discount | Literal["auto"] = "auto",
+        exploration: Exploration = 1.0,
+        noise_ratio: NoiseRatio = 0.05,
+        arm_features: Features = 32,
+        lengthscale: Lengthscale | None = None,
     ) -> None:
-        self.space, self.tau, self.noise_ratio = space, tau, noise_ratio
+        self.space, self.noise_ratio = space, noise_ratio
         self.discount = self._plain_discount if discount == "auto" else discount
         self._context_discount = CONTEXT_DISCOUNT if discount == "auto" else discount
         self.level_db, self.amplitude_db = 0.0, 1.0
-        self._arms, self._exploration = arms, exploration
+        self._arms, self._exploration = spectral_features(space, arm_features, lengthscale), exploration
         self._search = ExhaustiveSearch(space.size, seed)
         self._origin, self._scale = RewardOrigin(), ContextScale()
-        self._columns = np.arange(arms.shape[1])  # the arm's feature that each feature is a multiple of
+        self._columns = np.arange(self._arms.shape[1])  # the arm's feature that each feature is a multiple of
         self._by_arm = np.zeros((space.size, 3))  # count, mean and mean square
         self._over_arms, self._readings = np.zeros(3), 0
         kept = min(math.ceil(math.log(_MIN_WEIGHT, self._context_discount)), MAX_REFIT_READINGS)
         self._recent: deque[tuple[int, Floats | None, float]] = deque(maxlen=kept)
         self._refit()
 
-    @abstractmethod
     def _context_columns(self, size: int) -> Integers:
         """Lay out the features that depend on a context of this size."""
+        return np.repeat(self._columns, size)
 
-    @abstractmethod
     def _context_terms(self, contexts: Floats) -> Floats:
         """Their multipliers, for each row of standardised contexts."""
+        return np.tile(contexts / math.sqrt(contexts.shape[1]), self._arms.shape[1])
 
     def _multipliers(self, contexts: Sequence[Floats | None]) -> Floats:
         plain = self._arms.shape[1]
@@ -113,7 +114,7 @@ class _RidgeUcb(ABC):
     def update(self, t: int, arm: Arm, reward_db: float, context: Context = None) -> None:
         index, values = self.space.index(arm), self._scale.checked(context)
         reward_db = self._origin.relative(reward_db)
-        self._search.on_reward(index)
+        self._search.on_reward(t, index)
         self._recent.append((index, values, reward_db))
         self._learn_scale(index, reward_db)
         if values is not None and not self._scale.size:
@@ -137,7 +138,7 @@ class _RidgeUcb(ABC):
         self.amplitude_db = math.sqrt(max(squares / tried - self.level_db**2, 1e-6))
 
 
-class RwGpb(_RidgeUcb):
+class RwGpb(DecayLinUcb):
     """Recursive weighted GP bandit (Miyake, Watanabe and Mine 2024), reconstructed: UCB on `RidgeSpec`'s model.
 
     Arms have up to `arm_features` spectral features. About `context_features` more multiply them by random Fourier
@@ -160,17 +161,15 @@ class RwGpb(_RidgeUcb):
         context_lengthscale: Lengthscale = 0.7,
     ) -> None:
         first = self._plain_discount if discount == "auto" else discount
-        if tau == "auto":
-            tau = min(40, round(1 / (1 - first)))
-        if first**tau < 1e-6:
+        self.tau = min(40, round(1 / (1 - first))) if tau == "auto" else tau
+        if first**self.tau < 1e-6:
             most = int(math.log(1e-6, first))
             raise PolicyError(f"at this discount tau must be {most:,} or less, or the prior is lost", "tau")
         self._rng = np.random.default_rng([seed, 1])
         least = _MIN_PAIRS * space.size if isinstance(space, Codebook) else 1
         self._pairs = max(context_features // 2, least)
         self._context_lengthscale = context_lengthscale
-        arms = spectral_features(space, arm_features, lengthscale)
-        super().__init__(space, seed, arms, discount, tau, exploration, noise_ratio)
+        super().__init__(space, seed, discount, exploration, noise_ratio, arm_features, lengthscale)
 
     def _context_columns(self, size: int) -> Integers:
         """Shares the cosine and sine pairs among the arm's features, in proportion to their size."""
@@ -184,31 +183,3 @@ class RwGpb(_RidgeUcb):
         phases = contexts @ self._frequencies
         terms: Floats = np.concatenate([np.cos(phases), np.sin(phases)], axis=1) * self._gains
         return terms
-
-
-class DecayLinUcb(_RidgeUcb):
-    """LinUCB (Li et al. 2010) with discounted readings: each of the arm's features times `[1, context]`.
-
-    On a codebook that is the textbook's separate model for each arm.
-    """
-
-    _plain_discount = 0.97
-
-    def __init__(
-        self,
-        space: FiniteSpace,
-        seed: int = 0,
-        discount: Discount | Literal["auto"] = "auto",
-        exploration: Exploration = 1.0,
-        noise_ratio: NoiseRatio = 0.05,
-        arm_features: Features = 32,
-        lengthscale: Lengthscale | None = None,
-    ) -> None:
-        arms = spectral_features(space, arm_features, lengthscale)
-        super().__init__(space, seed, arms, discount, 1, exploration, noise_ratio)
-
-    def _context_columns(self, size: int) -> Integers:
-        return np.repeat(self._columns, size)
-
-    def _context_terms(self, contexts: Floats) -> Floats:
-        return np.tile(contexts / math.sqrt(contexts.shape[1]), self._arms.shape[1])
