@@ -31,8 +31,9 @@ def locate(trace: Trace, settings: ReplaySettings) -> tuple[Floats | None, Float
 
 def _read(path: Path, variable: str | None, settings: ReplaySettings, key: str, trace: Trace) -> Floats:
     own = {"variable": variable, "encoding": settings.encoding, "separator": settings.positions_separator}
+    file_settings = ReplaySettings.model_validate({"file": path, "unit": "dB", **own})
     try:
-        table = read_table(path, ReplaySettings(file=(path,), unit="dB").model_copy(update=own), "positions_")
+        table = read_table(path, file_settings, "positions_")
         degrees = table.values(table.position_columns() or list(table.columns))
     except TraceError as error:
         raise SettingError(str(error), key if error.key == "file" else error.key) from None
