@@ -107,9 +107,8 @@ def _write_csv(parts: list[Path], file: Path) -> None:
             table = _flat(pl.scan_parquet(part, glob=False)).collect()
             texts = cs.by_dtype(pl.List(pl.Int32), pl.List(pl.Float64)).cast(pl.List(pl.String))
             joined = texts.list.eval(pl.element().fill_null("null")).list.join(",")
-            stream.write(
-                to_csv(table.with_columns(("[" + joined + "]").name.keep()), header=part == parts[0])
-            )
+            table = table.with_columns(("[" + joined + "]").name.keep())
+            stream.write(to_csv(table, header=part == parts[0]))
 
 
 def _write_mat(parts: list[Path], file: Path) -> None:

@@ -68,7 +68,7 @@ class PolicyTrials:
         self.arms = self.arms or metrics.arms
 
     def means(self) -> Floats:
-        """Of each of FIGURES, over the trials that know it."""
+        """The mean of each of FIGURES, over the trials that know it."""
         return Moments.of(np.array(self._figures).reshape(-1, len(FIGURES)).T).mean
 
     def __getitem__(self, figure: str) -> Floats:
@@ -118,7 +118,7 @@ class ExperimentResults:
         self.finished = [ConditionTrials(self.labels, self.design["ttis"]) for _ in self.conditions]
         self.left_out: list[LeftOutTrial] = []  # Finished too, but not among `finished`.
         self.event_counts: collections.Counter[str] = collections.Counter()
-        self.events: list[dict[str, Any]] = []  # The first of those that a reader wants to see.
+        self.events: list[dict[str, Any]] = []  # The first few that are not routine, for the report.
         self._reported_late: set[tuple[str, int, int]] = set()  # Each as run, condition and trial.
         self._longest_unfinished: tuple[float, int, ConditionTrials] | None = None
 

@@ -38,13 +38,13 @@ def sweep_of(event: SweepResult) -> ScoredSweep:
     return ScoredSweep(event["tti"] + event["ttis"], event["policy"], event["best_arm"], score_db)
 
 
-def scored(sweeps: Iterable[ScoredSweep], label: str) -> list[ScoredSweep]:
+def usable_sweeps(sweeps: Iterable[ScoredSweep], label: str) -> list[ScoredSweep]:
     """Those that a policy is held against, in order."""
     usable = (sweep for sweep in sweeps if sweep.score_db is not None and sweep.policy in (None, label))
     return sorted(usable, key=lambda sweep: sweep.end_tti)
 
 
-def latest(sweeps: list[ScoredSweep], ttis: Floats) -> tuple[Floats, Floats]:
+def latest_score(sweeps: list[ScoredSweep], ttis: Floats) -> tuple[Floats, Floats]:
     """For each step, the score and the age in TTIs of the last sweep before it."""
     ends = np.array([np.nan, *(sweep.end_tti for sweep in sweeps)])
     scores_db = np.array([np.nan, *(sweep.score_db for sweep in sweeps)], dtype=float)
@@ -55,7 +55,7 @@ def latest(sweeps: list[ScoredSweep], ttis: Floats) -> tuple[Floats, Floats]:
 def beaten_sweeps(sweeps: list[ScoredSweep], ttis: Floats, reward_db: Floats) -> list[ScoredSweep]:
     """Those that a policy then mostly beat by far. They missed the best arm, as when the source came late."""
     index = np.searchsorted([sweep.end_tti for sweep in sweeps], ttis, "right")
-    beaten = np.bincount(index, reward_db > latest(sweeps, ttis)[0] + _BEATEN_DB, len(sweeps) + 1)
+    beaten = np.bincount(index, reward_db > latest_score(sweeps, ttis)[0] + _BEATEN_DB, len(sweeps) + 1)
     mostly = beaten > np.maximum(np.bincount(index, minlength=len(sweeps) + 1) / 2, _FEWEST_STEPS)
     return list(itertools.compress(sweeps, mostly[1:]))
 

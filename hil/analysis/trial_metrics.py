@@ -12,7 +12,7 @@ from hil.analysis.absence import SignalPresence
 from hil.analysis.alignment import Misalignment, alignment
 from hil.analysis.blocks import LineBlock, read_blocks
 from hil.analysis.statistics import Histogram, ratio
-from hil.analysis.sweeps import ScoredSweep, beaten_sweeps, latest, recent_sweeps, scored
+from hil.analysis.sweeps import ScoredSweep, beaten_sweeps, latest_score, recent_sweeps, usable_sweeps
 from hil.analysis.trial_steps import PolicySteps, read_trial
 from hil.config.analysis import Analysis
 from hil.drivers import Metric
@@ -43,8 +43,8 @@ class MetricSettings:
     analysis: Analysis
     metric: Metric
     bench: Mapping[str, Any]  # Resolved.
-    timed: bool
-    swept: bool
+    timed: bool  # On the wall clock.
+    swept: bool  # With reference sweeps.
     real: bool  # On real devices, whose source can be absent.
 
 
@@ -83,11 +83,13 @@ def trial_metrics(
         missed = {
             sweep
             for label, steps in zip(settings.labels, policies, strict=True)
-            for sweep in beaten_sweeps(scored(sweeps, label), steps.peek("tti"), steps.peek("reward_db"))
+            for sweep in beaten_sweeps(
+                usable_sweeps(sweeps, label), steps.peek("tti"), steps.peek("reward_db")
+            )
         }
         sweeps = [sweep._replace(score_db=math.nan) if sweep in missed else sweep for sweep in sweeps]
     by_policy = [
-        _policy_metrics(steps, settings, scored(sweeps, label), ends, clock_ttis)
+        _policy_metrics(steps, settings, usable_sweeps(sweeps, label), ends, clock_ttis)
         for label, steps in zip(settings.labels, policies, strict=True)
     ]
     if presence:
@@ -191,7 +193,7 @@ def _policy_metrics(
 
     series = {"reward_db": reward_db, "loss_db": steps.take("loss_db")}
     if sweeps:
-        score_db, age_ttis = latest(sweeps, ttis)
+        score_db, age_ttis = latest_score(sweeps, ttis)
         series["gap_db"], figures["sweep_age_ttis"] = score_db - reward_db, _mean(age_ttis)
         figures["no_gap_share"] = float(np.mean(np.isnan(score_db) & ~np.isnan(age_ttis)))
     means = {name: _mean(values) for name, values in series.items()}

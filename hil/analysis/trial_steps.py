@@ -49,7 +49,7 @@ def read_trial(
     with_arms: bool,
     presence: SignalPresence | None,
 ) -> list[PolicySteps]:
-    """A reading beyond the meter's range counts at its bound. `presence` is shown every step."""
+    """Each policy's steps. A reading beyond the meter's range counts at its bound. `presence` is fed too."""
     numbers = _NUMBERS | (_WALL_CLOCK if timed else {}) | (column_types("detected") if presence else {})
     schema = column_types("policy", "status", *BOUND_FIELDS.values()) | numbers
     policies = [PolicySteps() for _ in labels]

@@ -98,30 +98,28 @@ def _in_condition(
 ) -> Iterator[str]:
     """The first sentence can stand alone."""
     means = {label: each["mean_reward_db"] for label, each in scores.items()}
-    ranked = sorted(
-        (label for label in means if not math.isnan(means[label])), key=lambda label: -means[label]
-    )
-    if not ranked:
+    rewarded = [label for label in means if not math.isnan(means[label])]
+    if not rewarded:
         yield f"No finished trial has a reward{' and a source' * bool(results.left_out)}."
         return
-    leader, trials = ranked[0], len(results.finished[condition].trials)
+    leader, trials = max(rewarded, key=means.__getitem__), len(results.finished[condition].trials)
     if not pairs:
         over = counted(trials, "trial") if trials else "an unfinished trial"
         yield f"{leader} averaged {_mean_text(results, scores[leader])} over {over}."
         return
     if trials < MIN_TRIALS:
         done = "count" if results.left_out else "finished"
-        yield (
-            f"Too few trials to name a winner: {trials} {done}, and a comparison takes at least {MIN_TRIALS}."
-        )
+        needed = f"a comparison takes at least {MIN_TRIALS}"
+        yield f"Too few trials to name a winner: {trials} {done}, and {needed}."
         yield f"The highest mean so far is that of {leader}: {_mean_text(results, scores[leader])}."
         return
     own = [pair for pair in pairs if leader in (pair.a, pair.b)]
     own.sort(key=lambda pair: (pair.winner == leader, abs(pair.diff_db)))
-    unbeaten_labels = [pair.b if pair.a == leader else pair.a for pair in own if pair.winner != leader]
+    rivals = {pair.b if pair.a == leader else pair.a: pair for pair in own}
+    unbeaten = [label for label, pair in rivals.items() if pair.winner != leader]
     over = f"over {counted(trials, 'paired trial')}"
-    if not unbeaten_labels:
-        others = ranked[1] if len(own) == 1 else "every other policy"
+    if not unbeaten:
+        others = next(iter(rivals)) if len(rivals) == 1 else "every other policy"
         yield f"{leader} wins: it is ahead of {others} {over}, at {_mean_text(results, scores[leader])}."
     elif all(pair.equivalent for pair in pairs):
         yield f"No winner: the policies are equivalent within {results.analysis.margin_db:g} dB {over}."
@@ -130,12 +128,10 @@ def _in_condition(
     elif any(pair.verdict == "out_of_range" for pair in own):
         yield f"No winner {over}: readings beyond the meter's range could change the result."
     else:
-        unbeaten = _listed(unbeaten_labels)
-        yield f"No winner {over}: {leader} has the highest mean, but is not shown to be ahead of {unbeaten}."
-    shown = (
-        own + [pair for pair in pairs if pair not in own] if len(pairs) <= _MOST_NAMED else own[:_MOST_NAMED]
-    )
-    yield from (describe(pair, results) for pair in shown)
+        others = _listed(unbeaten)
+        yield f"No winner {over}: {leader} has the highest mean, but is not shown to be ahead of {others}."
+    rest = [pair for pair in pairs if pair not in own] if len(pairs) <= _MOST_NAMED else []
+    yield from (describe(pair, results) for pair in own[:_MOST_NAMED] + rest)
 
 
 def _over_conditions(results: ExperimentResults, pairs: Mapping[int, list[Comparison]]) -> str:

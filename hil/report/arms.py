@@ -20,7 +20,8 @@ from hil.report.style import COLOURS, DOTS, INK, panel_grid
 def arm_charts(view: StudyView) -> Iterator[Chart]:
     """A chart for each controlled device."""
     played = {label: sample.arms for label, sample in view.samples.items() if sample.arms}
-    devices = view.results.runs[0].arms(view.condition) if played else []
+    run = view.results.runs[0]
+    devices = run.arms(view.condition) if played else []
     for index, arms in enumerate(devices):
         own, swept = {}, []  # By policy, this device's part of each arm that is drawn; and the sweeps' best.
         for label, record in played.items():
@@ -28,9 +29,7 @@ def arm_charts(view: StudyView) -> Iterator[Chart]:
             own[label] = [split_arm(arm, len(devices))[index] for arm in drawn]
             swept += [] if has_patterns(arms) else [arm for _, arm in record["swept"]]
         if not all(is_arm_of(arms, arm) for arm in itertools.chain(swept, *own.values())):
-            raise BadInput(
-                f"{view.results.runs[0].folder}: damaged: trial 0 plays an arm that the bench lacks"
-            )
+            raise BadInput(f"{run.folder}: damaged: trial 0 plays an arm that the bench lacks")
         suffix = f"-{index + 1}" if len(devices) > 1 else ""
         yield _pattern(suffix, arms, own) if has_patterns(arms) else _beams(suffix, view, arms, own)
 
@@ -53,7 +52,7 @@ def _beams(suffix: str, view: StudyView, arms: RecordedArms, played: Mapping[str
             panel.scatter(sweep_ttis, heights[best_arms], 14, INK, marker="+", lw=0.7, rasterized=True)
             swept = True
         angles = {column: values[indices] for column, values in places.items() if column != "arm"}
-        tables.append(pl.DataFrame({"policy": [label] * len(ttis), "tti": ttis, "arm": indices, **angles}))
+        tables.append(pl.DataFrame({"policy": label, "tti": ttis, "arm": indices, **angles}))
     panels[0].locator_params(axis="x", nbins=5 if len(played) <= 5 else 3, integer=True, steps=[1, 2, 5, 10])
     panels[0].yaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 3, 5, 6, 9, 10]))
     panels[0].update_datalim([(ttis[0], heights.min()), (ttis[0], heights.max())])
@@ -83,7 +82,7 @@ def _pattern(suffix: str, arms: RecordedArms, played: Mapping[str, list[list[int
         grid = np.r_[pattern, np.full(rows * columns - cells, np.nan)].reshape(rows, columns)
         image = panel.imshow(grid, colours, vmin=-0.5, vmax=levels - 0.5, interpolation="none")
         panel.set_axis_off()
-        tables.append(pl.DataFrame({"policy": [label] * cells, "cell": np.arange(cells), "level": pattern}))
+        tables.append(pl.DataFrame({"policy": label, "cell": np.arange(cells), "level": pattern}))
     ticks = MaxNLocator(8, integer=True)
     figure.colorbar(image, ax=panels, label="Level", ticks=ticks, location="bottom", shrink=0.6, aspect=25)
     caption = "The last pattern played in the first trial, with cells in row order from the top left."

@@ -29,9 +29,8 @@ def differences(view: StudyView) -> Chart | None:
     margin_db, chosen = view.results.analysis.margin_db, ""
     if len(pairs) > _MOST_PAIRS:
         means = {label: each["mean_reward_db"] for label, each in view.scores.items()}
-        leader = max(
-            (label for label in means if means[label] is not None), key=means.__getitem__, default=None
-        )
+        rewarded = [label for label in means if means[label] is not None]
+        leader = max(rewarded, key=means.__getitem__, default=None)
         pairs = [pair for pair in pairs if leader in (pair["a"], pair["b"])]
         pairs = [pair for pair in pairs if pair["a"] in means and pair["b"] in means]
         chosen = " Only the pairs of the policy with the highest mean are drawn."
@@ -59,12 +58,11 @@ def outage(view: StudyView) -> Chart | None:
     """The share of each policy's measured steps that were in outage."""
     analysis = view.results.analysis
     if analysis.outage_below_db is None:
-        rule = f"more than {analysis.outage_db:g} dB below {view.best}"
+        rule = f"more than {analysis.outage_db:g} dB below {view.baseline_name}"
     else:
         rule = f"below {analysis.outage_below_db:g} {view.results.metric.unit}"
-    return _mean_bars(
-        view, "outage_share", "Outage", "Steps in outage (%)", f"Measured steps that are {rule}.", 100
-    )
+    meaning = f"Measured steps that are {rule}."
+    return _mean_bars(view, "outage_share", "Outage", "Steps in outage (%)", meaning, 100)
 
 
 def throughput(view: StudyView) -> Chart | None:

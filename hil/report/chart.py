@@ -74,7 +74,7 @@ class StudyView:
         return next(known, None)
 
     @property
-    def best(self) -> str:
+    def baseline_name(self) -> str:
         """What `shortfall` is measured from, in words."""
         return "the best arm" if self.shortfall == "loss_db" else "the swept best"
 

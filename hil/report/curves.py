@@ -115,16 +115,14 @@ def reward_cdf(view: StudyView) -> Chart | None:
 
 def time_to_align(view: StudyView) -> Chart | None:
     """The share of trials in which each policy has aligned, against TTIs played."""
-    shares, end = {}, view.group.bin_ends[-1:]
+    shares, end = dict.fromkeys(view.labels, (np.zeros(0), np.zeros(0))), view.group.bin_ends[-1:]
     for label, sample in view.samples.items():
         if known_trials := np.count_nonzero(~np.isnan(sample["aligned"])):
             ttis, counts = np.unique(sample["align_ttis"][sample["aligned"] > 0], return_counts=True)
             shares[label] = np.r_[0, ttis, end], np.r_[0, counts, 0].cumsum() / known_trials
-        else:
-            shares[label] = np.zeros(0), np.zeros(0)
     caption = (
         f"A policy has aligned once {AGREEING_STEPS} of {WINDOW_STEPS} steps in a row are within "
-        f"{view.results.analysis.aligned_db:g} dB of {view.best}. "
+        f"{view.results.analysis.aligned_db:g} dB of {view.baseline_name}. "
         "A line that ends below 100% has trials that never did."
     )
     axis = {"xlabel": _PLAYED, "ylabel": "Trials aligned"}

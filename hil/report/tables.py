@@ -125,10 +125,8 @@ def provenance(run: RunReader) -> Iterator[tuple[str, str]]:
     keys = ["trials", "ttis", "seed", "clock", "mode"]
     if design["mode"] == "turns":
         keys += ["block_ttis", "guard_ttis"]
-    yield (
-        "Design",
-        _pairs({key: design[key] for key in keys} | {"tti_ms": manifest["conditions"][0]["tti_ms"]}),
-    )
+    settings = {key: design[key] for key in keys} | {"tti_ms": manifest["conditions"][0]["tti_ms"]}
+    yield "Design", _pairs(settings)
     for policy in design["policies"]:
         yield f"Policy {policy['label']}", _pairs(policy, "label")
     for name, identity in manifest["devices"].items():

@@ -92,6 +92,13 @@ def test_an_empty_run_exports_empty_tables(tmp_path):
     run = write_run(tmp_path, [], labels=["a"], arms=[CELLS])
     files = exporting.export(run, None, FORMATS)
     assert [pl.read_parquet(file).height for file in files[::3]] == [0, 0]
+    assert pl.read_parquet(files[3]).schema["policy"] == pl.String
+
+
+def test_a_condition_with_no_finished_trial_adds_no_row(tmp_path):
+    trials = level_trials(1, a=[1]) + level_trials(2, a=[3])
+    run = write_run(tmp_path, trials, ttis=2, conditions=[{"x": 1}, {"x": 2}])
+    assert exporting.trials_table(run).select("condition", "reward_db").rows() == [(1, 3)]
 
 
 def test_refusals(tmp_path):
