@@ -29,7 +29,5 @@ def watch(
 
     given = {"password_env": password_env, "ca_file": ca_file, "cert_file": cert_file, "key_file": key_file}
     shown = open_source(source, bench, speed, {key: value for key, value in given.items() if value})
-    stop = Stop()
-    with stop.on_signals():
+    with Stop().on_signals() as stop:
         serve_page(shown, stop, host, port, https, browser)
-    stop.raise_if_signalled()

@@ -20,13 +20,7 @@ class _TerminalWithPage(Terminal):
     def show(self, session: RunSession) -> None:
         super().show(session)
         if session.is_open and not self.page:
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                "hil.watch.demo_process",
-                str(session.layout.folder.absolute()),
-            ]
+            command = [sys.executable, "-P", "-m", "hil.watch.command", str(session.layout.folder.absolute())]
             self.page = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
 

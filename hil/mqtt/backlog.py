@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections import deque
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,7 +38,6 @@ class LineFollower:
         self._suffix = suffix
         positions = {name: _Offset(*position) for name, position in saved.items()}
         self.acknowledged = {name: at for name, at in positions.items() if self._starts_line(name, at.offset)}
-        self._known: set[str] = set()
         self._finished: set[str] = set()
         self._growing: dict[str, float] = {}  # The files that every read looks at, and when each last grew.
         self._listed_mtime_ns = 0
@@ -47,19 +47,23 @@ class LineFollower:
     def finish(self, name: str) -> None:
         """The file is complete, so stop looking at it once it has been sent."""
         self._finished.add(name)
-        self._known.add(name)
         self._growing[name] = time.monotonic()
 
-    def rescan(self) -> None:
-        """Make the next reads find every line that is on disk now."""
-        self._list()
-        self._watch_if_grown(self._known)
+    def rescan(self, skipped: Collection[str] = ()) -> None:
+        """Make the next reads find every line that is on disk now, but for those in the `skipped` files."""
+        with contextlib.suppress(FileNotFoundError), os.scandir(self._directory) as entries:
+            self._listed_mtime_ns = self._directory.stat().st_mtime_ns
+            names = {entry.name for entry in entries if entry.name.endswith(self._suffix)}
+            for name in sorted(names.difference(self._growing, skipped)):
+                sent = self.acknowledged.get(name)
+                if not sent or (self._directory / name).stat().st_size > sent.offset:
+                    self._growing[name] = time.monotonic()
 
     def read(self, limit_bytes: int) -> LineBatch | None:
         """The next lines as a JSON array, which passes `limit_bytes` by one line at most."""
         self._discover()
-        pieces, ends, idle = [], {}, []
-        for name, grew in self._growing.items():
+        pieces, ends = [], {}
+        for name, grew in list(self._growing.items()):
             start = self.acknowledged.get(name, _Offset())
             if piece := self._whole_lines(name, start.offset, limit_bytes):
                 self._growing[name] = time.monotonic()
@@ -69,9 +73,7 @@ class LineFollower:
                 if limit_bytes <= 0:
                     break
             elif name in self._finished or time.monotonic() - grew > IDLE_S:
-                idle.append(name)
-        for name in idle:
-            del self._growing[name]
+                del self._growing[name]
         if not pieces:
             return None
         return LineBatch(b"[%b]" % b"".join(pieces)[:-1].replace(b"\n", b","), ends, limit_bytes <= 0)
@@ -102,26 +104,12 @@ class LineFollower:
         return sum(position.lines for position in self.acknowledged.values()), waiting
 
     def _discover(self) -> None:
-        # The rescan finds what the directory's coarse time stamp hides, and idle files that grow again.
+        # The timed scan finds what the directory's coarse time stamp hides, and idle files that grow again.
         if time.monotonic() >= self._next_rescan:
             self._next_rescan = time.monotonic() + RESCAN_S
-            self._list()
-            self._watch_if_grown(self._known - self._finished)
+            self.rescan(skipped=self._finished)
         elif self._directory.is_dir() and self._directory.stat().st_mtime_ns != self._listed_mtime_ns:
-            self._list()
-
-    def _list(self) -> None:
-        with contextlib.suppress(FileNotFoundError), os.scandir(self._directory) as entries:
-            self._listed_mtime_ns = self._directory.stat().st_mtime_ns
-            new = {entry.name for entry in entries if entry.name.endswith(self._suffix)} - self._known
-            self._known |= new
-            self._growing.update(dict.fromkeys(sorted(new - self.acknowledged.keys()), time.monotonic()))
-
-    def _watch_if_grown(self, names: set[str]) -> None:
-        for name in sorted(names - self._growing.keys()):
-            with contextlib.suppress(FileNotFoundError):
-                if (self._directory / name).stat().st_size > self.acknowledged.get(name, _Offset()).offset:
-                    self._growing[name] = time.monotonic()
+            self.rescan(skipped=self.acknowledged)
 
     def _whole_lines(self, name: str, offset: int, limit_bytes: int) -> bytes:
         try:

@@ -30,7 +30,7 @@ class _SizeLimit:
 
     def __init__(self) -> None:
         self._delivered_bytes = 2 * SMALLEST_BATCH_BYTES
-        self._lost_bytes: collections.deque[int] = collections.deque(maxlen=2)  # One may be an outage.
+        self._lost_bytes: collections.deque[int] = collections.deque(maxlen=2)  # One loss may be an outage.
 
     @property
     def most_bytes(self) -> float:
@@ -117,7 +117,7 @@ class Publisher:
 
     def _new_client(self) -> MqttClient:
         self._next_will = orjson.dumps({"state": "lost", "run_id": self._run_id, "connected": time.time()})
-        will = self._topics.status, self._next_will
+        will = self._topics.bench("status"), self._next_will
         # With one name for all its connections, a new one replaces a half-open one, whose will cannot come later.
         return MqttClient(self._settings, f"hil-{self._topics.bench_name}-{self._run_id}", will)
 
@@ -135,7 +135,7 @@ class Publisher:
         self._batch_bytes = SMALLEST_BATCH_BYTES
         self._sent_status, self._sent_retained = {}, {}
         returning = self._absent_since is not None and self._will is not None
-        kept_state = returning and await client.retained(self._topics.status) == self._will
+        kept_state = returning and await client.retained(self._topics.bench("status")) == self._will
         async with self._commands.listening(client) if self._commands else contextlib.nullcontext():
             await self._recover(client, kept_state)
             await self._follow(client)
@@ -151,17 +151,17 @@ class Publisher:
             behind = any([await self._send_lines(client, *stream) for stream in self._followers.items()])
             if not behind:
                 await self._retain(client, "manifest", manifest)
-            if not (behind and _has_ended(status)):
                 await self._send_status(client, status)
-            if not behind:
                 if ending:
                     return
                 await client.idle(0 if self._ending else POLL_S)
+            elif not _has_ended(status):
+                await self._send_status(client, status)
 
     async def _recover(self, client: MqttClient, kept_state: bool) -> None:
         """Make up for what the broker forgot while it was away.
 
-        If it retains the will of our last connection, it outlived that connection with its memory whole.
+        `kept_state` says that it retains the will of our last connection, and so has forgotten nothing.
         If not, it may have lost acknowledged steps. Unless it only fell silent, as on a bad link, it has
         probably dropped its subscribers too, and they need time to come back.
         """
@@ -212,7 +212,7 @@ class Publisher:
             token = self._commands.token if self._commands and not _has_ended(status) else None
             ours = {"run_id": self._run_id, "commands": bool(token), "command_token": token}
             payload = orjson.dumps(status | ours)
-            await self._deliver(client, self._topics.status, payload, retain=True)
+            await self._deliver(client, self._topics.bench("status"), payload, retain=True)
             self._sent_status, self._status_due = status, time.monotonic() + STATUS_INTERVAL_S
 
     async def _deliver(self, client: MqttClient, topic: str, payload: bytes, *, retain: bool = False) -> None:

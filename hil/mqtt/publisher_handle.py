@@ -4,6 +4,8 @@ The two exchange JSON objects, one a line, over a socket pair. Each key is a kin
 
     to the child     run (first), status, arms, belief, finished, close (last)
     from the child   problem (also its heartbeat), command, report (last)
+
+The socket is the child's standard error too, so any other line says why it is failing.
 """
 
 import contextlib
@@ -11,13 +13,11 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -30,8 +30,7 @@ NICENESS = 5  # The control loop gets about three times the publisher's share of
 SILENCE_LIMIT_S = 30.0  # A child that misses this many seconds of heartbeats has hung.
 
 
-@dataclass(frozen=True)
-class PublishReport:
+class PublishReport(NamedTuple):
     """Counts of steps over the whole run, resumed or not, and the last failure, even if it was overcome."""
 
     published: int
@@ -96,17 +95,15 @@ class PublisherHandle:
     def start(self) -> None:
         """Start publishing. The run's folder must exist by now."""
         self._channel, theirs = socket.socketpair()
-        with contextlib.ExitStack() as stack, theirs:
-            self._stderr = stack.enter_context(tempfile.TemporaryFile())
+        with theirs:
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "hil.mqtt.publisher_process"],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                stderr=self._stderr,
+                stderr=theirs.fileno(),
                 pass_fds=[self._listener.fileno()] if self._listener else [],
                 start_new_session=True,
             )
-            stack.pop_all()
         with contextlib.suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, self._child.pid, os.getpriority(os.PRIO_PROCESS, 0) + NICENESS)
         if self._listener:
@@ -136,8 +133,17 @@ class PublisherHandle:
         if self._listener:
             self._listener.close()
         if self._child and self._child.returncode is None:
+            self._last_message = time.monotonic()
             self._queue("close", True)
-            self._wait_for(self._child)
+            try:
+                while self._receiver.is_alive() and time.monotonic() - self._last_message < SILENCE_LIMIT_S:
+                    self._receiver.join(0.1)
+            finally:
+                self._child.kill()
+                self._child.wait()
+                self._sender.join()
+                self._receiver.join()
+                self._channel.close()
         if self._report is None:
             self._report = PublishReport(*Backlog(self._folder).steps.count(), self.problem)
         return self._report
@@ -145,19 +151,6 @@ class PublisherHandle:
     def _queue(self, kind: str, content: object, key: str | None = None) -> None:
         self._outbox[key or kind] = to_json({kind: content})
         self._wake.set()
-
-    def _wait_for(self, child: subprocess.Popen[bytes]) -> None:
-        self._last_message = time.monotonic()
-        try:
-            while self._receiver.is_alive() and time.monotonic() - self._last_message < SILENCE_LIMIT_S:
-                self._receiver.join(0.1)
-        finally:
-            child.kill()
-            child.wait()
-            self._sender.join()
-            self._receiver.join()
-            self._channel.close()
-            self._stderr.close()
 
     def _send(self) -> None:
         keys: list[str] = []
@@ -168,10 +161,13 @@ class PublisherHandle:
                 self._channel.sendall(b"".join(map(self._outbox.pop, keys)))
 
     def _receive(self) -> None:
+        cause = "it was killed"
         with contextlib.suppress(OSError), self._channel.makefile("rb") as lines:
             for line in lines:
                 self._last_message = time.monotonic()
-                match orjson.loads(line):
+                match orjson.loads(line) if line.startswith(b'{"') else line.strip():
+                    case bytes(text) if text:
+                        cause = text.decode(errors="replace")
                     case {"problem": problem}:
                         self.problem = problem
                     case {"command": name, "note": note} if self._on_command:
@@ -179,6 +175,4 @@ class PublisherHandle:
                     case {"report": report}:
                         self._report = PublishReport(*report)
                         return
-        self._stderr.seek(0)
-        last_line = self._stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
-        self.problem = f"the MQTT publisher ended early: {last_line or 'it was killed'}"
+        self.problem = f"the MQTT publisher ended early: {cause}"

@@ -87,7 +87,9 @@ async def _serve() -> None:
             await broker.wait_for_subscriptions()
             pace = broker.wait_for_slow_subscribers
         topics = Topics(run["bench_name"])
-        commands = CommandReceiver(topics.command, run["run_id"], forward) if run["commands"] else None
+        commands = (
+            CommandReceiver(topics.bench("command"), run["run_id"], forward) if run["commands"] else None
+        )
         publisher = Publisher(settings, topics, run["run_id"], folder, pace, commands)
         receiving = asyncio.create_task(_receive(publisher, from_parent))
         complete = await _supervise(publisher, receiving, run["parent_pid"], to_parent)

@@ -9,15 +9,9 @@ class Topics:
 
     bench_name: str
 
-    @property
-    def status(self) -> str:
-        """The latest run's state and health. Retained."""
-        return f"hil/{self.bench_name}/status"
-
-    @property
-    def command(self) -> str:
-        """Pause, resume, stop and mark, sent to the controller."""
-        return f"hil/{self.bench_name}/command"
+    def bench(self, leaf: str) -> str:
+        """The latest run's retained `status`, or the `command` topic that its controller listens on."""
+        return f"hil/{self.bench_name}/{leaf}"
 
     def ue(self, ue_id: str, leaf: str) -> str:
         """One UE's topic, where `leaf` is report, ping or pong."""

@@ -53,7 +53,7 @@ class AccessControl:
         return None
 
     def _is_ours(self, host_header: str) -> bool:
-        """Rebinding needs a name that its owner can point here, so an address is never one."""
+        """Guards against DNS rebinding. That needs a foreign host name, so IP addresses are safe to accept."""
         if not (found := _HOST_HEADER.fullmatch(host_header)):
             return False
         name = found[1] or found[2]

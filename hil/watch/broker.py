@@ -14,17 +14,17 @@ from hil.mqtt.client import MqttClient, MqttError, explain, keep_connected
 from hil.mqtt.topics import Topics
 from hil.record.schema import ENDED_STATES, Status, validated
 from hil.watch.run_state import SILENCE_S, Banner, RunState, duration_text
-from hil.watch.source import PageRequest, RequestRefused, RunSource
+from hil.watch.source import PageRequest, RunSource
 
 _log = logging.getLogger("hil")
 _LARGEST_MESSAGE_BYTES = 8 << 20
 _POLL_S = 0.05
-_EARLY_MESSAGES = 16
+_EARLY_MESSAGES = 16  # Steps and events that are kept until a status announces their run.
 _REMEMBERED_RUNS = 100
 
 
 class BrokerSource(RunSource):
-    """Given a `state`, it adds only status and beliefs to that one run, whose folder has the rest."""
+    """A run as a broker shows it. For a run read from its folder, give its `state`, to add status and beliefs."""
 
     def __init__(self, settings: MqttSettings, bench_name: str | None, state: RunState | None = None) -> None:
         self.state = state or RunState()
@@ -34,7 +34,6 @@ class BrokerSource(RunSource):
         # From a status's time to its arrival. The least is the two clocks' offset, and the rest is lag.
         self._delay_s = self._least_delay_s = math.inf
         self._benches: dict[str, Status] = {}  # Seen while there is none to follow.
-        # A run's first steps come before the status that announces it.
         self._early: collections.deque[tuple[str, bytes, bool]] = collections.deque(maxlen=_EARLY_MESSAGES)
         self._earlier_runs: collections.deque[str | None] = collections.deque(maxlen=_REMEMBERED_RUNS)
 
@@ -62,20 +61,21 @@ class BrokerSource(RunSource):
             return "This run takes no commands: its experiment does not say 'commands: true'."
         return None
 
-    async def carry_out(self, request: PageRequest) -> None:
+    async def carry_out(self, request: PageRequest) -> str | None:
         status, client = self.state.status, self._client
         if (refusal := self.refusal()) or not (status and client and self._bench_name):
-            raise RequestRefused(refusal)
+            return refusal
         if request.action in ("speed", "seek"):
-            raise RequestRefused("This run is live.")
+            return "This run is live."
         command = {"command": request.action, "run_id": status["run_id"], "token": status["command_token"]}
         command["id"] = secrets.token_hex(16)
         if request.action == "mark":
             command["note"] = request.note
         try:
-            await client.deliver(Topics(self._bench_name).command, orjson.dumps(command))
+            await client.deliver(Topics(self._bench_name).bench("command"), orjson.dumps(command))
         except MqttError as error:
-            raise RequestRefused(explain(error, self.settings)) from None
+            return explain(error, self.settings)
+        return None
 
     def _unreachable(self) -> str | None:
         if self.problem:
@@ -101,14 +101,12 @@ class BrokerSource(RunSource):
         while True:
             if self._delay_s > self._least_delay_s + SILENCE_S:
                 raise MqttError("its messages come late, so those on their way are dropped")
-            wanted = self._filters()
-            for topic in wanted:
-                if topic not in subscribed:
-                    await client.subscribe({topic: 0})
+            before, subscribed = subscribed, self._filters()
             for topic in subscribed:
-                if topic not in wanted:
-                    await client.unsubscribe(topic)
-            subscribed = wanted
+                if topic not in before:
+                    await client.subscribe({topic: 0})
+            for topic in set(before).difference(subscribed):
+                await client.unsubscribe(topic)
             if self._benches:  # A status is subscribed to first, so all retained ones are here by now.
                 self._choose_bench()
             else:
@@ -116,7 +114,7 @@ class BrokerSource(RunSource):
 
     def _filters(self) -> list[str]:
         topics, run_id = Topics(self._bench_name or "+"), self.state.run_id
-        filters = [topics.status]
+        filters = [topics.bench("status")]
         if not self._one_run:
             filters += [topics.run("+", "steps"), topics.run("+", "events")]
         retained = ["belief"] if self._one_run else ["manifest", "arms", "belief"]
@@ -174,7 +172,7 @@ class BrokerSource(RunSource):
             self._least_delay_s = min(self._least_delay_s, self._delay_s)
 
     def _should_switch_to(self, other: Status) -> bool:
-        """An earlier run's last will does not displace a live one, and two at once do not take turns."""
+        """Ignore an earlier run's last will, and do not flip between two runs that are live at once."""
         status = self.state.status
         if status and status["state"] not in (*ENDED_STATES, "lost") and self.state.status_is_fresh():
             return other["state"] == "running" and other["run_id"] not in self._earlier_runs

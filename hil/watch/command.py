@@ -1,4 +1,4 @@
-"""`hil watch`, from its arguments to a served page."""
+"""`hil watch`, from its arguments to a served page. Run as a module, it serves `hil demo --watch`."""
 
 import contextlib
 import errno
@@ -7,16 +7,17 @@ import socket
 import ssl
 import sys
 import threading
+import time
 import webbrowser
 from collections.abc import Mapping
 from pathlib import Path
 
 from hil.config.mqtt import MqttSettings
 from hil.config.node import ConfigNode
-from hil.errors import BadInput
+from hil.errors import BadInput, HilError
 from hil.mqtt.publisher_handle import NICENESS
 from hil.record.reader import RunReader
-from hil.stop import Stop, run_to_end
+from hil.stop import Stop
 from hil.watch.access import SECRET_ENV, AccessControl
 from hil.watch.broker import BrokerSource
 from hil.watch.folder import FolderSource, is_being_written
@@ -25,6 +26,7 @@ from hil.watch.server import PageServer
 from hil.watch.source import RunSource
 
 DEFAULT_PORT = 8765
+_LAST_FRAMES_S = 0.7  # So that an open page learns how the demo ended.
 
 
 def open_source(
@@ -65,17 +67,15 @@ def serve_page(
             print("Without --https, others on this network can read the secret.", file=sys.stderr)
         if browser and _has_a_screen():
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-        else:  # Yield to a loop on this machine, unless a browser of ours would inherit that.
+        else:  # Low priority, for the sake of a run on this machine. A browser that we open would inherit it.
             with contextlib.suppress(AttributeError, OSError):
                 os.nice(NICENESS)
-        run_to_end(stop.guard(PageServer(source, access).run(listener, tls)))
+        stop.run(PageServer(source, access).run(listener, tls))
 
 
 def _listen(host: str, port: int | None) -> socket.socket:
-    family, number = (
-        socket.AF_INET6 if ":" in host else socket.AF_INET,
-        DEFAULT_PORT if port is None else port,
-    )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    number = DEFAULT_PORT if port is None else port
     try:
         return socket.create_server((host, number), family=family)
     except (OSError, TypeError) as error:
@@ -103,7 +103,20 @@ def _name(host: str) -> str:
 
 
 def _has_a_screen() -> bool:
-    display = (
-        sys.platform in ("darwin", "win32") or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    )
-    return bool(display) and sys.stdout.isatty()
+    display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    return bool(display or sys.platform in ("darwin", "win32")) and sys.stdout.isatty()
+
+
+def _stop_when_input_ends(stop: Stop) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    time.sleep(_LAST_FRAMES_S)
+    stop.request()
+
+
+if __name__ == "__main__":
+    demo_ended = Stop()
+    threading.Thread(target=_stop_when_input_ends, args=[demo_ended], daemon=True).start()
+    try:
+        serve_page(open_source(sys.argv[1]), demo_ended, browser=True)
+    except HilError as error:
+        sys.exit(f"hil: {error}")

@@ -39,9 +39,11 @@ def state_of(run: RunReader) -> RunState:
 
 
 def load_arms(state: RunState, run: RunReader) -> None:
-    """Read the arms of the condition that is drawn. Without them the page still shows the rest."""
-    with contextlib.suppress(ValueError):
-        state.set_arms(run.arms(max(state.trial.key[0], 0)))
+    """Read the arms whenever another condition is drawn. Without them the page still shows the rest."""
+    if state.arms_condition != state.trial.key[0]:
+        state.arms_condition = state.trial.key[0]
+        with contextlib.suppress(ValueError):
+            state.set_arms(run.arms(max(state.arms_condition, 0)))
 
 
 class FolderSource(RunSource):
@@ -52,13 +54,12 @@ class FolderSource(RunSource):
         self._steps = LineFollower(run.folder / "steps", ".jsonl", _history_starts(run.step_files()))
         self._events = LineFollower(run.folder, run.events_file.name, _history_starts([run.events_file]))
         self._behind = True
-        self._arms_condition: int | None = None
         self._manifest_mtime_ns = 0
         settings, name = _broker_of(run), run.manifest["bench"]["name"]
         self._broker = BrokerSource(settings, name, self.state) if settings else None
 
     async def follow(self) -> None:
-        await asyncio.gather(self._tail(), *([self._broker.follow()] if self._broker else []))
+        await asyncio.gather(self._follow_files(), *([self._broker.follow()] if self._broker else []))
 
     def banner(self) -> Banner:
         if self._behind:
@@ -72,26 +73,23 @@ class FolderSource(RunSource):
     def refusal(self) -> str | None:
         return self._broker.refusal() if self._broker else "This run has no broker to carry commands."
 
-    async def carry_out(self, request: PageRequest) -> None:
-        await (self._broker.carry_out(request) if self._broker else super().carry_out(request))
+    async def carry_out(self, request: PageRequest) -> str | None:
+        return await self._broker.carry_out(request) if self._broker else self.refusal()
 
-    async def _tail(self) -> None:
+    async def _follow_files(self) -> None:
         while True:
             self._read_manifest()
-            behind = False
-            for tail, take in ((self._steps, self.state.add_steps), (self._events, self.state.add_events)):
-                if batch := tail.read(_BATCH_BYTES):
-                    tail.acknowledge(batch)
-                    behind |= batch.full
+            self._behind = False
+            for lines, add in ((self._steps, self.state.add_steps), (self._events, self.state.add_events)):
+                if batch := lines.read(_BATCH_BYTES):
+                    lines.acknowledge(batch)
+                    self._behind |= batch.full
                     try:
-                        take(orjson.loads(batch.payload))
+                        add(orjson.loads(batch.payload))
                     except ValueError:
                         self.state.malformed += 1
-            self._behind = behind
-            if self._arms_condition != self.state.trial.key[0]:
-                self._arms_condition = self.state.trial.key[0]
-                load_arms(self.state, self._run)
-            await asyncio.sleep(0 if behind else _POLL_S)
+            load_arms(self.state, self._run)
+            await asyncio.sleep(0 if self._behind else _POLL_S)
 
     def _read_manifest(self) -> None:
         with contextlib.suppress(OSError, ValueError):

@@ -14,10 +14,10 @@ from hil.watch.run_state import Banner
 from hil.watch.source import PageRequest, RunSource
 
 FASTEST = 1e6
-_TICK_S = 0.04
-_STEPS_AT_ONCE = 2000
+_TICK_S = 0.04  # Twice for each of the page's frames.
+_STEPS_AT_ONCE = 2000  # Between two such batches, the server can answer its pages.
 _LONGEST_GAP_S = 3.0  # Pauses and outages are cut to this.
-_UNPACED_TTI_S = 0.01
+_UNPACED_TTI_S = 0.01  # For a run that had no TTI length.
 
 
 class Playback(RunSource):
@@ -29,9 +29,17 @@ class Playback(RunSource):
         if not self._steps:
             cause = "it kept only curves" if run.manifest["experiment"]["keep"] == "curves" else "it has none"
             raise BadInput(f"{run.folder}: there are no steps to play: {cause}")
-        self._played = self._sought = 0
-        self._credit_s = 0.0  # How much of the run's time may still be played.
         self._rewind()
+
+    def _rewind(self) -> None:
+        self.state = state_of(self._run)
+        self._played = self._sought = 0  # Steps up to the one sought are played at once.
+        self._credit_s = 0.0  # How much of the run's time may still be played.
+        devices = dict.fromkeys(self._run.manifest["bench"]["devices"], "ok")
+        self._status = Status(state="running", run_id="recorded", devices=devices, faults=0)
+        self.state.set_status(self._status)
+        self._damage: str | None = None
+        self._record = self._in_order()
 
     async def follow(self) -> None:
         before_s = time.monotonic()
@@ -39,10 +47,8 @@ class Playback(RunSource):
             now_s = time.monotonic()
             self._credit_s += (now_s - before_s) * self._speed
             before_s = now_s
-            condition = self.state.trial.key[0]
             played = self._play_what_is_due()
-            if condition != self.state.trial.key[0]:
-                load_arms(self.state, self._run)
+            load_arms(self.state, self._run)
             await asyncio.sleep(0 if played == _STEPS_AT_ONCE else _TICK_S)
 
     def banner(self) -> Banner:
@@ -56,27 +62,19 @@ class Playback(RunSource):
     def refusal(self) -> str:
         return "A recording takes no commands."
 
-    async def carry_out(self, request: PageRequest) -> None:
+    async def carry_out(self, request: PageRequest) -> str | None:
         if request.action == "speed":
             self._speed, self._credit_s = min(request.value, FASTEST), min(self._credit_s, 0.0)
         elif request.action == "seek":
             if request.value < self._played:
-                self._played, self._credit_s = 0, 0.0
                 self._rewind()
             self._sought = min(int(request.value), self._steps)
         else:
-            await super().carry_out(request)
+            return self.refusal()
+        return None
 
     def playback(self) -> dict[str, Any]:
         return {"speed": self._speed, "played": self._played, "steps": self._steps}
-
-    def _rewind(self) -> None:
-        self.state = state_of(self._run)
-        devices = dict.fromkeys(self._run.manifest["bench"]["devices"], "ok")
-        self._status = Status(state="running", run_id="recorded", devices=devices, faults=0)
-        self.state.set_status(self._status)
-        self._damage: str | None = None
-        self._record = self._in_order()
 
     def _play_what_is_due(self) -> int:
         steps: list[dict[str, Any]] = []

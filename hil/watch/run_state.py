@@ -6,6 +6,8 @@ import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import orjson
+
 from hil.record import schema
 from hil.record.positions import number
 from hil.watch.series import TrialSeries, arm_layout
@@ -57,8 +59,8 @@ class RunState:
         self.manifest: schema.Manifest | None = None
         self.origin: schema.Origin | None = None
         self.status: schema.Status | None = None
-        self.arms: list[dict[str, Any]] = []
-        self.belief: schema.Belief | None = None
+        self.arms_json, self.belief_json = b"[]", b"null"  # These are large, so each is serialised once.
+        self.arms_condition: int | None = None  # Whose arms were read from the run's folder.
         self.trial = TrialSeries()
         self.totals: dict[str, _PolicyTotals] = {}  # By label, over the steps seen in all trials.
         self.events: collections.deque[dict[str, Any]] = collections.deque(maxlen=_MOST_EVENTS)
@@ -69,18 +71,18 @@ class RunState:
 
     @property
     def tti_ms(self) -> float | None:
-        """Of the condition that is drawn."""
+        """The TTI length of the condition that is drawn."""
         conditions = self.manifest["conditions"] if self.manifest else []
         index = max(self.trial.key[0], 0)
         return conditions[index]["tti_ms"] if index < len(conditions) else None
 
     @property
     def steps_seen(self) -> int:
-        """Of all policies in all trials, without repeats."""
+        """The count of steps of all policies in all trials, without repeats."""
         return sum(totals.steps for totals in self.totals.values())
 
     def set_manifest(self, content: Any) -> None:
-        """Keep it whole, since keys that the schema does not list can mark a twin."""
+        """Keep the manifest whole, since keys that the schema does not list can mark a twin."""
         schema.validated(schema.Manifest, content)
         self.origin, self.manifest = schema.origin_of(content), content
         for policy in content["experiment"]["policies"]:
@@ -94,16 +96,16 @@ class RunState:
 
     def set_arms(self, content: Any) -> None:
         """Decode each controlled device's arms for drawing."""
-        self.arms = [arm_layout(arms) for arms in schema.validated(schema.ArmSets, content)]
+        self.arms_json = orjson.dumps(list(map(arm_layout, schema.validated(schema.ArmSets, content))))
 
     def set_belief(self, content: Any, retained: bool = False) -> None:
         """Replace the posteriors of all policies."""
-        self.belief = schema.validated(schema.Belief, content)
+        self.belief_json = orjson.dumps(schema.validated(schema.Belief, content))
         if not retained:
             self.belief_received_s = time.monotonic()
 
     def add_events(self, events: Any) -> None:
-        """List those of an array that are neither routine nor repeats."""
+        """List the events of an array that are neither routine nor repeats."""
         for event in schema.validated(list, events):
             if not (isinstance(event, dict) and isinstance(event.get("kind"), str)):
                 self.malformed += 1
@@ -187,7 +189,7 @@ class RunState:
 
 
 def duration_text(seconds: float) -> str:
-    """In whole seconds, minutes or hours."""
+    """A duration in whole seconds, minutes or hours."""
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
@@ -200,7 +202,7 @@ def _round_ttis(experiment: dict[str, Any]) -> int:
 
 
 def _brief(event: dict[str, Any]) -> dict[str, Any]:
-    """Its texts and numbers, and a list of names as one text."""
+    """An event cut down for the page: its texts and numbers, and a list of names as one text."""
     brief: dict[str, Any] = {"kind": event["kind"][:64]}
     for name, value in list(event.items())[:_MOST_EVENT_FIELDS]:
         if isinstance(value, list) and all(isinstance(item, str) for item in value):

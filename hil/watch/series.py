@@ -17,6 +17,7 @@ MOST_FIXES = 1000
 _MOST_TRACKS = 16
 _MOST_CELLS = 1 << 16
 _TIMINGS = (*TIMING_FIELDS, "overrun_us")
+_MAP_PIXELS = 96  # Along each side.
 _SNAP_DEG = 15  # Arms with more than two angles share the places of a map, in squares this wide.
 
 
@@ -33,7 +34,31 @@ def arm_layout(arms: RecordedArms) -> dict[str, Any]:
         axes[axis_label(name)] = rounded % 360 if arms["kind"] == "phases" else rounded
     if len(axes := varying(axes)) < 1 + folded:  # The page then places them by index.
         return layout
-    return layout | {"names": [*axes], "places": np.column_stack([*axes.values()]).tolist(), "folded": folded}
+    places = np.column_stack([*axes.values()]).tolist()
+    layout |= {"names": [*axes], "places": places, "folded": folded}
+    return layout | _map_of(places) if len(axes) == 2 else layout
+
+
+def _map_of(places: list[list[float]]) -> dict[str, Any]:
+    """The axes' `ranges`, the `groups` of arms that share a place, and each pixel's `nearest` group.
+
+    Pixels are in row order from the top left. One that is far from every arm has the index past the last group.
+    """
+    from scipy.spatial import KDTree
+
+    groups = collections.defaultdict(list)
+    for arm, place in enumerate(places):
+        groups[tuple(place)].append(arm)
+    sites = np.array([*groups])
+    counts = np.array([len(set(axis)) for axis in sites.T])
+    if counts.prod() > 2 * len(sites):  # They are not on a grid.
+        counts = np.full(2, max(len(sites) ** 0.5, 2))
+    margin = np.ptp(sites, axis=0) / (counts - 1) / 2
+    low, high = sites.min(axis=0) - margin, sites.max(axis=0) + margin
+    centres = (np.arange(_MAP_PIXELS) + 0.5) / _MAP_PIXELS
+    pixels = np.dstack(np.meshgrid(centres, centres[::-1])).reshape(-1, 2)
+    _, nearest = KDTree((sites - low) / (high - low)).query(pixels, distance_upper_bound=1.3 / counts.min())
+    return {"ranges": np.c_[low, high].tolist(), "groups": [*groups.values()], "nearest": nearest.tolist()}
 
 
 class _RewardBins:
@@ -44,15 +69,12 @@ class _RewardBins:
         self._bins: dict[int, dict[int, list[float]]] = collections.defaultdict(dict)
 
     def add(self, policy: int, tti: int, reward_db: float) -> None:
-        bins = self._bins[policy]
-        if sums := bins.get(tti // self._width):
-            sums[0] += 1
-            sums[1] += tti
-            sums[2] += reward_db
-        else:
-            bins[tti // self._width] = [1, tti, reward_db]
-            while len(self._bins[policy]) > MOST_BINS:
-                self._widen()
+        sums = self._bins[policy].setdefault(tti // self._width, [0, 0, 0])  # Of steps, TTIs and rewards.
+        sums[0] += 1
+        sums[1] += tti
+        sums[2] += reward_db
+        while len(self._bins[policy]) > MOST_BINS:
+            self._widen()
 
     def view(self) -> dict[str, Any]:
         lines = {
@@ -118,21 +140,17 @@ class TrialSeries:
             self.arms[policy] = step.get("arm") if _is_arm(step.get("arm")) else None
 
     def tracks(self, reward_unit: str) -> dict[str, Any] | None:
-        """In metres east and north of the first position."""
+        """Each UE's track, in metres east and north of the first position."""
         if not self._tracks:
             return None
         routes = {ue: [*track.kept, track.latest] for ue, track in self._tracks.items()}
         has_rsrp = any(fix.rsrp_dbm is not None for route in routes.values() for fix in route)
         field, name = shading(has_rsrp, reward_unit)
-        origin = next(iter(routes.values()))[0]
-        ues = []
+        degrees = {ue: np.array([(fix.lat, fix.lon) for fix in route], float) for ue, route in routes.items()}
+        origin, ues = next(iter(degrees.values()))[:1], []
         for ue, route in routes.items():
-            metres = east_north_m(
-                np.array([fix[1:3] for fix in route], float), np.array([origin[1:3]], float)
-            )
-            points = [
-                (*at, getattr(fix, field)) for at, fix in zip(metres.round(2).tolist(), route, strict=True)
-            ]
+            metres = east_north_m(degrees[ue], origin).round(2).tolist()
+            points = [(*at, getattr(fix, field)) for at, fix in zip(metres, route, strict=True)]
             ues.append({"ue": ue, "points": points, "lat": route[-1].lat, "lon": route[-1].lon})
         return {"shading": name, "ues": ues}
 

@@ -9,10 +9,6 @@ from hil.mqtt.commands import LONGEST_NOTE
 from hil.watch.run_state import Banner, RunState
 
 
-class RequestRefused(Exception):
-    """Its message tells the operator why a request was not carried out."""
-
-
 class PageRequest(BaseModel):
     """From the page's buttons. `run_id` is the run that the operator was looking at."""
 
@@ -39,9 +35,9 @@ class RunSource(abc.ABC):
     def refusal(self) -> str | None:
         """Why the run cannot be commanded just now."""
 
-    async def carry_out(self, request: PageRequest) -> None:
-        """Act on it, or raise `RequestRefused`."""
-        raise RequestRefused(self.refusal())
+    async def carry_out(self, request: PageRequest) -> str | None:
+        """Act on it, or else return why not, in words for the operator."""
+        return self.refusal()
 
     def playback(self) -> dict[str, Any] | None:
         """The speed and position of a playback; None for a live run."""

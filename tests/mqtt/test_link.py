@@ -148,6 +148,14 @@ def test_a_killed_publisher_is_reported_and_marked_lost(run, tmp_path):
         assert run.end() == PublishReport(0, 4, "the MQTT publisher ended early: it was killed")
 
 
+def test_a_publisher_that_fails_says_why(run):
+    (run.folder / ".mqtt.lock").mkdir()
+    run.write(4)
+    report = run.link().close()
+    assert (report.published, report.unpublished) == (0, 4)
+    assert report.error.startswith("the MQTT publisher ended early: IsADirectoryError")
+
+
 CONTROLLER = """
 import os, signal, sys
 from hil.mqtt.publisher_handle import PublisherHandle

@@ -108,6 +108,14 @@ def test_the_socket_answers_bad_requests_and_goes_on(source):
         assert json.loads(page.recv(60))["run"]["labels"] == ["a"]
 
 
+def test_only_so_many_pages_may_be_open(source, monkeypatch):
+    monkeypatch.setattr("hil.watch.server.MOST_PAGES", 1)
+    with serving(source) as url:
+        with connect(f"ws{url[4:]}socket", proxy=None):
+            assert get(url, "/socket")[0] == 503
+        wait_until(lambda: get(url, "/socket")[0] == 101)
+
+
 def test_https_serves_the_page_and_its_socket_and_needs_a_key(tmp_path, source):
     request = (
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=hil -keyout key -out cert"

@@ -13,8 +13,8 @@ from hil.config.mqtt import MqttSettings
 from hil.record.schema import Status
 from hil.watch.broker import BrokerSource
 from hil.watch.folder import state_of
-from hil.watch.frames import FrameBuilder
 from hil.watch.run_state import RunState
+from hil.watch.server import FrameBuilder
 from support.records import step, write_run
 
 JSON = st.recursive(

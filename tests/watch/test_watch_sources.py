@@ -33,7 +33,7 @@ def test_it_joins_late_survives_junk_and_a_restart_and_follows_a_new_run(broker,
         return source.state.trial.latest and source.state.trial.latest[-1]["tti"] == tti
 
     with Controller(broker.url, tmp_path) as first, serving(source := open_source(broker.url)):
-        wait_until(lambda: source.state.arms)
+        wait_until(lambda: json.loads(source.state.arms_json))
         for leaf in ("steps", "events", "manifest", "arms", "belief", "status"):
             for junk in (b"\xff", b'{"state": "running", "run_id": "#"}'):
                 first.send(leaf, junk)

@@ -1,6 +1,5 @@
-// What the policies play, and what they believe. Each function draws on a sheet and returns its caption.
+// What the policies play, and what they believe. Each function draws on a figure and returns its caption.
 
-import { byIndex, layoutOf, rasterOf } from "./layout.js";
 import { Axes, INK, NO_VALUE, ORANGES, RULE, VIRIDIS, colourOf, extent, fixed, isNumber, shade } from "./plot.js";
 
 const MOST_PATTERNS = 6, MOST_NAMED = 4;
@@ -8,18 +7,22 @@ export const TITLES = {
   directions: "Beam", phases: "Phases", orientations: "Orientation", cells: "Surface pattern",
 };
 
-/** `part` counts the bench's controlled devices. */
-export function drawArms(sheet, { run, arms, latest }, part) {
+// The server places arms that have angles. Others lie in a row, by index.
+const byIndex = (size) => ({ names: ["Arm"], places: Array.from({ length: size }, (_, arm) => [arm]) });
+const layoutOf = (arms) => (arms.places ? arms : Object.assign(arms, byIndex(Math.min(arms.size, 1 << 16))));
+
+/** `part` is the index of one of the bench's controlled devices. */
+export function drawArms(figure, { run, arms, latest }, part) {
   const last = Object.entries(latest.arms).map(([policy, arm]) => [policy, arms.length > 1 ? arm?.[part] : arm]);
   if (!arms[part]) return "The run has not said what its arms mean.";
   if (!last.length) return "No step yet.";
-  if (arms[part].kind === "cells") return drawPatterns(sheet, arms[part], last, run.labels);
+  if (arms[part].kind === "cells") return drawPatterns(figure, arms[part], last, run.labels);
   const layout = layoutOf(arms[part]), { names, places } = layout;
   const isKnown = (arm) => Number.isInteger(arm) && places[arm];
   const played = last.filter(([, arm]) => isKnown(arm)).map(([policy, arm]) => ({ policy, arm, at: places[arm] }));
   const trail = latest.steps.filter((step) => isKnown(step.arm[part]));
   const draw = names.length > 1 ? drawMap : names[0] === "Azimuth (°)" ? drawFan : drawHistory;
-  draw(sheet, layout, played, trail.map((step) => ({ policy: step.policy, at: places[step.arm[part]] })));
+  draw(figure, layout, played, trail.map((step) => ({ policy: step.policy, at: places[step.arm[part]] })));
   const where = ({ arm, at }) =>
     names[0] === "Arm" || layout.folded ? `arm ${arm}` : at.map((angle) => `${fixed(angle)}°`).join(", ");
   const named = played.slice(0, MOST_NAMED).map((each) => `${run.labels[each.policy]} ${where(each)}`);
@@ -27,61 +30,61 @@ export function drawArms(sheet, { run, arms, latest }, part) {
 }
 
 /** Seen from above, with boresight up and positive azimuth to the left. */
-function drawFan(sheet, { places }, played, trail) {
+function drawFan(figure, { places }, played, trail) {
   const widest = extent(places.map(([azimuth]) => Math.abs(azimuth)))[1];
   const limit = Math.min(Math.max(Math.ceil(widest / 30 - 0.01) * 30, 60), 180), radians = Math.PI / 180;
   const below = Math.max(-Math.cos(limit * radians), 0);
-  const radius = Math.min((sheet.height - 34) / (1 + below), (sheet.width / 2 - 32) / (limit > 60 ? 1 : 0.87));
-  const centre = [sheet.width / 2, (sheet.height + 10 + radius * (1 - below)) / 2];
+  const radius = Math.min((figure.height - 34) / (1 + below), (figure.width / 2 - 32) / (limit > 60 ? 1 : 0.87));
+  const centre = [figure.width / 2, (figure.height + 10 + radius * (1 - below)) / 2];
   const at = (azimuth, reach) =>
     [Math.sin, Math.cos].map((turn, axis) => centre[axis] - reach * turn(azimuth * radians));
   const arc = (reach) => Array.from({ length: limit + 1 }, (_, index) => at(2 * index - limit, reach));
-  sheet.area([centre, ...arc(radius)], "#f5f8fa");
-  for (const share of [1 / 3, 2 / 3, 1]) sheet.line(arc(share * radius), RULE);
+  figure.area([centre, ...arc(radius)], "#f5f8fa");
+  for (const share of [1 / 3, 2 / 3, 1]) figure.line(arc(share * radius), RULE);
   for (let azimuth = limit; azimuth >= Math.max(-limit, -150); azimuth -= 30) {
-    sheet.line([centre, at(azimuth, radius)], RULE);
-    sheet.text(`${azimuth}°`, ...at(azimuth, radius + 16));
+    figure.line([centre, at(azimuth, radius)], RULE);
+    figure.text(`${azimuth}°`, ...at(azimuth, radius + 16));
   }
-  for (const [azimuth] of places) sheet.line([at(azimuth, radius), at(azimuth, radius + 4)], NO_VALUE);
+  for (const [azimuth] of places) figure.line([at(azimuth, radius), at(azimuth, radius + 4)], NO_VALUE);
   trail.forEach(({ policy, at: [azimuth] }, index) => {
-    sheet.dot(at(azimuth, radius * (0.25 + (0.7 * index) / trail.length)), 1.7, `${colourOf(policy)}70`);
+    figure.dot(at(azimuth, radius * (0.25 + (0.7 * index) / trail.length)), 1.7, `${colourOf(policy)}70`);
   });
   for (const { policy, at: [azimuth] } of played.toReversed()) {
-    sheet.line([centre, at(azimuth, radius)], colourOf(policy), 2.5);
-    sheet.dot(at(azimuth, radius), 5.5, colourOf(policy), "#fff");
+    figure.line([centre, at(azimuth, radius)], colourOf(policy), 2.5);
+    figure.dot(at(azimuth, radius), 5.5, colourOf(policy), "#fff");
   }
-  sheet.dot(centre, 3.5, INK);
+  figure.dot(centre, 3.5, INK);
 }
 
-function drawMap(sheet, layout, played, trail) {
-  const { ranges: [x, y], groups } = rasterOf(layout), [xName, yName] = layout.names;
-  const axes = new Axes(sheet, { x, y, xName, yName });
-  for (const [arm] of groups) sheet.box(...axes.at(layout.places[arm]).map((at) => at - 1), 2, 2, NO_VALUE);
-  for (const { policy, at } of trail) sheet.dot(axes.at(at), 3.2, `${colourOf(policy)}50`);
+function drawMap(figure, layout, played, trail) {
+  const { ranges: [x, y], groups, names: [xName, yName] } = layout;
+  const axes = new Axes(figure, { x, y, xName, yName });
+  for (const [arm] of groups) figure.box(...axes.at(layout.places[arm]).map((at) => at - 1), 2, 2, NO_VALUE);
+  for (const { policy, at } of trail) figure.dot(axes.at(at), 3.2, `${colourOf(policy)}50`);
   // Each is smaller than the one before, so that policies on the same arm all show.
-  played.forEach(({ policy, at }, index) => sheet.dot(axes.at(at), Math.max(9 - 2.5 * index, 4), colourOf(policy), "#fff"));
+  played.forEach(({ policy, at }, index) => figure.dot(axes.at(at), Math.max(9 - 2.5 * index, 4), colourOf(policy), "#fff"));
 }
 
-function drawHistory(sheet, { names: [yName], places }, _, trail) {
+function drawHistory(figure, { names: [yName], places }, _, trail) {
   const y = extent(places.flat(), 0.05);
-  const axes = new Axes(sheet, { x: [Math.max(trail.length, 1), 0], y, xName: "Steps ago", yName });
-  trail.forEach(({ policy, at }, index) => sheet.dot(axes.at([trail.length - index - 1, at[0]]), 2, colourOf(policy)));
+  const axes = new Axes(figure, { x: [Math.max(trail.length, 1), 0], y, xName: "Steps ago", yName });
+  trail.forEach(({ policy, at }, index) => figure.dot(axes.at([trail.length - index - 1, at[0]]), 2, colourOf(policy)));
 }
 
-function drawPatterns(sheet, arms, last, labels) {
+function drawPatterns(figure, arms, last, labels) {
   const shown = last.filter(([, levels]) => levels?.length === arms.elements).slice(0, MOST_PATTERNS);
   const { rows, columns } = arms, across = Math.min(shown.length, 3), down = Math.ceil(shown.length / 3);
-  const [wide, high] = [sheet.width / across, sheet.height / down];
+  const [wide, high] = [figure.width / across, figure.height / down];
   const cell = Math.min((wide - 10) / columns, (high - 20) / rows), gap = cell > 5 ? 0.6 : 0;
   const colour = (level) =>
     arms.levels > 2 ? `oklch(70% 0.13 ${25 + (360 * level) / arms.levels})` : level ? INK : RULE;
   shown.forEach(([policy, levels], index) => {
     const left = ((index % across) + 0.5) * wide - (cell * columns) / 2;
     const top = (Math.floor(index / across) + 0.5) * high - (cell * rows) / 2 + 9;
-    sheet.text(labels[policy].slice(0, wide / 7), left, top - 9, "left", colourOf(policy));
+    figure.text(labels[policy].slice(0, wide / 7), left, top - 9, "left", colourOf(policy));
     levels.forEach((level, at) => {
       const [x, y] = [left + (at % columns) * cell, top + Math.floor(at / columns) * cell];
-      sheet.box(x, y, cell - gap, cell - gap, colour(level));
+      figure.box(x, y, cell - gap, cell - gap, colour(level));
     });
   });
   const key = arms.levels > 2 ? `hue runs through the ${arms.levels} levels from red` : "dark is level 1";
@@ -89,13 +92,13 @@ function drawPatterns(sheet, arms, last, labels) {
   return `The last pattern played, in row order from the top left; ${key}.${some}`;
 }
 
-/** Those of the trial on show. */
+/** The policies' beliefs by label, if they belong to the trial on show. */
 export function beliefsOf({ run, belief }) {
   const current = belief && (run.trial < 0 || (belief.trial === run.trial && (belief.condition ?? 0) === run.condition));
   return new Map(current ? Object.entries(belief.policies) : []);
 }
 
-export function drawBelief(sheet, view, label) {
+export function drawBelief(figure, view, label) {
   const { run, arms, latest } = view, posterior = beliefsOf(view).get(label);
   if (!posterior) return "No policy has shared a belief over the arms.";
   const size = posterior.mean_db.length, policy = run.labels.indexOf(label);
@@ -104,41 +107,41 @@ export function drawBelief(sheet, view, label) {
     (step) => placed && step.policy === policy && isNumber(step.reward_db) && layout.places[step.arm[0]],
   );
   const draw = layout.names.length > 1 ? drawBeliefMaps : drawBeliefBand;
-  const what = draw(sheet, layout, posterior, run.unit, colourOf(Math.max(policy, 0)), readings.slice(-20));
+  const what = draw(figure, layout, posterior, run.unit, colourOf(Math.max(policy, 0)), readings.slice(-20));
   return `${label}: ${what}`;
 }
 
-function drawBeliefBand(sheet, { names: [xName], places }, { mean_db, sd_db }, unit, colour, readings) {
+function drawBeliefBand(figure, { names: [xName], places }, { mean_db, sd_db }, unit, colour, readings) {
   const order = [...places.keys()].filter((arm) => isNumber(mean_db[arm]) && isNumber(sd_db[arm]));
   order.sort((a, b) => places[a][0] - places[b][0]);
   const [low, mean, high] = [-2, 0, 2].map((sds) => order.map((arm) => [places[arm][0], mean_db[arm] + sds * sd_db[arm]]));
   const dots = readings.map((step) => [places[step.arm[0]][0], step.reward_db]);
   const y = extent([...low, ...high, ...dots].map(([, db]) => db), 0.04);
   const x = xName === "Azimuth (°)" ? extent(places.flat()).reverse() : extent(places.flat()); // As in the fan.
-  const axes = new Axes(sheet, { x, y, xName, yName: `Reward (${unit})` });
-  sheet.area([...low, ...high.toReversed()].map(axes.at), `${colour}30`);
-  sheet.line(mean.map(axes.at), colour, 2);
-  for (const dot of dots) sheet.dot(axes.at(dot), 2, INK);
+  const axes = new Axes(figure, { x, y, xName, yName: `Reward (${unit})` });
+  figure.area([...low, ...high.toReversed()].map(axes.at), `${colour}30`);
+  figure.line(mean.map(axes.at), colour, 2);
+  for (const dot of dots) figure.dot(axes.at(dot), 2, INK);
   return `mean ± 2 sd${dots.length ? ", and its latest readings" : ""}.`;
 }
 
-function drawBeliefMaps(sheet, layout, { mean_db, sd_db }, unit) {
-  const { ranges: [x, y], groups, nearest, size } = rasterOf(layout), half = sheet.width / 2;
+function drawBeliefMaps(figure, layout, { mean_db, sd_db }, unit) {
+  const { ranges: [x, y], groups, nearest } = layout, size = Math.sqrt(nearest.length), half = figure.width / 2;
   const higher = (a, b) => ((mean_db[b] ?? -Infinity) > (mean_db[a] ?? -Infinity) ? b : a);
   const best = groups.map((group) => group.reduce(higher));
   const maps = [[mean_db, VIRIDIS, "mean"], [sd_db, ORANGES, "sd"]];
   maps.forEach(([values, ramp, name], side) => {
     const span = { from: side * half, to: (side + 1) * half };
-    const axes = new Axes(sheet, { x, y, xName: layout.names[0], yName: "", yInDegrees: true, ...span });
+    const axes = new Axes(figure, { x, y, xName: layout.names[0], yName: "", yInDegrees: true, ...span });
     const range = extent(best.map((arm) => values[arm])), image = new ImageData(size, size);
     const colours = best.map((arm) => (isNumber(values[arm]) ? [...shade(ramp, values[arm], range), 255] : []));
     nearest.forEach((group, pixel) => image.data.set(colours[group] ?? [], 4 * pixel));
     const picture = new OffscreenCanvas(size, size);
     picture.getContext("2d").putImageData(image, 0, 0);
-    sheet.pen.imageSmoothingEnabled = false;
-    sheet.pen.drawImage(picture, axes.left, axes.top, axes.width, axes.height);
-    sheet.dot(axes.at(layout.places[best.reduce(higher)]), 4, null, INK);
-    sheet.key(ramp, range, name, axes.right);
+    figure.context.imageSmoothingEnabled = false;
+    figure.context.drawImage(picture, axes.left, axes.top, axes.width, axes.height);
+    figure.dot(axes.at(layout.places[best.reduce(higher)]), 4, null, INK);
+    figure.colourBar(ramp, range, name, axes.right);
   });
   const folded = layout.folded ? " Each place shows the best of its arms." : "";
   return `mean (${unit}) and sd (dB); the ring is the best mean. Upwards: ${layout.names[1]}.${folded}`;

@@ -1,14 +1,14 @@
-// Reward, timing and the track. Each function draws on a sheet and returns its caption.
+// Reward, timing and the track. Each function draws on a figure and returns its caption.
 
 import { Axes, BAD, INK, NO_VALUE, VIRIDIS, colourOf, css, extent, fixed, isNumber, shade, whole } from "./plot.js";
 
 const PHASES = { select: "#332288", apply: "#88ccee", measure: "#ddcc77", update: "#aa4499" };
 
-export function drawReward(sheet, { run, curves, policies }) {
+export function drawReward(figure, { run, curves, policies }) {
   const lines = Object.entries(curves.lines), points = lines.flatMap(([, line]) => line);
   if (!points.length) return "No reward yet.";
   const [x, y] = [extent(points.map(([tti]) => tti)), extent(points.map(([, db]) => db), 0.05)];
-  const axes = new Axes(sheet, { x, y, xName: "TTI", yName: `Reward (${run.unit})` });
+  const axes = new Axes(figure, { x, y, xName: "TTI", yName: `Reward (${run.unit})` });
   for (const [policy, line] of lines) {
     // Faint where the policy has no rewards: a fault, a sweep, or steps that we missed.
     const stretches = [];
@@ -16,10 +16,10 @@ export function drawReward(sheet, { run, curves, policies }) {
       if (!index || point[0] - line[index - 1][0] >= 2 * curves.width) stretches.push([]);
       stretches.at(-1).push(axes.at(point));
     });
-    sheet.line(line.map(axes.at), `${colourOf(policy)}38`);
+    figure.line(line.map(axes.at), `${colourOf(policy)}38`);
     for (const stretch of stretches) {
-      if (stretch.length > 1) sheet.line(stretch, colourOf(policy), 1.8);
-      else sheet.dot(stretch[0], 1.8, colourOf(policy));
+      if (stretch.length > 1) figure.line(stretch, colourOf(policy), 1.8);
+      else figure.dot(stretch[0], 1.8, colourOf(policy));
     }
   }
   const each = curves.width > 1 ? `a mean over ${whole(curves.width)} TTIs` : "a step";
@@ -27,18 +27,18 @@ export function drawReward(sheet, { run, curves, policies }) {
   return `This trial; each point is ${each}. The table's means cover the steps seen in all trials.${bounds}`;
 }
 
-export function drawLatest(sheet, { run, latest }) {
+export function drawLatest(figure, { run, latest }) {
   // A policy that plays alone starts again from TTI 0.
   const start = latest.steps.findLastIndex((step, index, all) => index && step.tti < all[index - 1].tti);
   const steps = latest.steps.slice(Math.max(start, 0)), last = steps.at(-1);
   if (!last) return "No step yet.";
   const [x, y] = [extent(steps.map((step) => step.tti), 0.01), extent(steps.map((step) => step.reward_db), 0.1)];
-  const axes = new Axes(sheet, { x, y, xName: "TTI", yName: `Reward (${run.unit})` });
+  const axes = new Axes(figure, { x, y, xName: "TTI", yName: `Reward (${run.unit})` });
   const lacking = steps.filter((step) => !isNumber(step.reward_db));
   for (const step of steps) {
-    if (isNumber(step.reward_db)) sheet.dot(axes.at([step.tti, step.reward_db]), 2, colourOf(step.policy));
+    if (isNumber(step.reward_db)) figure.dot(axes.at([step.tti, step.reward_db]), 2, colourOf(step.policy));
   }
-  for (const step of lacking) sheet.box(axes.x(step.tti) - 1, axes.bottom - 2, 2, 6, BAD);
+  for (const step of lacking) figure.box(axes.x(step.tti) - 1, axes.bottom - 2, 2, 6, BAD);
   const outcome = isNumber(last.reward_db) ? `${fixed(last.reward_db)} ${run.unit}` : last.status;
   const causes = [...new Set(lacking.map((step) => step.status))].join(", ");
   const missing = lacking.length ? ` Red ticks: ${lacking.length} with no reward (${causes}).` : "";
@@ -46,7 +46,7 @@ export function drawLatest(sheet, { run, latest }) {
 }
 
 /** Each of `timings` holds a step's phases and then its overrun, in microseconds. */
-export function drawTiming(sheet, { run, timings: steps }) {
+export function drawTiming(figure, { run, timings: steps }) {
   if (!steps.length) return run.clock === "virtual" ? "A run on the virtual clock is not timed." : "No step yet.";
   const spent = steps.map((step) => step.slice(0, -1).map((us) => us / 1e3));
   const totals = spent.map((parts) => parts.reduce((sum, part) => sum + part));
@@ -54,22 +54,22 @@ export function drawTiming(sheet, { run, timings: steps }) {
   // A few long steps run off the top, so that the usual ones can be read.
   const usual = Math.max(1.5 * sorted[Math.floor(0.95 * sorted.length)], 0.001);
   const showsSlot = run.tti_ms && run.tti_ms < 3 * usual, y = [0, Math.max(usual, showsSlot ? 1.15 * run.tti_ms : 0)];
-  const axes = new Axes(sheet, { x: [steps.length, 0], y, xName: "Steps ago", yName: "Time (ms)" });
+  const axes = new Axes(figure, { x: [steps.length, 0], y, xName: "Steps ago", yName: "Time (ms)" });
   const width = axes.width / steps.length, colours = Object.values(PHASES);
   spent.forEach((parts, index) => {
     const left = axes.x(steps.length - index);
     parts.reduce((below, part, phase) => {
       const [bottom, top] = [below, below + part].map((ms) => Math.max(axes.y(ms), axes.top));
-      sheet.box(left, top, width + 0.3, bottom - top, colours[phase]);
+      figure.box(left, top, width + 0.3, bottom - top, colours[phase]);
       return below + part;
     }, 0);
-    if (steps[index].at(-1)) sheet.box(left, axes.top, Math.max(width, 2), 5, BAD);
+    if (steps[index].at(-1)) figure.box(left, axes.top, Math.max(width, 2), 5, BAD);
   });
-  if (showsSlot) sheet.line([axes.left, axes.right].map((x) => [x, axes.y(run.tti_ms)]), INK);
+  if (showsSlot) figure.line([axes.left, axes.right].map((x) => [x, axes.y(run.tti_ms)]), INK);
   Object.entries(PHASES).reduceRight((right, [phase, colour]) => {
-    const left = right - sheet.pen.measureText(phase).width;
-    sheet.text(phase, left, 7, "left");
-    sheet.box(left - 11, 3, 8, 8, colour);
+    const left = right - figure.context.measureText(phase).width;
+    figure.text(phase, left, 7, "left");
+    figure.box(left - 11, 3, 8, 8, colour);
     return left - 19;
   }, axes.right);
   const overruns = steps.filter((step) => step.at(-1)).length;
@@ -77,20 +77,20 @@ export function drawTiming(sheet, { run, timings: steps }) {
   return `Median ${fixed(median, 2)} ms${slot}, longest ${fixed(longest, 2)} ms; ${overruns} of ${steps.length} overran${overruns ? " (red)" : ""}.`;
 }
 
-export function drawTrack(sheet, { tracks }) {
+export function drawTrack(figure, { tracks }) {
   const points = tracks.ues.flatMap((ue) => ue.points);
   const [x, y, levels] = [0, 1, 2].map((part) => extent(points.map((point) => point[part]), part < 2 ? 0.08 : 0));
-  const axes = new Axes(sheet, { x, y, xName: "East (m)", yName: "North (m)", square: true });
+  const axes = new Axes(figure, { x, y, xName: "East (m)", yName: "North (m)", square: true });
   for (const point of points) {
     const known = isNumber(point[2]);
-    sheet.dot(axes.at(point), known ? 2.8 : 1.5, known ? css(shade(VIRIDIS, point[2], levels)) : NO_VALUE);
+    figure.dot(axes.at(point), known ? 2.8 : 1.5, known ? css(shade(VIRIDIS, point[2], levels)) : NO_VALUE);
   }
   for (const { ue, points } of tracks.ues) {
     const [across, up] = axes.at(points.at(-1));
-    sheet.dot([across, up], 6.5, null, INK);
-    sheet.text(ue, across, up - 14, "center", INK);
+    figure.dot([across, up], 6.5, null, INK);
+    figure.text(ue, across, up - 14, "center", INK);
   }
-  if (points.some((point) => isNumber(point[2]))) sheet.key(VIRIDIS, levels, tracks.shading, axes.right);
+  if (points.some((point) => isNumber(point[2]))) figure.colourBar(VIRIDIS, levels, tracks.shading, axes.right);
   const places = tracks.ues.map(({ ue, lat, lon }) => `${ue || "Last"} at ${fixed(lat, 5)}, ${fixed(lon, 5)}.`);
   return places.join(" ");
 }

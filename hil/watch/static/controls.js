@@ -1,6 +1,6 @@
 // The operator's buttons. A command counts as done only when the run itself shows it.
 
-import { element, say } from "./text.js";
+import { element, setText } from "./text.js";
 
 const CONFIRM_TIMEOUT_MS = 5000, SPEEDS = [0.25, 1, 4, 16, 64, 1e6];
 const STATE_AFTER = { pause: "paused", resume: "live", stop: "stopped" };
@@ -20,11 +20,7 @@ export class Controls {
       this.#stopping = view.run.run_id; // Another run may begin while the question is open.
       element("confirm").showModal();
     };
-    element("keep-running").onclick = () => element("confirm").close();
-    element("really-stop").onclick = () => {
-      element("confirm").close();
-      this.#command({ action: "stop", run_id: this.#stopping });
-    };
+    element("really-stop").onclick = () => this.#command({ action: "stop", run_id: this.#stopping });
     element("speed").onchange = ({ target }) => this.#send({ action: "speed", value: Number(target.value) });
     element("play").onclick = () => {
       const { speed, played, steps } = view.state.playback;
@@ -40,7 +36,7 @@ export class Controls {
 
   refused(reason) {
     this.#pending = null;
-    say(element("outcome"), `Not sent. ${reason}`);
+    setText(element("outcome"), `Not sent. ${reason}`);
   }
 
   show(connected) {
@@ -48,30 +44,30 @@ export class Controls {
     const reason = connected ? refusal : "The page has lost hil watch.";
     const usable = { pause: !paused, resume: paused, stop: true, note: true, mark: true };
     for (const [id, isUsable] of Object.entries(usable)) element(id).disabled = Boolean(reason) || !isUsable;
-    say(element("refusal"), reason ?? "");
+    setText(element("refusal"), reason ?? "");
     element("commands").hidden = Boolean(playback);
     element("playback").hidden = !playback;
     if (playback) this.#showPlayback(playback);
-    if (this.#pending) this.#await(this.#pending);
+    if (this.#pending) this.#checkConfirmed(this.#pending);
   }
 
   #command(request) {
     const known = new Set(this.#view.events.map((event) => JSON.stringify(event)));
     this.#pending = { ...request, known, sent: performance.now() };
-    say(element("outcome"), `Asked to ${request.action}…`);
+    setText(element("outcome"), `Asked to ${request.action}…`);
     this.#send(request);
   }
 
-  #await({ action, note, known, sent }) {
+  #checkConfirmed({ action, note, known, sent }) {
     const { events, state: { level, status } } = this.#view;
     const isOurs = (event) => event.kind === "mark" && event.note === note && !known.has(JSON.stringify(event));
     const state = status?.state === "running" && action === "resume" ? "live" : level;
     if (action === "mark" ? events.some(isOurs) : state === STATE_AFTER[action]) {
       this.#pending = null;
       if (element("note").value === note) element("note").value = "";
-      say(element("outcome"), action === "mark" ? "Marked." : "");
+      setText(element("outcome"), action === "mark" ? "Marked." : "");
     } else if (performance.now() - sent > CONFIRM_TIMEOUT_MS) {
-      say(element("outcome"), `The controller has not confirmed the ${action}. May this broker user send commands?`);
+      setText(element("outcome"), `The controller has not confirmed the ${action}. May this broker user send commands?`);
     }
   }
 
@@ -83,7 +79,7 @@ export class Controls {
       choice.replaceChildren(...speeds.map((each) => new Option(each < 1e6 ? `${each}×` : "Fastest", each)));
       choice.value = this.#speed;
     }
-    say(element("play"), played >= steps ? "Again" : speed ? "Pause" : "Play");
+    setText(element("play"), played >= steps ? "Again" : speed ? "Pause" : "Play");
     if (!this.#dragging) Object.assign(element("seek"), { max: steps, value: played });
   }
 }

@@ -3,17 +3,17 @@
 import { TITLES, beliefsOf, drawArms, drawBelief } from "./arms.js";
 import { drawLatest, drawReward, drawTiming, drawTrack } from "./charts.js";
 import { Controls } from "./controls.js";
-import { Sheet } from "./plot.js";
-import { element, say, showBanner, showEvents, showHeading, showHealth, showPolicies } from "./text.js";
+import { Figure } from "./plot.js";
+import { element, setText, showBanner, showEvents, showHeading, showHealth, showPolicies } from "./text.js";
 
 const SILENCE_MS = 2500, GIVE_UP_MS = 10000, RETRY_MS = 500, OLD_BELIEF_S = 5, ENDED = ["done", "stopped", "failed"];
 // Each panel's drawing, and the sections that it depends on beside `run`.
 const PANELS = {
   reward: [drawReward, "curves"],
   latest: [drawLatest, "latest"],
-  "arm-0": [(sheet) => drawArms(sheet, view, 0), "arms", "latest"],
-  "arm-1": [(sheet) => drawArms(sheet, view, 1), "arms", "latest"],
-  belief: [(sheet) => drawBelief(sheet, view, element("belief-policy").value), "arms", "belief"],
+  "arm-0": [(figure) => drawArms(figure, view, 0), "arms", "latest"],
+  "arm-1": [(figure) => drawArms(figure, view, 1), "arms", "latest"],
+  belief: [(figure) => drawBelief(figure, view, element("belief-policy").value), "arms", "belief"],
   track: [drawTrack, "tracks"],
   timing: [drawTiming, "timings"],
 };
@@ -71,17 +71,17 @@ function draw(changed) {
   const hasNoBelief = Boolean(view.state.playback) || view.arms.some(({ kind }) => kind === "cells");
   const hidden = { track: !view.tracks, "arm-1": view.arms.length < 2, belief: hasNoBelief && !view.belief };
   for (const [id, isHidden] of Object.entries(hidden)) element(id).hidden = isHidden;
-  view.arms.forEach(({ kind }, part) => say(element(`arm-${part}`).querySelector("h2"), TITLES[kind] ?? "Arm"));
-  offerBeliefs([...beliefsOf(view).keys()]);
+  view.arms.forEach(({ kind }, part) => setText(element(`arm-${part}`).querySelector("h2"), TITLES[kind] ?? "Arm"));
+  listBeliefs([...beliefsOf(view).keys()]);
   for (const [id, [drawing, ...sections]] of Object.entries(PANELS)) {
     if (hidden[id] || !["run", ...sections].some((name) => name in changed)) continue;
-    const canvas = element(id).querySelector("canvas"), caption = drawing(new Sheet(canvas), view);
-    say(element(id).querySelector(".note"), caption);
+    const canvas = element(id).querySelector("canvas"), caption = drawing(new Figure(canvas), view);
+    setText(element(id).querySelector(".note"), caption);
     canvas.ariaLabel = caption;
   }
 }
 
-function offerBeliefs(labels) {
+function listBeliefs(labels) {
   const choice = element("belief-policy"), chosen = choice.value;
   if (JSON.stringify(labels) === JSON.stringify([...choice.options].map((option) => option.value))) return;
   choice.replaceChildren(...labels.map((label) => new Option(label, label, false, label === chosen)));

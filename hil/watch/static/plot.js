@@ -40,45 +40,45 @@ function ticks(range, count, factors = [1, 2, 5, 10]) {
 }
 
 /** A cleared canvas, addressed in CSS pixels. */
-export class Sheet {
+export class Figure {
   constructor(canvas) {
     [this.width, this.height] = [canvas.clientWidth, canvas.clientHeight];
     const [wide, high] = [this.width, this.height].map((length) => Math.round(length * devicePixelRatio));
     if (canvas.width !== wide || canvas.height !== high) [canvas.width, canvas.height] = [wide, high];
-    this.pen = canvas.getContext("2d");
-    this.pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-    this.pen.clearRect(0, 0, this.width, this.height);
-    Object.assign(this.pen, { font: "11px system-ui, sans-serif", textBaseline: "middle", lineJoin: "round" });
+    this.context = canvas.getContext("2d");
+    this.context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    this.context.clearRect(0, 0, this.width, this.height);
+    Object.assign(this.context, { font: "11px system-ui, sans-serif", textBaseline: "middle", lineJoin: "round" });
   }
 
   text(text, x, y, align = "center", colour = MUTED) {
-    Object.assign(this.pen, { textAlign: align, fillStyle: colour }).fillText(text, x, y);
+    Object.assign(this.context, { textAlign: align, fillStyle: colour }).fillText(text, x, y);
   }
 
   line(points, colour, width = 1) {
     this.#trace(points);
-    Object.assign(this.pen, { strokeStyle: colour, lineWidth: width }).stroke();
+    Object.assign(this.context, { strokeStyle: colour, lineWidth: width }).stroke();
   }
 
   area(points, colour) {
     this.#trace(points);
-    Object.assign(this.pen, { fillStyle: colour }).fill();
+    Object.assign(this.context, { fillStyle: colour }).fill();
   }
 
   box(x, y, width, height, colour) {
-    Object.assign(this.pen, { fillStyle: colour }).fillRect(x, y, width, height);
+    Object.assign(this.context, { fillStyle: colour }).fillRect(x, y, width, height);
   }
 
   dot([x, y], radius, colour, rim) {
-    this.pen.beginPath();
-    this.pen.arc(x, y, radius, 0, 2 * Math.PI);
-    if (colour) Object.assign(this.pen, { fillStyle: colour }).fill();
-    if (rim) Object.assign(this.pen, { strokeStyle: rim, lineWidth: 2 }).stroke();
+    this.context.beginPath();
+    this.context.arc(x, y, radius, 0, 2 * Math.PI);
+    if (colour) Object.assign(this.context, { fillStyle: colour }).fill();
+    if (rim) Object.assign(this.context, { strokeStyle: rim, lineWidth: 2 }).stroke();
   }
 
   /** A colour bar whose top right corner is at `right`, after its name. */
-  key(ramp, range, name, right) {
-    const [low, high] = range.map((value) => fixed(value)), room = (text) => this.pen.measureText(text).width + 4;
+  colourBar(ramp, range, name, right) {
+    const [low, high] = range.map((value) => fixed(value)), room = (text) => this.context.measureText(text).width + 4;
     const end = right - room(high), start = end - 44;
     for (let x = 0; x < 44; x++) this.box(start + x, 2, 1.5, 9, css(shade(ramp, x, [0, 43])));
     this.text(high, right, 7, "right");
@@ -86,15 +86,15 @@ export class Sheet {
   }
 
   #trace(points) {
-    this.pen.beginPath();
-    for (const [x, y] of points) this.pen.lineTo(x, y);
+    this.context.beginPath();
+    for (const [x, y] of points) this.context.lineTo(x, y);
   }
 }
 
-/** Axes in a part of a sheet, from `from` to `to` across it. With `square`, a unit is as long on both. */
+/** Axes in a part of a figure, from `from` to `to` across it. With `square`, a unit is as long on both. */
 export class Axes {
-  constructor(sheet, { x, y, xName, yName, square = false, yInDegrees = yName.includes("°"), from = 0, to = sheet.width }) {
-    Object.assign(this, { left: from + 36, right: to - 8, top: 20, bottom: sheet.height - 32 });
+  constructor(figure, { x, y, xName, yName, square = false, yInDegrees = yName.includes("°"), from = 0, to = figure.width }) {
+    Object.assign(this, { left: from + 36, right: to - 8, top: 20, bottom: figure.height - 32 });
     Object.assign(this, { width: this.right - this.left, height: this.bottom - this.top });
     if (square) {
       const unit = Math.max((x[1] - x[0]) / this.width, (y[1] - y[0]) / this.height);
@@ -109,14 +109,14 @@ export class Axes {
         (tick) => !["TTI", "Arm", "Steps ago"].includes(name) || Number.isInteger(tick),
       );
     for (const tick of marks(x, this.width / 55, xName)) {
-      sheet.line([[this.x(tick), this.top], [this.x(tick), this.bottom]], RULE);
-      sheet.text(whole(tick), Math.min(this.x(tick), to - 3 * whole(tick).length), this.bottom + 10);
+      figure.line([[this.x(tick), this.top], [this.x(tick), this.bottom]], RULE);
+      figure.text(whole(tick), Math.min(this.x(tick), to - 3 * whole(tick).length), this.bottom + 10);
     }
     for (const tick of marks(y, this.height / 26, yName, yInDegrees)) {
-      sheet.line([[this.left, this.y(tick)], [this.right, this.y(tick)]], RULE);
-      sheet.text(whole(tick), this.left - 5, this.y(tick), "right");
+      figure.line([[this.left, this.y(tick)], [this.right, this.y(tick)]], RULE);
+      figure.text(whole(tick), this.left - 5, this.y(tick), "right");
     }
-    sheet.text(xName, (this.left + this.right) / 2, sheet.height - 7);
-    sheet.text(yName, from, 7, "left");
+    figure.text(xName, (this.left + this.right) / 2, figure.height - 7);
+    figure.text(yName, from, 7, "left");
   }
 }

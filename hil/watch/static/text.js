@@ -3,40 +3,40 @@
 import { NO_VALUE, colourOf, fixed, isNumber, whole } from "./plot.js";
 
 export const element = (id) => document.getElementById(id);
-const words = (...parts) => parts.filter(Boolean).join(" · ");
+const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
-export function say(node, text) {
+export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
 /** Keeps the rows that are there, so that a scroll position or a selection survives. */
-function fill(id, rows) {
+function fillTable(id, rows) {
   const body = element(id);
   while (body.rows.length > rows.length) body.deleteRow(-1);
   rows.forEach(({ cells, colour }, index) => {
     const row = body.rows[index] ?? body.insertRow();
     row.style.setProperty("--colour", colour ?? "");
-    cells.forEach((text, column) => say(row.cells[column] ?? row.insertCell(), text));
+    cells.forEach((text, column) => setText(row.cells[column] ?? row.insertCell(), text));
   });
 }
 
 export function showBanner(level, detail, bench) {
   document.body.dataset.level = level;
-  document.title = words(level.toUpperCase(), bench, "hil watch");
-  say(element("level"), level);
-  say(element("detail"), detail);
+  document.title = joined(level.toUpperCase(), bench, "hil watch");
+  setText(element("level"), level);
+  setText(element("detail"), detail);
 }
 
 export function showHeading({ run, state: { status, playback, steps_seen } }) {
   const steps = playback?.played ?? Math.max(status?.steps ?? 0, steps_seen);
   const planned = playback?.steps ?? status?.planned_steps;
   const among = (name, index, count) => index >= 0 && count > 1 && `${name} ${index} (0 to ${count - 1})`;
-  say(element("bench"), run.bench ?? "hil watch");
-  say(element("origin"), run.origin === "twin" ? "simulated on twins" : (run.origin ?? ""));
+  setText(element("bench"), run.bench ?? "hil watch");
+  setText(element("origin"), run.origin === "twin" ? "simulated on twins" : (run.origin ?? ""));
   element("origin").hidden = !run.origin || run.origin === "measured";
   const progress = run.run_id && `${whole(steps)}${planned ? ` of ${whole(planned)}` : ""} steps`;
   const place = [among("condition", run.condition, run.conditions), among("trial", run.trial, run.trials)];
-  say(element("facts"), words(run.run_id, ...place, progress));
+  setText(element("facts"), joined(run.run_id, ...place, progress));
   element("progress").value = planned ? steps / planned : 0;
 }
 
@@ -46,7 +46,7 @@ export function showPolicies({ run, policies, latest }) {
     cells: [run.labels[policy], fixed(last.get(policy)), fixed(mean) + (isNumber(mean) ? suffix : ""), whole(steps)],
     colour: colourOf(policy),
   });
-  fill("policies", policies.map(row));
+  fillTable("policies", policies.map(row));
 }
 
 export function showHealth({ state: { status, status_fresh, playback, malformed } }, connected) {
@@ -56,12 +56,12 @@ export function showHealth({ state: { status, status_fresh, playback, malformed 
     colour: !current ? NO_VALUE : state === "ok" ? "var(--good)" : "var(--bad)",
   });
   const ofUe = ({ age_s, clock_offset_s, clock_error_s, reports = {} }) =>
-    words(
+    joined(
       isNumber(age_s) && `last report ${fixed(age_s)} s ago`,
       isNumber(clock_offset_s) && `clock ${fixed(clock_offset_s, 3)} ± ${fixed(clock_error_s, 3)} s`,
       ...Object.entries(reports).map(([outcome, count]) => `${whole(count)} ${outcome}`),
     );
-  fill("devices", [
+  fillTable("devices", [
     ...Object.entries(status?.devices ?? {}).map(([name, state]) => row(name, state)),
     ...Object.entries(status?.ues ?? {}).map(([name, ue]) => row(`UE ${name}`, ue.state, ofUe(ue))),
   ]);
@@ -69,7 +69,7 @@ export function showHealth({ state: { status, status_fresh, playback, malformed 
   const counts = { Faults: status?.faults, Overruns: status?.overruns, "Malformed messages": malformed || null };
   const known = Object.entries(counts).filter(([, count]) => isNumber(count));
   const texts = known.map(([name, count]) => `${name}: ${whole(count)}`);
-  say(element("counts"), words(!status && "No status has come.", ...texts));
+  setText(element("counts"), joined(!status && "No status has come.", ...texts));
 }
 
 export function showEvents({ events }) {
@@ -77,8 +77,8 @@ export function showEvents({ events }) {
     cells: [
       isNumber(time) ? new Date(time * 1e3).toLocaleTimeString("en-GB") : "",
       kind,
-      note ?? words(...Object.entries(rest).map(([name, value]) => `${name} ${value}`)),
+      note ?? joined(...Object.entries(rest).map(([name, value]) => `${name} ${value}`)),
     ].map(String),
   });
-  fill("events", events.length ? events.toReversed().map(row) : [{ cells: ["None yet.", "", ""] }]);
+  fillTable("events", events.length ? events.toReversed().map(row) : [{ cells: ["None yet.", "", ""] }]);
 }
