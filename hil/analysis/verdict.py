@@ -162,7 +162,7 @@ def _mean_text(results: ExperimentResults, scores: Mapping[str, Any]) -> str:
     reward = f"{scores['mean_reward_db']:.2f} {results.metric.unit}{mean_suffix(scores)}"
     for name, what in (("mean_loss_db", "loss"), ("mean_gap_db", "gap to the swept best")):
         if not math.isnan(scores[name]):
-            return f"{reward} ({what} {scores[name]:.2f} dB)"
+            return f"{reward} ({what} {scores[name]:.2f} dB{mean_suffix(scores, name)})"
     return reward
 
 
