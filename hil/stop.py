@@ -90,17 +90,17 @@ class Stop:
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
-        self.raise_if_signalled()
+        self._raise_if_signalled()
 
     def wait_for(self, blocking: Callable[[], object]) -> None:
         """Make a blocking call, such as a question to the operator, that a signal breaks off."""
-        self._interrupt = self.raise_if_signalled
+        self._interrupt = self._raise_if_signalled
         try:
             blocking()
         finally:
             self._interrupt = None
 
-    def raise_if_signalled(self) -> None:
+    def _raise_if_signalled(self) -> None:
         """Raise `KeyboardInterrupt` after SIGINT, and `SystemExit` with 128 + n after another signal."""
         if self.signal == signal.SIGINT:
             raise KeyboardInterrupt
@@ -114,14 +114,14 @@ class Stop:
         elif self._hung:
             self._hung = False
             if self._thread:
-                self.raise_if_signalled()
+                self._raise_if_signalled()
         elif not self.requested:
             self.request(number)
             timer = threading.Timer(_HUNG_S, self._break_off, [number])
             timer.daemon = True
             timer.start()
         elif time.monotonic() - self._requested_s > _CLEAN_UP_S:
-            self.raise_if_signalled()
+            self._raise_if_signalled()
 
     def _break_off(self, number: int) -> None:
         """Interrupt work that has not returned to its event loop since the signal, such as a hung policy."""

@@ -61,11 +61,11 @@ async def run_on_workers(
             progress.steps += counted[trial] - before
 
     try:
-        with _as_device_failure(), workers as executor:
+        with workers as executor:
             session.connected(trials[0].condition)
             asyncio.get_running_loop().run_in_executor(None, meanwhile)
             while True:
-                # A trial in hand for each worker, so that none idles, and no more, so that memory is bounded.
+                # One more trial is queued for each worker, so that none idles and memory is bounded.
                 for trial in itertools.islice(waiting, max(0, 2 * executor.width() - len(running))):
                     counters[trial] = LineCounter(layout.steps_file(trial.index, plan.design.keep))
                     counted[trial] = counters[trial].count()
@@ -83,22 +83,15 @@ async def run_on_workers(
                     session.finished(trial)
                 if not done:
                     count_running()
+    except HilError:
+        raise
+    except Exception as error:  # Both libraries report a lost process from any call, and under many types.
+        raise DeviceFailed(f"the workers failed: {type(error).__name__}: {error}") from error
     finally:
         for future in running:
             if not (future.cancel() or future.cancelled()):
                 future.exception()  # One failure is reported; asyncio would log the rest.
         count_running()
-
-
-@contextlib.contextmanager
-def _as_device_failure() -> Iterator[None]:
-    """Both libraries report a lost process from any call, and under many types."""
-    try:
-        yield
-    except HilError:
-        raise
-    except Exception as error:
-        raise DeviceFailed(f"the workers failed: {type(error).__name__}: {error}") from error
 
 
 @contextlib.contextmanager

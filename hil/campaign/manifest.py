@@ -81,7 +81,7 @@ def plan_of(run: RunReader, bench: BenchSource | None = None) -> Plan:
     Refuses if a file that it depends on has changed since.
     """
     code_sha256 = run.manifest.get("code_sha256", {})
-    for file, sha256 in code_sha256.items():  # Before any of them is run.
+    for file, sha256 in code_sha256.items():  # Before any is run. The exceptions are checked once loaded.
         in_script, of_policy = not Path(file).is_absolute(), sha256 in run.manifest["policy_sha256"].values()
         if not (in_script or of_policy) and sha256_of(Path(file)) != sha256:
             raise changed_since_start(run, file)
@@ -91,16 +91,14 @@ def plan_of(run: RunReader, bench: BenchSource | None = None) -> Plan:
     node = ConfigNode(run.manifest, str(run.manifest_file))
     experiment = node / "experiment"
     design = experiment.read(Design, without="policies")
-    conditions = [
-        Condition(stored["values"], build_bench(node / "conditions" / index / "bench"))
-        for index, stored in enumerate(run.manifest["conditions"])
-    ]
-    if bench is not None:
-        given = read_bench_file(bench)
-        conditions = [
-            at_new_addresses(condition, given, stored["bench"])
-            for condition, stored in zip(conditions, run.manifest["conditions"], strict=True)
-        ]
+    given, conditions = None if bench is None else read_bench_file(bench), []
+    for index, stored in enumerate(run.manifest["conditions"]):
+        condition = Condition(stored["values"], build_bench(node / "conditions" / index / "bench"))
+        if given:
+            condition = at_new_addresses(condition, given, stored["bench"])
+        if condition.bench.calibration["sha256"] != stored["calibration"]["sha256"]:
+            raise changed_since_start(run, "the calibration file")
+        conditions.append(condition)
     plan = checked_plan(experiment, design, read_policies(experiment / "policies", {}), conditions)
     for label, sha256 in _policy_hashes(plan).items():
         if run.manifest["policy_sha256"].get(label) != sha256:
@@ -108,9 +106,6 @@ def plan_of(run: RunReader, bench: BenchSource | None = None) -> Plan:
     for name, sha256 in plan.code_sha256.items():
         if code_sha256.get(name, sha256) != sha256:
             raise changed_since_start(run, name)
-    for condition, stored in zip(conditions, run.manifest["conditions"], strict=True):
-        if condition.bench.calibration["sha256"] != stored["calibration"]["sha256"]:
-            raise changed_since_start(run, "the calibration file")
     return plan
 
 

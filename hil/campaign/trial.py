@@ -1,7 +1,6 @@
 """Runs one trial on a connected bench, from its start or from where its record ends."""
 
 import asyncio
-import contextlib
 import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -27,10 +26,9 @@ from hil.stop import Stop
 _SWEEP_STREAM = 0x5EEB  # Keeps the order of a sweep apart from all other draws with the same seed.
 
 
-def one_blas_thread() -> contextlib.AbstractContextManager[object]:
-    """Limit BLAS to one thread: more would compete with other workers, and round sums differently."""
-    limit: contextlib.AbstractContextManager[object] = threadpoolctl.threadpool_limits(1, user_api="blas")
-    return limit
+def one_blas_thread() -> Any:
+    """Limit BLAS to one thread, in a `with` or for good: more would compete, and round sums differently."""
+    return threadpoolctl.threadpool_limits(1, user_api="blas")
 
 
 def earlier_events(plan: Plan, trial: Trial, layout: RunLayout) -> list[dict[str, Any]]:

@@ -91,11 +91,9 @@ def _table(run: RunReader, summary: Mapping[str, Any]) -> Table:
     for title, _ in shown.values():
         table.add_column(title, justify="right")
     for label, row in rows.items():
-        table.add_row(
-            label,
-            *(
-                "-" if row.get(k) is None else format(row[k], f) + mean_suffix(row, k)
-                for k, (_, f) in shown.items()
-            ),
+        cells = (
+            "-" if row.get(key) is None else format(row[key], spec) + mean_suffix(row, key)
+            for key, (_, spec) in shown.items()
         )
+        table.add_row(label, *cells)
     return table

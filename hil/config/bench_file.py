@@ -14,7 +14,7 @@ from hil.drivers import Settings, UserPath
 from hil.drivers.settings import TopicName, choose
 from hil.record.reader import reading
 
-_MOST_EXTENDS = 8
+_MAX_EXTENDS = 8
 BenchSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -59,8 +59,8 @@ def find_bench(node: ConfigNode, depth: int = 0) -> ConfigNode:
     extends = key_of(node.value, "extends")
     if extends is None:
         return node
-    if depth == _MOST_EXTENDS:
-        raise (node / "extends").error(f"benches extend each other in a circle, or over {_MOST_EXTENDS} deep")
+    if depth == _MAX_EXTENDS:
+        raise (node / "extends").error(f"benches extend each other in a circle, or over {_MAX_EXTENDS} deep")
     base = find_bench(node / "extends", depth + 1)
     changes = {key: value for key, value in node.value.items() if key != extends}
     return ConfigNode(merge(base.value, changes), node.where, node.keys)

@@ -15,7 +15,7 @@ from hil.drivers import SettingError
 from hil.errors import BadInput
 
 Model = TypeVar("Model", bound=BaseModel)
-_MOST_PROBLEMS = 5
+_MAX_PROBLEMS = 5
 # By the end of pydantic's name for the problem, and what was typed.
 _HINTS = (
     ("float_parsing", r"[-+]?\d+,\d+(e\d+)?", "with a decimal point and no comma"),
@@ -74,7 +74,7 @@ class ConfigNode:
             raise (self / error.key if error.key else self).error(str(error)) from None
         except ValidationError as error:
             messages = dict.fromkeys(str(self._explain(problem)) for problem in error.errors())
-            raise BadInput("\n".join(list(messages)[:_MOST_PROBLEMS])) from None
+            raise BadInput("\n".join(list(messages)[:_MAX_PROBLEMS])) from None
 
     def _explain(self, problem: ErrorDetails) -> BadInput:
         node = self

@@ -38,7 +38,7 @@ class LocatedText(str):
         return self.file.parent
 
 
-class _Spelt:
+class _AsTyped:
     """A number that prints as it was typed, so that `1.10` stays `1.10` where text is meant."""
 
     text: str
@@ -47,18 +47,18 @@ class _Spelt:
         return self.text
 
 
-class _SpeltInt(_Spelt, int): ...
+class _AsTypedInt(_AsTyped, int): ...
 
 
-class _SpeltFloat(_Spelt, float): ...
+class _AsTypedFloat(_AsTyped, float): ...
 
 
 def _number(value: float, text: str) -> float:
     if str(value) == text:
         return value
-    spelt = _SpeltInt(value) if isinstance(value, int) else _SpeltFloat(value)
-    spelt.text = text
-    return spelt
+    typed = _AsTypedInt(value) if isinstance(value, int) else _AsTypedFloat(value)
+    typed.text = text
+    return typed
 
 
 def plain(value: Any) -> Any:
@@ -67,7 +67,7 @@ def plain(value: Any) -> Any:
         return {plain(key): plain(item) for key, item in value.items()}
     if type(value) is list:
         return [plain(item) for item in value]
-    kinds: dict[type, type] = {LocatedText: str, _SpeltInt: int, _SpeltFloat: float}
+    kinds: dict[type, type] = {LocatedText: str, _AsTypedInt: int, _AsTypedFloat: float}
     return kinds[type(value)](value) if type(value) in kinds else value
 
 
@@ -115,6 +115,8 @@ def _spaced(text: str, file: Path) -> str:
 
 
 class _Builder:
+    """Turns PyYAML's nodes into plain values, within the limits on depth and size."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
         self._values = 0

@@ -12,7 +12,7 @@ from hil.errors import BadInput, describe
 from hil.policies import make_policy
 
 _log = logging.getLogger("hil")
-_MOST_BELIEF_ARMS = 16_384  # A larger posterior takes too long to compute and send between two TTIs.
+_MAX_BELIEF_ARMS = 16_384  # A larger posterior takes too long to compute and send between two TTIs.
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class PolicyRunner:
     def belief(self) -> dict[str, Any] | None:
         """A rounded copy of the policy's posterior. If that raises, it is left out and the run goes on."""
         posterior = getattr(self._policy, "posterior", None)
-        if not (posterior and self._posterior_works and (self.arms.count or 0) <= _MOST_BELIEF_ARMS):
+        if not (posterior and self._posterior_works and (self.arms.count or 0) <= _MAX_BELIEF_ARMS):
             return None
         try:
             mean_db, sd_db = (np.array(part, dtype=float).ravel().round(2) for part in posterior())

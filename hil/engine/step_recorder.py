@@ -68,10 +68,6 @@ class StepRecorder:
     def credit_later(self, step: Step, runner: PolicyRunner, pending: PendingReading) -> None:
         """Credit the step when its reading comes, or close it with no reward when its wait ends."""
 
-        def give_up() -> None:
-            if "status" not in step:
-                self._from_callback(step, runner, reading_so_far(pending))
-
         def arrive(future: asyncio.Future[Reading]) -> None:
             timer.cancel()
             if future.cancelled():
@@ -81,11 +77,12 @@ class StepRecorder:
             else:
                 self._from_callback(step, runner, future.result())
 
-        def time_out() -> None:
-            if not pending.reading.done():  # Or else `arrive` is about to be called.
-                give_up()
+        def give_up() -> None:
+            has_come = pending.reading.done() and not pending.reading.cancelled()  # `arrive` is then due.
+            if not has_come and "status" not in step:
+                self._from_callback(step, runner, pending.so_far())
 
-        timer = asyncio.get_running_loop().call_later(pending.wait_s, time_out)
+        timer = asyncio.get_running_loop().call_later(pending.wait_s, give_up)
         pending.reading.add_done_callback(arrive)
 
     async def drain(self) -> None:

@@ -25,7 +25,7 @@ class HashingLoader(SourceFileLoader):
     """Runs the very bytes that it hashes. Cached bytecode would miss an edit made within the same second."""
 
     sha256: str | None = None  # Until the module has run to its end.
-    rerun_at = 0  # Places in the order of imports.
+    rerun_at = 0  # Both are places in the order of imports. This one stays 0 unless the file has run before.
     finished_at = 0
 
     def exec_module(self, module: ModuleType) -> None:

@@ -78,10 +78,8 @@ def load_class(name: str, method: str) -> UserClass:
             cls = pkgutil.resolve_name(name)
         except Exception as error:
             raise SettingError(f"cannot load '{name}': {type(error).__name__}: {error}") from None
-        defined_in_script = source == "__main__" and isinstance(cls, type)
-        return UserClass(
-            cls, str(name), None, hash_class(cls) if defined_in_script else hash_local_code([source])
-        )
+        in_script = source == "__main__" and isinstance(cls, type)
+        return UserClass(cls, str(name), None, hash_class(cls) if in_script else hash_local_code([source]))
 
     file = TypeAdapter(UserPath).validate_python(name)
     file = file.with_name(Path(source).name)
@@ -95,12 +93,8 @@ def load_class(name: str, method: str) -> UserClass:
             raise SettingError(f"{file} must hold one class with a '{method}' method; {found}")
         class_name = own[0]
     class_name = choose(class_name, classes, "class")
-    return UserClass(
-        classes[class_name],
-        f"{file}:{class_name}",
-        code_sha256.get(str(file)) or sha256_of(file),
-        code_sha256,
-    )
+    sha256 = code_sha256.get(str(file)) or sha256_of(file)
+    return UserClass(classes[class_name], f"{file}:{class_name}", sha256, code_sha256)
 
 
 def user_modules() -> list[ModuleType]:
@@ -136,7 +130,7 @@ def _import_file(file: Path) -> tuple[ModuleType, dict[str, str]]:
 def _siblings_of(file: Path) -> Iterator[Callable[[], list[str]]]:
     """Lets a file import those beside it, and gives a way to list them. They never shadow an installed module.
 
-    They are then forgotten, so that another folder's namesake loads, and workers get them by value.
+    They are then forgotten, so that another folder's file of that name loads, and workers get them by value.
     """
     known = set(sys.modules)
 
