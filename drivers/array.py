@@ -5,7 +5,7 @@ from pydantic import Field
 
 from hil.drivers.arms import MAX_ARMS, Complexes, Directions, Floats, Phases
 from hil.drivers.errors import SettingError
-from hil.drivers.geometry import Span, direction, plane_wave, quantise_phase, spread
+from hil.drivers.geometry import Span, direction, plane_wave, spread
 from hil.drivers.settings import Settings, choose
 
 
@@ -61,4 +61,6 @@ def array_arms(
 
 
 def _settable(phase_rad: Floats, phase_levels: int) -> Complexes:
-    return np.asarray(np.exp(1j * quantise_phase(phase_rad, phase_levels)))
+    """The weights at the nearest of `phase_levels` evenly spaced phases."""
+    step_rad = 2 * np.pi / phase_levels
+    return np.asarray(np.exp(1j * (np.round(phase_rad / step_rad) % phase_levels * step_rad)))

@@ -55,9 +55,3 @@ def panel_positions(rows: int, columns: int, across_wavelengths: float, down_wav
 def plane_wave(positions: Floats, directions: Floats) -> Complexes:
     """(..., N) phase at each element of a wave from each direction. The nearer element leads."""
     return np.asarray(np.exp(2j * np.pi * (directions @ positions.T)))
-
-
-def quantise_phase(phase_rad: Floats, levels: int) -> Floats:
-    """The nearest of `levels` evenly spaced phases, in [0, 2 pi)."""
-    step_rad = 2 * np.pi / levels
-    return np.round(phase_rad / step_rad) % levels * step_rad

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.fft
 
 from hil.drivers.arms import Complexes, Floats
-from hil.drivers.meters.samples import LEAST_NOISE, Samples, decibels, mixer
+from hil.drivers.meters.spectrum import LEAST_NOISE, Samples, decibels
 from hil.drivers.meters.waveform import BLOCK_SUBCARRIERS, SYMBOLS, ReferenceSignal
 
 _LEAST_SINR = 10**-2.3  # The bottom of NR's reporting range, and about this estimator's own floor.
@@ -14,6 +14,7 @@ _SIGNIFICANT = 24.0  # A correlation peak over the mean, which noise reaches in 
 _UNMISTAKABLE = 0.045  # Of the power at all delays. A wrong offset causes false peaks of about half this.
 _CLEAR_SINR = 1.0  # Below it, the phase of one symbol shows more noise than phase noise.
 _SEARCH_PARTS = 4  # The search uses this fraction of a slot, so its frequency steps can be as many bins.
+_OSCILLATOR_BLOCK = 64  # Samples; about the square root of a capture's length.
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +90,7 @@ class ReferenceMeter:
         return profile, True
 
     def _delay_profile(self, slot: Samples, offset_hz: float) -> Floats:
-        centred = slot * mixer(offset_hz / self._signal.sample_rate_hz, self._period)
+        centred = slot * _oscillator(offset_hz / self._signal.sample_rate_hz, self._period)
         return np.asarray(np.abs(scipy.fft.ifft(scipy.fft.fft(centred) * self._matched)) ** 2)
 
     def _search(self, slot: Samples) -> float:
@@ -120,7 +121,7 @@ class ReferenceMeter:
         symbols = signal.slots * SYMBOLS
         whole_symbols, start = divmod(slot_start, signal.symbol_samples)
         count = symbols * signal.symbol_samples
-        oscillator = mixer(self._offset_hz / signal.sample_rate_hz, count)
+        oscillator = _oscillator(self._offset_hz / signal.sample_rate_hz, count)
         streams = np.empty((2, count), dtype=np.complex64)
         streams[0], streams[1] = samples[start : start + count] * oscillator, oscillator
         bodies = streams.reshape(2, symbols, -1)[..., signal.prefix_samples :]
@@ -148,6 +149,13 @@ class ReferenceMeter:
         )
         step = np.exp(-1j * (common_rad + slope_rad * centred) / half)
         return np.cumprod(np.broadcast_to(step, grid.shape), axis=0)
+
+
+def _oscillator(cycles_per_sample: float, count: int) -> Complexes:
+    """What brings a frequency down to zero, from far fewer exponentials than samples."""
+    step = -2j * np.pi * cycles_per_sample
+    blocks = np.exp(step * np.arange(0, count, _OSCILLATOR_BLOCK))
+    return np.outer(blocks, np.exp(step * np.arange(_OSCILLATOR_BLOCK))).ravel()[:count]
 
 
 def _common_phase(grid: Samples) -> Samples:

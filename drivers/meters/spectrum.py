@@ -12,11 +12,12 @@ import scipy.fft
 from numpy.typing import NDArray
 
 from hil.drivers.arms import Complexes, Floats, Integers
-from hil.drivers.meters.samples import LEAST_NOISE, Samples, decibels
 
+Samples: TypeAlias = NDArray[np.complexfloating[Any, Any]]
 Reals: TypeAlias = NDArray[np.floating[Any]]
 
 MIN_SAMPLES = 64
+LEAST_NOISE = 1e-15  # Far below any converter's noise. It keeps the decibels of silence finite.
 _SIGNIFICANT = 20.0  # Times the local floor, which noise alone reaches in fewer than one bin in ten million.
 _FLOOR_BLOCKS = 32
 _FLOOR_REACH_BLOCKS = 4  # Either way. A line must be narrower than this, and the receiver's passband wider.
@@ -39,6 +40,11 @@ class Peak:
     frequency_hz: float
     power_db: float
     reach_hz: float
+
+
+def decibels(power: float) -> float:
+    """Of a power, not of an amplitude."""
+    return 10 * math.log10(power)
 
 
 @functools.lru_cache(maxsize=8)
@@ -131,10 +137,8 @@ class Spectrum:
         envelopes = _squared(self._streams)
         totals = envelopes.sum(axis=1, keepdims=True) / count
         beats = _squared(scipy.fft.rfft((envelopes - totals) * _tukey(count))).sum(axis=0) / len(totals)
-        variance, total = (
-            2 * _sum_between_lines(beats, _local_floor(beats)),
-            float(totals.sum()) / len(totals),
-        )
+        variance = 2 * _sum_between_lines(beats, _local_floor(beats))
+        total = float(totals.sum()) / len(totals)
         return total - math.sqrt(max(total**2 - variance, 0))
 
     def _line(self, top: int, least: int) -> tuple[float, int, float]:

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from hil.drivers.arms import Complexes, Floats
-from hil.drivers.meters.samples import Samples, decibels
-from hil.drivers.meters.spectrum import Peak, Spectrum
+from hil.drivers.meters.spectrum import Peak, Samples, Spectrum, decibels
 
 _IMAGE_DB = 15.0  # An image is at least this much weaker than the line that it mirrors.
 

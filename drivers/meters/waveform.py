@@ -2,16 +2,17 @@
 
 import numpy as np
 import scipy.fft
+from pydantic import Field
 
 from hil.drivers.arms import Complexes, Integers
 from hil.drivers.errors import SettingError
+from hil.drivers.settings import Settings
 
 SYMBOLS = 12  # A slot with the extended cyclic prefix, which is a quarter of a symbol.
 BLOCK_SUBCARRIERS = 12
 _SPACINGS_HZ = (15e3, 30e3, 60e3, 120e3)
 _OCCUPIED = 0.8  # The rest of the channel is guard band.
 _MAX_BANDWIDTH_HZ = 56e6  # An AD936x's widest.
-_MAX_SLOTS = 64
 
 
 def gold_sequence(seed: int, count: int) -> Integers:
@@ -24,6 +25,15 @@ def gold_sequence(seed: int, count: int) -> Integers:
     return np.array(bits[1600:], dtype=np.int64)
 
 
+class ReferenceSignalSettings(Settings):
+    """The OFDM reference signal. The source and the receiver need the same values."""
+
+    subcarrier_spacing_hz: float = 60e3
+    bandwidth_hz: float = 10e6
+    slots: int = Field(default=2, ge=1, le=64)
+    scrambling_id: int = Field(default=0, ge=0, le=1023)
+
+
 class ReferenceSignal:
     """One slot, to be sent again and again, in which every resource element is a known QPSK symbol.
 
@@ -31,39 +41,26 @@ class ReferenceSignal:
     The subcarrier at DC is empty, because the transmitter's carrier leaks there.
     """
 
-    def __init__(
-        self,
-        subcarrier_spacing_hz: float = 60e3,
-        bandwidth_hz: float = 10e6,
-        slots: int = 2,
-        scrambling_id: int = 0,
-    ) -> None:
-        if subcarrier_spacing_hz not in _SPACINGS_HZ:
-            raise SettingError("the spacing is 15e3, 30e3, 60e3 or 120e3 Hz", "subcarrier_spacing_hz")
-        block_hz = BLOCK_SUBCARRIERS * subcarrier_spacing_hz / _OCCUPIED
+    def __init__(self, settings: ReferenceSignalSettings) -> None:
+        spacing_hz, bandwidth_hz = settings.subcarrier_spacing_hz, settings.bandwidth_hz
+        if spacing_hz not in _SPACINGS_HZ:
+            raise SettingError("subcarrier_spacing_hz is 15e3, 30e3, 60e3 or 120e3", "reference")
+        block_hz = BLOCK_SUBCARRIERS * spacing_hz / _OCCUPIED
         if not 4 * block_hz <= bandwidth_hz <= _MAX_BANDWIDTH_HZ:
-            span = f"{4 * block_hz / 1e6:g}e6 to {_MAX_BANDWIDTH_HZ / 1e6:g}e6 Hz"
-            raise SettingError(
-                f"at this spacing the bandwidth is {span}, not {bandwidth_hz:g}", "bandwidth_hz"
-            )
-        if not 1 <= slots <= _MAX_SLOTS:
-            raise SettingError(f"a measurement takes 1 to {_MAX_SLOTS} slots, not {slots}", "slots")
-        if not 0 <= scrambling_id < 1024:
-            raise SettingError(f"the scrambling identity is 0 to 1023, not {scrambling_id}", "scrambling_id")
+            span = f"{4 * block_hz / 1e6:g}e6 to {_MAX_BANDWIDTH_HZ / 1e6:g}e6"
+            raise SettingError(f"at this spacing bandwidth_hz is {span}, not {bandwidth_hz:g}", "reference")
 
         count = int(bandwidth_hz / block_hz) * BLOCK_SUBCARRIERS
-        self.subcarrier_spacing_hz = subcarrier_spacing_hz
-        self.bandwidth_hz = bandwidth_hz
-        self.slots = slots
+        self.slots = settings.slots
         self.subcarriers: Integers = np.delete(np.arange(-count // 2, count // 2 + 1), count // 2)
         self.fft_size = 1 << int(count / _OCCUPIED).bit_length()
         self.prefix_samples = self.fft_size // 4
         self.symbol_samples = self.fft_size + self.prefix_samples
-        self.sample_rate_hz = self.fft_size * subcarrier_spacing_hz
+        self.sample_rate_hz = self.fft_size * spacing_hz
         # One symbol more, because a capture starts anywhere in one.
-        self.capture_samples = (slots * SYMBOLS + 1) * self.symbol_samples
+        self.capture_samples = (self.slots * SYMBOLS + 1) * self.symbol_samples
         self.elements: Complexes = np.array(
-            [_qpsk(symbol, scrambling_id, count) for symbol in range(SYMBOLS)]
+            [_qpsk(symbol, settings.scrambling_id, count) for symbol in range(SYMBOLS)]
         )
 
         grid = np.zeros((SYMBOLS, self.fft_size), dtype=np.complex128)

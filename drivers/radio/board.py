@@ -5,9 +5,9 @@ the latches, and all of it is read back while the capture is on its way.
 """
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import Iterable
 
-from hil.drivers.arms import Integers
+from hil.drivers.arms import Floats, Integers
 from hil.drivers.errors import DeviceFault
 from hil.drivers.radio.connection import Attribute
 from hil.drivers.radio.link import IioLink, Write, together
@@ -56,9 +56,9 @@ def _element_lane(index: int) -> int:
     return len(CHIPS) + index  # The chips' own lanes come first.
 
 
-def _phase_text(step: int) -> str:
-    """Wrapped here, and with six decimals: the kernel mishandles negative angles, 360 and short fractions."""
-    return f"{step % PHASE_STEPS * PHASE_STEP_DEG:.6f}"
+def _phase_text(phase_deg: float) -> str:
+    """The nearest step, wrapped and to six decimals: the kernel mishandles negatives, 360 and short fractions."""
+    return f"{round(phase_deg / PHASE_STEP_DEG) % PHASE_STEPS * PHASE_STEP_DEG:.6f}"
 
 
 def _pll(name: str) -> Attribute:
@@ -115,15 +115,15 @@ class PhaserBoard:
         """Give the LO to the transmit mixer, which undoes `mute`."""
         await self._link.set([pin(self._pins, "VCTRL_2", 1)])
 
-    async def set_elements(self, phase_steps: Integers, gain_codes: Integers) -> None:
+    async def set_elements(self, phases_deg: Floats, gain_codes: Integers) -> None:
         """Writes only what has changed. A gain code of 0 also engages the element's attenuator."""
         if self._uses_memory:
             await self._use_memory(False)
         gains, phases = [], []
-        for index, (step, code) in enumerate(zip(phase_steps.tolist(), gain_codes.tolist(), strict=True)):
+        for index, (phase_deg, code) in enumerate(zip(phases_deg.tolist(), gain_codes.tolist(), strict=True)):
             gains += [(index // 4, Write(_element(index, "hardwaregain"), str(code), alias=-code / 1000))]
             gains += [(index // 4, Write(_element(index, "attenuation"), "1" if code else "0"))]
-            phase = Write(_element(index, "phase"), _phase_text(step), PHASE_STEP_DEG / 2)
+            phase = Write(_element(index, "phase"), _phase_text(phase_deg), PHASE_STEP_DEG / 2)
             phases += [(_element_lane(index), phase)]
         # Gains are read from the chip itself, whose driver cannot take two such reads at once.
         if gains := [(chip, write) for chip, write in gains if not self._link.holds(write)]:
@@ -133,13 +133,13 @@ class PhaserBoard:
         self._unchecked |= staged
         await self._latch()
 
-    async def store(self, beams: Integers, gain_codes: Integers) -> None:
-        """Put (K, 8) phase steps in the first K slots of the beam memory."""
+    async def store(self, beams_deg: Floats, gain_codes: Integers) -> None:
+        """Put (K, 8) phases in the first K slots of the beam memory."""
 
         async def store_element(index: int) -> None:
             code = int(gain_codes[index])
-            for slot, step in enumerate(beams[:, index].tolist()):
-                text = f"{slot}, {int(code > 0)}, {code}, {_phase_text(step)}"
+            for slot, phase_deg in enumerate(beams_deg[:, index].tolist()):
+                text = f"{slot}, {int(code > 0)}, {code}, {_phase_text(phase_deg)}"
                 await self._link.write(Write(_element(index, "beam_pos_save"), text, None), index // 4)
 
         for index in range(4):
@@ -160,9 +160,7 @@ class PhaserBoard:
     async def check(self) -> None:
         """One wait. Reads back the last change, and a register of each chip that a restart would clear."""
         unchecked, self._unchecked = self._unchecked, {}
-        checks: list[Awaitable[None]] = [
-            self._link.check(written, lane) for lane, written in unchecked.items()
-        ]
+        checks = [self._link.check(written, lane) for lane, written in unchecked.items()]
         checks += [self._link.check(_element(4 * chip, "attenuation"), chip, "reset") for chip in (0, 1)]
         await together(*checks)
 

@@ -45,17 +45,6 @@ async def check_pluto(checks: DeviceChecks, link: IioLink, receivers: int, addre
             check.fail(failure.problem, failure.remedy or "")
 
 
-def check_beam_memory(checks: DeviceChecks) -> None:
-    """Report the self-test that a Phaser made as it connected."""
-    with checks.checking("beam memory") as check:
-        if checks.failure:
-            raise CannotCheck(f"needs '{check.device}'")
-        if checks.identity["beam_memory"]:
-            check.ok("recalled beams read as written ones do")
-        else:
-            check.warn("it did not pass its self-test", "remove 'beam_memory', or give it a source")
-
-
 async def _read_catalogue(link: IioLink) -> Catalogue | None:
     """What a Pluto offers, whatever kept its driver from setting it up. Nothing is written."""
     try:

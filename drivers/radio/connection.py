@@ -13,7 +13,7 @@ from hil.drivers.worker import Worker
 
 Result = TypeVar("Result")
 
-SLOW = 3  # Timeouts allowed for opening a context or a buffer, and for changing the sample rate.
+SLOW = 3  # Times the usual timeout, for opening a context or a buffer, and for changing the sample rate.
 REFUSALS = {errno.EINVAL, errno.EBUSY, errno.ENOENT, errno.ENODEV, errno.ERANGE, errno.EOPNOTSUPP}
 # Some systems show the beamformers' names without the labels that the Phaser's overlay gives them.
 OVERLAY_LABELS = {"adar1000_0": "BEAM0", "adar1000_1": "BEAM1"}
@@ -76,9 +76,8 @@ class Connection:
         try:
             await self._call(lambda: self._context.set_timeout(timeout_ms), "connecting", SLOW)
         except DeviceFault as fault:  # A relay describes its device from memory, and passes this command on.
-            raise (
-                fault if is_usb(address) else DeviceFault(fault.status, f"{fault}; {RESTART_RELAY}")
-            ) from None
+            hint = "" if is_usb(address) else f"; {RESTART_RELAY}"
+            raise DeviceFault(fault.status, f"{fault}{hint}") from None
         catalogue = known or await self._call(lambda: _list_catalogue(self._context), "connecting", SLOW)
         self._device_ids = catalogue.device_ids
         return catalogue
@@ -122,7 +121,7 @@ class Connection:
         return await self._call(take, "capturing")
 
     async def close(self) -> None:
-        """Free the buffers, then the context. A call that is stuck is left to end by itself, but on USB."""
+        """Free the buffers, then the context. A call that is stuck is waited for only on USB."""
         try:
             with contextlib.suppress(DeviceFault):
                 await self._call(self._free, "closing")

@@ -2,15 +2,14 @@
 
 import ctypes
 import functools
+import operator
 import os
 import platform
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from hil.drivers.errors import DeviceUnusable
-
-Result = TypeVar("Result")
 
 INSTALL_HINT = (
     "install libiio 0.24 to 0.26 and its bindings: sudo apt-get install libiio0 "
@@ -41,16 +40,8 @@ def load_pyadi() -> Any:
     return adi
 
 
-def quietly(job: Callable[[], Result]) -> Result:
-    """libiio 0.x prints each failure that it also returns, and has no switch for that."""
-    if _C_STDERR is None:
-        return job()
-    with _C_STDERR:
-        return job()
-
-
 class _CStderr:
-    """Points C's `stderr` at nothing while any thread is inside. Python's own output is unaffected."""
+    """libiio 0.x prints each failure that it also returns to C's `stderr`, and has no switch for that."""
 
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None)
@@ -65,16 +56,19 @@ class _CStderr:
         self._libc.fopen.restype = ctypes.c_void_p
         return self._libc.fopen(os.fsencode(os.devnull), b"we") or self._usual
 
-    def __enter__(self) -> None:
+    def silence_during(self, job: Callable[[], Any]) -> Any:
+        """Point the stream at nothing while any thread runs a job. Python's own output is unaffected."""
         with self._lock:
             self._inside += 1
             self._stream.value = self._sink
+        try:
+            return job()
+        finally:
+            with self._lock:
+                self._inside -= 1
+                if not self._inside:
+                    self._stream.value = self._usual
 
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                self._stream.value = self._usual
 
-
-_C_STDERR = _CStderr() if platform.libc_ver()[0] == "glibc" else None  # Only there may it be assigned.
+# Runs a job with libiio's error lines hidden. Only glibc lets `stderr` be assigned.
+quietly = _CStderr().silence_during if platform.libc_ver()[0] == "glibc" else operator.call

@@ -37,7 +37,7 @@ class Write(NamedTuple):
 
 
 async def together(*calls: Awaitable[Any]) -> list[Any]:
-    """Let every call finish, whichever fail, then raise the gravest failure."""
+    """Let every call finish, whichever fail, then raise a failure: one that is no passing fault, if any."""
     results = await asyncio.gather(*calls, return_exceptions=True)
     if failures := [result for result in results if isinstance(result, BaseException)]:
         raise min(failures, key=lambda failure: isinstance(failure, DeviceFault))
@@ -45,7 +45,7 @@ async def together(*calls: Awaitable[Any]) -> list[Any]:
 
 
 class IioLink:
-    """libiio waits for each reply, so commands that should travel together go on separate lanes."""
+    """libiio waits for each reply, so concurrent commands need a connection each. These are called lanes."""
 
     def __init__(self, uri: str, timeout_s: float) -> None:
         self.uri = uri
@@ -119,9 +119,9 @@ class IioLink:
         """Whether this was the last write to its attribute."""
         return self._written.get(write.attribute) == write
 
-    async def read(self, attribute: Attribute, lane: int = 0) -> str:
+    async def read(self, attribute: Attribute) -> str:
         """Ask the server for an attribute's text."""
-        return await self.lane(lane).read(attribute)
+        return await self.lane().read(attribute)
 
     async def write(self, write: Write, lane: int = 0) -> None:
         """Write and remember a value, without reading it back."""

@@ -9,34 +9,25 @@ from numpy.typing import ArrayLike
 
 from hil.drivers.arms import Arm, ArmSet, Floats, Integers
 from hil.drivers.array import array_arms
-from hil.drivers.diagnostics import DeviceChecks
+from hil.drivers.diagnostics import CannotCheck, DeviceChecks
 from hil.drivers.errors import DeviceUnusable, SettingError
 from hil.drivers.geometry import panel_positions, wavelength_m
 from hil.drivers.instruments import ArrayLayout, Correction
-from hil.drivers.radio.board import (
-    ELEMENTS,
-    FULL_GAIN_CODE,
-    MEMORY_SLOTS,
-    PHASE_STEP_DEG,
-    PHASE_STEPS,
-    PhaserBoard,
-)
-from hil.drivers.radio.link import IioLink, together
+from hil.drivers.radio.board import ELEMENTS, FULL_GAIN_CODE, MEMORY_SLOTS, PHASE_STEPS, PhaserBoard
+from hil.drivers.radio.link import together
 from hil.drivers.radio.radio import Radio
 from hil.drivers.radio.sdr import RATE_LIMIT, TWO_RECEIVER_RATE_HZ
-from hil.drivers.radio.selftests import find_cables, memory_matches
 from hil.drivers.radio.settings import PhaserSettings
 
 BAND_HZ = (9.9e9, 10.8e9)
 IF_HZ = 2.2e9
 HIGHEST_LO_HZ = 12.7e9
+CLEAR_RATIO = 4.0  # Of powers in a self-test: more than noise or a spur can make of it.
+MEMORY_PROBES = 16  # Beams with which the beam memory is tested.
+MEMORY_TOLERANCE = 0.1  # Of the strongest probe's amplitude.
 SWAPPED_CABLES = "the two receive cables are swapped: elements 1 to 4 should reach the Pluto's RX2"
 
 logger = logging.getLogger(__name__)
-
-
-def _steps(phase_deg: ArrayLike) -> Integers:
-    return np.asarray(np.rint(np.divide(phase_deg, PHASE_STEP_DEG)) % PHASE_STEPS, np.int64)
 
 
 class Phaser(Radio):
@@ -47,6 +38,7 @@ class Phaser(Radio):
     default_gain_db = 6
     layout = ArrayLayout((1, 1, 1, 1, 0, 0, 0, 0), PHASE_STEPS, FULL_GAIN_CODE)
     source_band_hz = (10.0e9, 10.7e9)  # Where an HB100 may be, whatever its label says.
+    settings: PhaserSettings
 
     def __init__(self, settings: PhaserSettings) -> None:
         if settings.uri == settings.sdr_uri:
@@ -60,13 +52,13 @@ class Phaser(Radio):
         if self.signal.sample_rate_hz > TWO_RECEIVER_RATE_HZ:
             message = f"this needs {self.signal.sample_rate_hz / 1e6:g} MS/s, and {RATE_LIMIT}"
             raise SettingError(message, "reference" if self.signal.reference else "sample_rate_hz")
-        self.settings = settings
         self.settle_s = settings.settle_ms / 1000
         self._board = PhaserBoard(self._links[1])
         self._arms_deg: Floats = np.zeros((1, ELEMENTS))
+        self._correction = Correction()
         self._gain_codes = self._correction.gain_codes(self.layout)
-        self._arm: int | None = None
-        self._raw: tuple[Integers, Integers] | None = None  # In force instead of an arm.
+        self._arm = 0
+        self._raw: tuple[Floats, Integers] | None = None  # Phases and gain codes in force instead of an arm.
         self._cables: str | None = None
         self._memory_works: bool | None = None if settings.beam_memory else False
 
@@ -86,6 +78,7 @@ class Phaser(Radio):
 
     def calibrate(self, correction: Correction) -> None:
         super().calibrate(correction)
+        self._correction = correction
         self._gain_codes = correction.gain_codes(self.layout)
         self._balance_db = np.array(correction.receiver_db, float)
         if correction.source_hz and not self._transmit:
@@ -93,11 +86,15 @@ class Phaser(Radio):
             self.frequency_hz = correction.source_hz
 
     async def run_checks(self, checks: DeviceChecks) -> None:
-        from hil.drivers.radio.checks import check_beam_memory
-
         await super().run_checks(checks)
         if self.settings.beam_memory:
-            check_beam_memory(checks)
+            with checks.checking("beam memory") as check:
+                if checks.failure:
+                    raise CannotCheck(f"needs '{check.device}'")
+                if checks.identity["beam_memory"]:
+                    check.ok("recalled beams read as written ones do")
+                else:
+                    check.warn("it did not pass its self-test", "remove 'beam_memory', or give it a source")
 
     async def apply(self, arm: Arm) -> None:
         self._arm, self._raw = int(arm), None
@@ -108,7 +105,7 @@ class Phaser(Radio):
         codes = np.broadcast_to(gain_codes, ELEMENTS).astype(np.int64)
         if codes.min() < 0 or codes.max() > FULL_GAIN_CODE:
             raise ValueError(f"a gain code is 0 to {FULL_GAIN_CODE}")
-        self._raw = _steps(np.broadcast_to(phase_deg, ELEMENTS)), codes
+        self._raw = np.full(ELEMENTS, phase_deg, float), codes
         await self._board.set_elements(*self._raw)
 
     async def listen_at(self, centre_hz: float) -> None:
@@ -124,17 +121,18 @@ class Phaser(Radio):
         """The IF. It is lowered at the top of the band, where the board's LO would leave its range."""
         return min(IF_HZ, HIGHEST_LO_HZ - self.centre_hz)
 
-    def _beams(self, arms: int | slice) -> Integers:
-        return _steps(self._arms_deg[arms] + self._correction.phase_deg)
-
     async def _play(self, arm: int, from_memory: bool) -> None:
         if from_memory:
             await self._board.recall(arm)
         else:
-            await self._board.set_elements(self._beams(arm), self._gain_codes)
+            await self._board.set_elements(self._arms_deg[arm] + self._correction.phase_deg, self._gain_codes)
 
-    async def _mute(self, link: IioLink) -> None:
-        await (super()._mute(link) if link is self._links[0] else self._board.mute())
+    async def _claim_and_mute(self) -> None:
+        async def claim_and_mute_board() -> None:
+            await self._claim(self._links[1])
+            await self._board.mute()
+
+        await together(super()._claim_and_mute(), claim_and_mute_board())
 
     async def _check(self) -> None:
         await together(super()._check(), self._board.check())
@@ -142,10 +140,10 @@ class Phaser(Radio):
     async def _set_probe_level(self, high: bool) -> None:
         """The elements step too, so that a source that saturates the receivers shows it as well."""
         await super()._set_probe_level(high)
-        await self._board.set_elements(_steps(np.zeros(ELEMENTS)), np.full(ELEMENTS, FULL_GAIN_CODE * high))
+        await self._board.set_elements(np.zeros(ELEMENTS), np.full(ELEMENTS, FULL_GAIN_CODE * high))
 
     async def _tune(self) -> None:
-        await together(self._sdr.tune(self._lo_hz), self._board.tune(self.centre_hz + self._lo_hz))
+        await together(super()._tune(), self._board.tune(self.centre_hz + self._lo_hz))
 
     async def _set_up(self) -> Mapping[str, Any]:
         await together(
@@ -158,8 +156,8 @@ class Phaser(Radio):
         self._cables = self._cables or await self._test_cables()
         if self._memory_works is not False:
             self._memory_works = await self._load_memory()
-        await self._play(self._arm or 0, from_memory=False)  # Also sets the gains that `check` relies on.
-        await (self._board.set_elements(*self._raw) if self._raw else self.apply(self._arm or 0))
+        await self._play(self._arm, from_memory=False)  # Also sets the gains that `check` relies on.
+        await (self._board.set_elements(*self._raw) if self._raw else self.apply(self._arm))
         await self._board.check()
         return {
             "board": self._links[1].catalogue.identity,
@@ -167,18 +165,51 @@ class Phaser(Radio):
             "beam_memory": self._memory_works,
         }
 
+    async def _powers(self) -> Floats:
+        """In each receiver and in their sum, without DC. Either signal will do."""
+        streams = (await self._sdr.capture(self.discard)).streams
+        return np.asarray(np.vstack([streams, streams.sum(axis=0)]).var(axis=1) + 1e-12)
+
     async def _test_cables(self) -> str:
-        cables = await find_cables(self._board, self._sdr)
-        if cables == "swapped":
-            if np.any(self._correction.phase_deg) or any(self._correction.receiver_db):
-                raise DeviceUnusable(f"{SWAPPED_CABLES}, or the calibration does not hold")
-            logger.warning(SWAPPED_CABLES)
-        return cables
+        """`straight`, `swapped` or, with too weak a signal, `unknown`. One element at each end is on in turn."""
+        powers = []
+        for element in (0, ELEMENTS - 1):
+            codes = np.where(np.arange(ELEMENTS) == element, FULL_GAIN_CODE, 0)
+            await self._board.set_elements(np.zeros(ELEMENTS), codes)
+            powers.append(await self._powers())
+        # The first element over the last. Each receiver is compared with itself, so their imbalance drops out.
+        in_rx1, in_rx2, _ = powers[0] / powers[1]
+        if in_rx1 <= CLEAR_RATIO * in_rx2:
+            return "straight" if in_rx2 > CLEAR_RATIO * in_rx1 else "unknown"
+        if np.any(self._correction.phase_deg) or any(self._correction.receiver_db):
+            raise DeviceUnusable(f"{SWAPPED_CABLES}, or the calibration does not hold")
+        logger.warning(SWAPPED_CABLES)
+        return "swapped"
 
     async def _load_memory(self) -> bool:
         if self._board.has_memory:
-            await self._board.store(self._beams(slice(None)), self._gain_codes)
-            if self._memory_works or await memory_matches(self._play, self._sdr, len(self._arms_deg)):
+            await self._board.store(self._arms_deg + self._correction.phase_deg, self._gain_codes)
+            if self._memory_works or await self._test_memory():
                 return True
         logger.warning("beam memory did not pass its self-test, so beams are written directly")
         return False
+
+    async def _test_memory(self) -> bool:
+        """Whether recalled beams read as written ones do, among beams that differ enough to tell."""
+
+        async def amplitudes(arms: Integers, from_memory: bool) -> Floats:
+            powers = []
+            for arm in arms.tolist():
+                await self._play(arm, from_memory)
+                powers.append(await self._powers())
+            return np.sqrt(powers)
+
+        probes = np.unique(np.linspace(0, len(self._arms_deg) - 1, MEMORY_PROBES).round().astype(int))
+        written = await amplitudes(probes, from_memory=False)
+        # Weak and strong by turns, so that a chip that is one beam behind cannot pass.
+        ranked = written[:, -1].argsort()
+        order = np.column_stack([ranked, ranked[::-1]]).ravel()[: len(ranked)]
+        recalled = await amplitudes(probes[order], from_memory=True)
+        strongest, weakest = written[:, -1].max(), written[:, -1].min()
+        agree = np.abs(recalled - written[order]).max() <= MEMORY_TOLERANCE * strongest
+        return bool(agree and strongest**2 > CLEAR_RATIO * weakest**2)

@@ -1,8 +1,5 @@
 """A bare AD936x, such as an ADALM-Pluto: the receiver of a link, its source, or both."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from hil.drivers.radio.radio import Radio
 from hil.drivers.radio.settings import PlutoSettings
 
@@ -15,20 +12,12 @@ class Pluto(Radio):
     Settings = PlutoSettings
     twin = "hil.sims.twins.radio.pluto:PlutoTwin"
     default_gain_db = 20
+    settings: PlutoSettings
 
     def __init__(self, settings: PlutoSettings) -> None:
-        self.settings = settings
         band_hz = (BAND_HZ[0] + settings.converter_hz, BAND_HZ[1] + settings.converter_hz)
         super().__init__(settings, [settings.uri], band_hz, receivers=1)
 
     @property
     def _lo_hz(self) -> float:
         return self.centre_hz - self.settings.converter_hz
-
-    async def _set_up(self) -> Mapping[str, Any]:
-        await self._sdr.set_up(self._lo_hz, self._rx_gains_db())
-        await self._start()
-        return {}
-
-    async def _tune(self) -> None:
-        await self._sdr.tune(self._lo_hz)

@@ -14,18 +14,22 @@ from hil.drivers.errors import DeviceFault, DeviceUnusable, SettingError
 from hil.drivers.instruments import Capture, Correction, GainState
 from hil.drivers.locks import DeviceLock
 from hil.drivers.preparation import BenchAccess
-from hil.drivers.radio.gain import BACK_OFF_DB, LowerBound, ReceiveGain, clipped_sum
+from hil.drivers.radio.checks import check_pluto
 from hil.drivers.radio.libiio import load_libiio, load_pyadi
 from hil.drivers.radio.link import IioLink, together
 from hil.drivers.radio.muting import make_safe, mute_sdr
 from hil.drivers.radio.sdr import PROBE_GAINS_DB, Sdr, gain_range_db
 from hil.drivers.radio.settings import RadioSettings
-from hil.drivers.radio.signals import RadioSignal
+from hil.drivers.radio.signals import RadioSignal, clipped_sum
 from hil.drivers.radio.survey import HeadroomSurvey
 from hil.drivers.radio.watchdog import Watchdog, wait_for_other_watchdog
 
 MUTE_ATTEMPTS = 3  # Each on a new connection.
 USB_SAMPLES_PER_S = 5e6  # A Pluto's link carries 6 to 7 million.
+BACK_OFF_DB = 10  # Of receive gain: one step down after a capture has clipped, and one step back up.
+# A lowered gain goes back up once this many captures in a row have had this much headroom, so that a burst,
+# or a UE's pass by the source, does not cost gain for good.
+QUIET_CAPTURES, QUIET_HEADROOM_DB = 200, 35.0
 
 logger = logging.getLogger(__name__)
 
@@ -38,29 +42,31 @@ class Radio(abc.ABC):
     def __init__(
         self, settings: RadioSettings, uris: Sequence[str], band_hz: tuple[float, float], receivers: int
     ) -> None:
+        self.settings = settings
         self.band_hz = band_hz
         self.frequency_hz = settings.frequency_hz
         self.signal = RadioSignal(settings, mirrored=len(uris) > 1)
+        self.discard = settings.discard or 0  # Stale captures that are dropped before each one that counts.
+        self._discard_is_known = settings.discard is not None
         self._transmit = settings.transmit
-        self._radio_settings = settings
-        self._gain = ReceiveGain(settings.rx_gain_db, self.default_gain_db)
-        self._lower_bound = LowerBound(self.metric.name)
+        self._nominal_gain_db = self.default_gain_db if settings.rx_gain_db is None else settings.rx_gain_db
+        self._gain_db = self._nominal_gain_db
+        self._quiet_captures = 0
         self._survey: HeadroomSurvey | None = None
         self._serial: str | None = None
-        self._correction = Correction()
         self._spurs_found_at_discard = -1
         self._balance_db = np.zeros(receivers)
         capture_s = self.signal.samples * (1 / self.signal.sample_rate_hz + receivers / USB_SAMPLES_PER_S)
         self._links = [IioLink(uri, settings.timeout_s + round(capture_s, 1)) for uri in uris]
-        self._sdr = Sdr(self._links[0], self.signal, receivers, settings.discard)
+        self._sdr = Sdr(self._links[0], self.signal, receivers)
         self._locks: dict[IioLink, DeviceLock] = {}
         self._watchdog: Watchdog | None = None
         self._has_worked = False
         self._has_captured = False
         self._refuse_out_of_band(self.frequency_hz)
         lowest_db, highest_db = gain_range_db(self._lo_hz)
-        if not lowest_db <= self._gain.db <= highest_db:
-            message = f"in this band the gain is {lowest_db} to {highest_db} dB, not {self._gain.db}"
+        if not lowest_db <= self._gain_db <= highest_db:
+            message = f"in this band the gain is {lowest_db} to {highest_db} dB, not {self._gain_db}"
             raise SettingError(message, "rx_gain_db")
 
     @property
@@ -76,25 +82,16 @@ class Radio(abc.ABC):
     @property
     def rx_gain(self) -> GainState:
         """The limits leave room for the receivers' balance."""
-        gain, (lowest_db, highest_db) = self._gain, gain_range_db(self._lo_hz)
+        lowest_db, highest_db = gain_range_db(self._lo_hz)
         lowest_db -= math.floor(self._balance_db.min())
         highest_db -= math.floor(self._balance_db.max())
-        return GainState(gain.db, gain.nominal_db, lowest_db, highest_db, gain.is_fixed)
-
-    @property
-    def discard(self) -> int:
-        """The stale captures that are thrown away before each one that counts."""
-        return self._sdr.discard or 0
-
-    @discard.setter
-    def discard(self, captures: int) -> None:
-        self._sdr.discard = captures
+        is_fixed = self.settings.rx_gain_db is not None
+        return GainState(self._gain_db, self._nominal_gain_db, lowest_db, highest_db, is_fixed)
 
     def calibrate(self, correction: Correction) -> None:
         """Adopt the offset to dBm, shifted to the nominal gain."""
-        self._correction = correction
         offset_db, at_gain_db = correction.dbm_offset_db, correction.offset_rx_gain_db
-        shift_db = 0 if at_gain_db is None else at_gain_db - self._gain.nominal_db
+        shift_db = 0 if at_gain_db is None else at_gain_db - self._nominal_gain_db
         self.signal.dbm_offset_db = None if offset_db is None else offset_db + shift_db
 
     def load_libraries(self) -> str:
@@ -102,16 +99,14 @@ class Radio(abc.ABC):
         return f"libiio {major}.{minor}, pyadi-iio {load_pyadi().__version__}"
 
     async def run_checks(self, checks: DeviceChecks) -> None:
-        from hil.drivers.radio.checks import check_pluto
-
-        link = IioLink(self._links[0].uri, self._radio_settings.timeout_s)
+        link = IioLink(self._links[0].uri, self.settings.timeout_s)
         keys = "'uri' (the Pi) and 'sdr_uri' (the Pluto)" if len(self._links) > 1 else "'uri'"
         await check_pluto(checks, link, len(self._balance_db), keys)
 
     async def connect(self) -> Mapping[str, Any]:
         load_pyadi()
         try:
-            await together(*(self._claim_and_mute(link) for link in self._links))
+            await self._claim_and_mute()
             self._identify()
             findings = await self._set_up()
         except DeviceUnusable as error:
@@ -124,8 +119,8 @@ class Radio(abc.ABC):
             "serial": self._serial,
             "sdr": self._links[0].catalogue.identity,
             "frequency_hz": self.frequency_hz,
-            "rx_gain_db": self._gain.db,
-            "discard": self._sdr.discard,
+            "rx_gain_db": self._gain_db,
+            "discard": self.discard,
             "transmitting": bool(self._transmit),
             **findings,
         }
@@ -157,7 +152,7 @@ class Radio(abc.ABC):
 
     async def prepare(self, bench: BenchAccess, earlier: Mapping[str, Any] | None) -> Mapping[str, Any]:
         """Wait for the signal, and lower a gain that is not fixed until the strongest arm has headroom."""
-        survey = self._survey = self._survey or HeadroomSurvey(bench, self._radio_settings.signal_wait_s)
+        survey = self._survey = self._survey or HeadroomSurvey(bench, self.settings.signal_wait_s)
         await survey.run()
         if earlier and earlier["detected"] and survey.full_scale_gain_db > earlier["rx_gain_db"]:
             await self._move_gain(earlier["rx_gain_db"])
@@ -169,12 +164,12 @@ class Radio(abc.ABC):
                 "no signal was found on the arms tried, so rewards are noise until one is: run `hil doctor`"
             )
         if survey.clipped:
-            remedy = "lower or remove rx_gain_db" if self._gain.is_fixed else "weaken the source"
+            remedy = "lower or remove rx_gain_db" if self.rx_gain.is_fixed else "weaken the source"
             logger.warning("the strongest arms clip the receiver, and will give no reward: %s", remedy)
         return {
             "detected": survey.detected,
-            "rx_gain_db": self._gain.db,
-            "headroom_db": round(survey.full_scale_gain_db - self._gain.db, 1),
+            "rx_gain_db": self._gain_db,
+            "headroom_db": round(survey.full_scale_gain_db - self._gain_db, 1),
         }
 
     async def measure(self) -> Reading:
@@ -196,10 +191,8 @@ class Radio(abc.ABC):
     async def capture(self) -> Capture:
         """Each receiver's samples, taken after this call, with the radio seen to hold its settings."""
         self._has_captured = True
-        capture: Capture = (await together(self._sdr.capture(), self._check()))[0]
-        await (
-            self._check_late_writes()
-        )  # Afterwards, so that nothing can land between the check and the samples.
+        capture: Capture = (await together(self._sdr.capture(self.discard), self._check()))[0]
+        await self._check_late_writes()  # Last, so that none can land between this check and the samples.
         return capture
 
     async def retune(self, frequency_hz: float) -> None:
@@ -211,23 +204,22 @@ class Radio(abc.ABC):
 
     async def set_rx_gain(self, gain_db: int) -> None:
         """It changes what `capture` gives. Powers stay referred to the nominal gain."""
-        self._gain.db = gain_db
+        self._gain_db = gain_db
         await self._sdr.set_gains(self._rx_gains_db())
 
     @property
     @abc.abstractmethod
     def _lo_hz(self) -> float:
-        """The Pluto's own."""
+        """The frequency that the Pluto itself is tuned to."""
 
-    @abc.abstractmethod
     async def _set_up(self) -> Mapping[str, Any]:
         """From muted to ready. Returns what it adds to the identity."""
+        await self._sdr.set_up(self._lo_hz, self._rx_gains_db())
+        await self._start()
+        return {}
 
-    @abc.abstractmethod
-    async def _tune(self) -> None: ...
-
-    async def _mute(self, link: IioLink) -> None:
-        await mute_sdr(link)
+    async def _tune(self) -> None:
+        await self._sdr.tune(self._lo_hz)
 
     async def _check(self) -> None:
         if self._watchdog and not self._watchdog.alive:
@@ -240,16 +232,17 @@ class Radio(abc.ABC):
 
     async def _start(self) -> None:
         """With the receive path set up: learn how stale its captures are, then transmit if asked."""
-        if self._sdr.discard is None:
+        if not self._discard_is_known:
             await self._set_probe_level(high=False)
             await self._sdr.open_buffer()
             self.discard = await self._sdr.count_stale_blocks(lambda: self._set_probe_level(high=True))
+            self._discard_is_known = True
             await self._sdr.set_gains(self._rx_gains_db())
         else:
             await self._sdr.open_buffer()
         # In stale captures the source keeps its place too, so spurs are found again if more are discarded.
         if self.signal.is_tone and self.discard > self._spurs_found_at_discard:
-            await self.signal.find_spurs(self._lo_hz, self._sdr.tune, self._sdr.capture)
+            await self._sdr.find_spurs(self._lo_hz, self.discard)
             self._spurs_found_at_discard = self.discard
         if not self._transmit:
             return
@@ -257,41 +250,38 @@ class Radio(abc.ABC):
             self._watchdog.release(muted=True)
             self._watchdog = None
         addresses = [link.address for link in self._links]
-        self._watchdog = self._watchdog or Watchdog(addresses, self._radio_settings.timeout_s)
+        self._watchdog = self._watchdog or Watchdog(addresses, self.settings.timeout_s)
         await self._watchdog.wait_until_ready()
         await self._sdr.transmit(self._lo_hz, self._transmit.gain_db)
 
     async def _read(self) -> Reading:
         """A capture that clips is taken again at a lower gain, if the gain may be lowered."""
-        if self._gain.has_room_to_rise:
-            await self._move_gain(self._gain.db + BACK_OFF_DB)
+        if self._quiet_captures == QUIET_CAPTURES:
+            await self._move_gain(self._gain_db + BACK_OFF_DB)
         capture = await self.capture()
-        while capture.clipped and await self._move_gain(self._gain.db - BACK_OFF_DB):
+        while capture.clipped and await self._move_gain(self._gain_db - BACK_OFF_DB):
             capture = await self.capture()
-        self._gain.record_headroom(capture.headroom_db)
+        is_quiet = capture.headroom_db > QUIET_HEADROOM_DB
+        self._quiet_captures = self._quiet_captures % QUIET_CAPTURES + 1 if is_quiet else 0
         # The receivers' gains go in whole decibels, so the rest of their balance is made here.
-        weights = 10 ** (self._balance_db % 1 / 20)
-        summed = (
-            clipped_sum(weights[:, None] * capture.streams) if capture.clipped else weights @ capture.streams
-        )
-        read = self.signal.reading(self._gain.to_nominal * summed)
-        details = read.details or {}
-        levels = {"rx_gain_db": self._gain.db, "headroom_db": round(capture.headroom_db, 1)}
-        if capture.clipped:
-            bound = {"at_least_db": self._lower_bound.at_least_db(read), "detected": details["detected"]}
-            return Reading(None, "clipped", details=bound | levels)
-        self._lower_bound.record(read)
-        return Reading(read.reward_db, details={**details, **levels})
+        weights, streams = 10 ** (self._balance_db % 1 / 20), capture.streams
+        summed = clipped_sum(weights[:, None] * streams) if capture.clipped else weights @ streams
+        to_nominal = 10 ** ((self._nominal_gain_db - self._gain_db) / 20)
+        levels = {"rx_gain_db": self._gain_db, "headroom_db": round(capture.headroom_db, 1)}
+        return self.signal.reading(to_nominal * summed, capture.clipped, levels)
 
     async def _move_gain(self, wanted_db: float) -> bool:
-        """As far as the bench and the chip allow. Returns whether it changed."""
-        gain_db = self._gain.limited_db(wanted_db, self.rx_gain.lowest_db)
-        if changed := gain_db != self._gain.db:
+        """Unless it is fixed, and never above the nominal gain. Returns whether it changed."""
+        gain = self.rx_gain
+        gain_db = (
+            gain.db if gain.is_fixed else min(max(math.floor(wanted_db), gain.lowest_db), gain.nominal_db)
+        )
+        if changed := gain_db != gain.db:
             await self.set_rx_gain(gain_db)
         return changed
 
     def _rx_gains_db(self) -> list[int]:
-        return [self._gain.db + math.floor(balance_db) for balance_db in self._balance_db]
+        return [self._gain_db + math.floor(balance_db) for balance_db in self._balance_db]
 
     def _identify(self) -> None:
         """After a fault, an address may lead to another unit: every Pluto starts with the same one."""
@@ -308,7 +298,7 @@ class Radio(abc.ABC):
             raise SettingError(f"this radio works from {band}, not at {frequency_hz / 1e9:g}", "frequency_hz")
         if not self._transmit:
             return
-        half_hz, stated_hz = self.signal.width_hz / 2, self._radio_settings.frequency_hz
+        half_hz, stated_hz = self.signal.width_hz / 2, self.settings.frequency_hz
         low_hz, high_hz = self._transmit.band_hz or (stated_hz - half_hz, stated_hz + half_hz)
         if frequency_hz - half_hz < low_hz or frequency_hz + half_hz > high_hz:
             needed = f"{(frequency_hz - half_hz) / 1e9:g} to {(frequency_hz + half_hz) / 1e9:g} GHz"
@@ -320,11 +310,11 @@ class Radio(abc.ABC):
         lock.acquire()
         self._locks[link] = lock
 
-    async def _claim_and_mute(self, link: IioLink) -> None:
-        await self._claim(link)
-        if link is self._links[0] and not self._watchdog:
+    async def _claim_and_mute(self) -> None:
+        await self._claim(link := self._links[0])
+        if not self._watchdog:
             await wait_for_other_watchdog(link.address)
-        await self._mute(link)
+        await mute_sdr(link)
 
     async def _release(self) -> None:
         self._serial = self._survey = None

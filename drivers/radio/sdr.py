@@ -26,6 +26,8 @@ SYNTHESISER_STEP_HZ = 10.0
 STOCK_STALE_BLOCKS = 3  # Of the four that a Pluto queues unless it is told otherwise.
 PROBE_GAINS_DB = (0, 40)  # A step that shows even in noise alone.
 PROBE_RISE = 4.0  # Of power, by which a capture shows that step.
+SPUR_TUNINGS = (1.0, 1.3)  # In sample rates: far enough to take the source out of the band.
+MID_BAND_HZ = 2.4e9  # Every AD936x can tune towards this.
 CONTROL, CAPTURE = range(2)  # Lanes.
 
 RX_LO = Attribute(PHY, "frequency", "altvoltage0", output=True)
@@ -70,14 +72,13 @@ def _receiver(index: int, name: str) -> Attribute:
 
 
 class Sdr:
-    """Sets up an AD936x over one link, and captures. `discard` is None until stale blocks are counted."""
+    """Sets up an AD936x over one link, and captures."""
 
-    def __init__(self, link: IioLink, signal: RadioSignal, receivers: int, discard: int | None) -> None:
-        self.discard = discard
+    def __init__(self, link: IioLink, signal: RadioSignal, receivers: int) -> None:
         self._link = link
         self._signal = signal
         self._receivers = receivers
-        self._transmitter = receivers - 1  # The Phaser's transmit mixer hangs on the second.
+        self._transmitter = receivers - 1  # The second one feeds a Phaser's transmit mixer.
 
     async def set_up(self, lo_hz: float, gains_db: Sequence[int]) -> None:
         """On a link that has just been muted."""
@@ -136,7 +137,8 @@ class Sdr:
             channels = range(2 * self._transmitter, 2 * self._transmitter + 2)
             await link.lane().open_buffer(DAC, channels, len(waveform), cycle)
         else:
-            for index, phase_millideg in zip(self._tone_generators(), (90_000, 0), strict=True):
+            first = 4 * self._transmitter  # Each transmitter has two tone generators for I, then two for Q.
+            for index, phase_millideg in ((first, 90_000), (first + 2, 0)):
                 await link.set(
                     [
                         Write(dds(index, "frequency"), str(round(abs(signal.offset_hz))), 1000),
@@ -163,11 +165,20 @@ class Sdr:
         logger.warning(message, self._link.uri, stale)
         return stale
 
-    async def capture(self) -> Capture:
-        """The first block after the stale ones."""
-        for _ in range(self.discard or 0):
+    async def capture(self, discard: int) -> Capture:
+        """The first block after `discard` stale ones."""
+        for _ in range(discard):
             await self._next_block()
         return await self._next_block()
+
+    async def find_spurs(self, lo_hz: float, discard: int) -> None:
+        """Capture with the LO tuned away from `lo_hz`, so that only the receiver's own lines are left."""
+        captures = []
+        for tuning in SPUR_TUNINGS:
+            await self.tune(lo_hz + math.copysign(tuning * self._signal.sample_rate_hz, MID_BAND_HZ - lo_hz))
+            captures.append((await self.capture(discard)).streams)
+        await self.tune(lo_hz)
+        self._signal.learn_spurs(captures)
 
     async def _set_rate(self, rate_hz: int) -> None:
         link = self._link
@@ -201,10 +212,6 @@ class Sdr:
     async def check(self) -> None:
         """One read, which any restart fails: the chip comes up under automatic gain control."""
         await self._link.check(_receiver(0, "gain_control_mode"), CONTROL, "reset")
-
-    def _tone_generators(self) -> tuple[int, int]:
-        """The first of I's two, and of Q's."""
-        return 4 * self._transmitter, 4 * self._transmitter + 2
 
 
 def _load_rate(context: Any, rate_hz: int) -> None:

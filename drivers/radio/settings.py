@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 
 from hil.drivers.array import ArrayArms
 from hil.drivers.geometry import Span
+from hil.drivers.meters.waveform import ReferenceSignalSettings
 from hil.drivers.settings import FrequencyHz, Settings
 
 MAX_SAMPLES = 1 << 20
@@ -61,15 +62,6 @@ class Transmit(Settings):
     gain_db: float = Field(ge=-89.75, le=0)
     band_hz: Span | None = None  # Left out: only what the signal needs at the device's `frequency_hz`.
     signal: Literal["tone", "reference"] | None = None  # Left out: the one that `metric` measures.
-
-
-class ReferenceSignalSettings(Settings):
-    """The OFDM reference signal. The source and the receiver need the same values."""
-
-    subcarrier_spacing_hz: float = 60e3
-    bandwidth_hz: float = 10e6
-    slots: int = 2
-    scrambling_id: int = 0
 
 
 class RadioSettings(Settings):

@@ -2,25 +2,23 @@
 
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from hil.drivers.arms import Complexes
 from hil.drivers.capabilities import Metric, Reading
 from hil.drivers.errors import SettingError
-from hil.drivers.instruments import Capture
 from hil.drivers.meters import ExpectedSignal, ReferenceMeter, ReferenceSignal, ToneMeter, find_spurs
 from hil.drivers.radio.settings import RadioSettings
 
 TONE_METRICS = ("tone_power", "tone_snr")
 # As fractions of the sample rate. At 30 MS/s the tone is 3 MHz from DC, in a passband of 18 MHz.
 TONE_OFFSET, TONE_FILTER = 1 / 10, 0.6
-SPUR_TUNINGS = (1.0, 1.3)  # Far enough to take the source out of the band.
-MID_BAND_HZ = 2.4e9  # Every AD936x can tune towards this.
 MOST_CLOCK_ERROR = 55e-6  # Two crystals that are each 25 ppm off, and their drift.
 READINGS_BEFORE_WARNING = 100  # More than a sweep of the default beams.
-UNITS = {"tone_snr": "dB", "sinr": "dB", "rate": "dB(bit/s)"}
+UNITS = {"tone_snr": "dB", "sinr": "dB", "rate": "dB(bit/s)"}  # The other metrics are powers.
 
 logger = logging.getLogger(__name__)
 
@@ -37,10 +35,10 @@ class RadioSignal(ExpectedSignal):
         self.dbm_offset_db: float | None = None
         self.mirrored = mirrored
         self._max_offset_hz = MOST_CLOCK_ERROR * settings.frequency_hz
-        self.reference = None if is_tone else _reference_signal(settings)
+        self.reference = None if is_tone else ReferenceSignal(settings.reference)
         if self.reference:
             rate_hz, samples = self.reference.sample_rate_hz, self.reference.capture_samples
-            offset_hz, self.width_hz = 0.0, self.reference.bandwidth_hz
+            offset_hz, self.width_hz = 0.0, settings.reference.bandwidth_hz
             filter_hz = min(1.2 * self.width_hz, 56e6)
             if rate_hz > 61.44e6:
                 raise SettingError("this signal needs more than the 61.44 MS/s of an AD936x", "reference")
@@ -50,6 +48,7 @@ class RadioSignal(ExpectedSignal):
             self.width_hz, filter_hz = 0.0, TONE_FILTER * rate_hz
         super().__init__(rate_hz, samples, filter_hz, offset_hz, is_tone, bool(settings.transmit))
         self._readings_until_warning = READINGS_BEFORE_WARNING
+        self._strongest_power_db = self._strongest_reward_db = -math.inf  # Of the unclipped readings.
         self.restart_tracking()
 
     def restart_tracking(self, followed_hz: float = 0.0) -> None:
@@ -60,18 +59,8 @@ class RadioSignal(ExpectedSignal):
             ReferenceMeter(self.reference, self._max_offset_hz) if self.reference else self.tone_meter()
         )
 
-    async def find_spurs(
-        self,
-        lo_hz: float,
-        tune: Callable[[float], Awaitable[None]],
-        capture: Callable[[], Awaitable[Capture]],
-    ) -> None:
-        """Learn which lines are the receiver's own: they keep their place when its LO is tuned away."""
-        captures = []
-        for tuning in SPUR_TUNINGS:
-            await tune(lo_hz + math.copysign(tuning * self.sample_rate_hz, MID_BAND_HZ - lo_hz))
-            captures.append((await capture()).streams)
-        await tune(lo_hz)
+    def learn_spurs(self, captures: Sequence[Complexes]) -> None:
+        """The receiver's own lines are those that keep their place in captures at different tunings."""
         # Runs read the receivers' sum, and calibration reads them apart.
         self.set_spurs(np.maximum(find_spurs(captures), find_spurs([each.sum(axis=0) for each in captures])))
         self.restart_tracking(self.followed_hz)
@@ -87,34 +76,45 @@ class RadioSignal(ExpectedSignal):
         power_unit = "dBFS" if self.dbm_offset_db is None else "dBm"
         return Metric(self._metric, UNITS.get(self._metric, power_unit))
 
-    def reading(self, samples: Complexes) -> Reading:
-        """The reward and its details, from (samples,) at the nominal gain."""
+    def reading(self, samples: Complexes, clipped: bool, levels: Mapping[str, Any]) -> Reading:
+        """From (samples,) at the nominal gain: a `clipped_sum` if `clipped`. `levels` are further details."""
         offset_db = self.dbm_offset_db or 0.0
         if isinstance(self._meter, ToneMeter):
             tone = self._meter.measure(samples)
-            drift_hz = tone.frequency_hz - self.offset_hz
-            if tone.detected and not self.unconfirmed:
+            power_db, detected = tone.power_db + offset_db, tone.detected
+            offset_hz = self.followed_hz + (tone.frequency_hz - self.offset_hz)
+            if detected and not self.unconfirmed:
                 self.retune_by_hz = self.retuning_hz(tone.frequency_hz)
-            rewards = {"tone_power": tone.power_db + offset_db, "tone_snr": tone.snr_db}
-            details = {
-                "power_db": rewards["tone_power"],
-                "snr_db": tone.snr_db,
-                "offset_hz": round(self.followed_hz + drift_hz),
-                "detected": tone.detected,
-            }
+            rewards = {"tone_power": power_db, "tone_snr": tone.snr_db}
+            details = {"power_db": power_db, "snr_db": tone.snr_db}
         else:
             found = self._meter.measure(samples)
-            rate_db = 10 * math.log10(found.rate_bps)
-            rewards = {"rsrp": found.rsrp_db + offset_db, "sinr": found.sinr_db, "rate": rate_db}
-            details = {
-                "rsrp_db": rewards["rsrp"],
-                "sinr_db": found.sinr_db,
-                "rate_bps": found.rate_bps,
-                "offset_hz": round(found.offset_hz),
-                "detected": found.detected,
-            }
-        self._warn_if_never_found(bool(details["detected"]))
-        return Reading(rewards[self._metric], details=details)
+            power_db, detected, offset_hz = found.rsrp_db + offset_db, found.detected, found.offset_hz
+            rewards = {"rsrp": power_db, "sinr": found.sinr_db, "rate": 10 * math.log10(found.rate_bps)}
+            details = {"rsrp_db": power_db, "sinr_db": found.sinr_db, "rate_bps": found.rate_bps}
+        self._warn_if_never_found(detected)
+        reward_db = rewards[self._metric]
+        if clipped:
+            details = {"at_least_db": self._at_least_db(reward_db, power_db), "detected": detected}
+            return Reading(None, "clipped", details={**details, **levels})
+        if power_db > self._strongest_power_db:
+            self._strongest_power_db, self._strongest_reward_db = power_db, reward_db
+        return Reading(
+            reward_db, details={**details, "offset_hz": round(offset_hz), "detected": detected, **levels}
+        )
+
+    def _at_least_db(self, reward_db: float, power_db: float) -> float:
+        """A lower bound on the true reward, from what a clipped capture gave.
+
+        Clipping only lowers a power. It ruins an SNR or a rate, so those go by the strongest unclipped reading,
+        with the noise taken not to have risen since.
+        """
+        if self._metric not in UNITS:
+            return power_db
+        if self._metric == "tone_snr":  # Clipping takes a tone's noise away, unless the noise is stronger.
+            reward_db = min(reward_db, 0.0)
+        # None of these metrics falls faster than the power does.
+        return max(reward_db, self._strongest_reward_db - max(self._strongest_power_db - power_db, 0))
 
     def _warn_if_never_found(self, detected: bool) -> None:
         self._readings_until_warning = -1 if detected else self._readings_until_warning - 1
@@ -125,8 +125,9 @@ class RadioSignal(ExpectedSignal):
             )
 
 
-def _reference_signal(settings: RadioSettings) -> ReferenceSignal:
-    try:
-        return ReferenceSignal(**settings.reference.model_dump())
-    except SettingError as error:
-        raise SettingError(f"{error.key}: {error}", "reference") from None
+def clipped_sum(streams: Complexes) -> Complexes:
+    """The sum of receivers that were clipped, then scaled by 1 or more. It is no stronger than their true sum.
+
+    That holds sample by sample, since |clip(a) + clip(b)| <= |a + b|, but only if both clip at one level.
+    """
+    return np.asarray((streams.real.clip(-1, 1) + 1j * streams.imag.clip(-1, 1)).sum(axis=0))

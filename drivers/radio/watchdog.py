@@ -150,11 +150,8 @@ def _print_error(text: str) -> None:
 
 
 def _mute(addresses: Sequence[str], timeout_s: float) -> bool:
-    async def attempt() -> None:
-        await make_safe([IioLink(address, timeout_s) for address in addresses], attempts=1)
-
     try:
-        asyncio.run(attempt())
+        asyncio.run(make_safe([IioLink(address, timeout_s) for address in addresses], attempts=1))
     except (DeviceFault, DeviceUnusable):
         return False
     return True
@@ -163,7 +160,7 @@ def _mute(addresses: Sequence[str], timeout_s: float) -> bool:
 def _watch(
     controller: int, thread: int, log_of: list[tuple[int, int]], timeout_s: float, addresses: list[str]
 ) -> None:
-    for number in STOP_SIGNALS:  # A service manager sends these to the whole family.
+    for number in STOP_SIGNALS:  # A service manager sends these to every process of a service.
         signal.signal(number, signal.SIG_IGN)
     load_libiio()
     lock, logs = DeviceLock(addresses[0], ROLE), dict(log_of)
@@ -183,9 +180,8 @@ def _watch(
                     "It is killed, and the transmitter is being muted. 'hil resume' carries the run on.\n"
                 )
                 os.kill(controller, signal.SIGKILL)
-    os.dup2(
-        os.open(os.devnull, os.O_WRONLY), 2
-    )  # Whoever reads the controller's output need not wait for us.
+    # Whoever reads the controller's output need not wait for us.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     give_up_s = time.monotonic() + KEEP_TRYING_S
     while not _mute(addresses, timeout_s) and time.monotonic() < give_up_s:
         time.sleep(RETRY_S)

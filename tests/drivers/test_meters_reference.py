@@ -3,11 +3,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hil.drivers import SettingError
 from hil.drivers.meters import ReferenceMeter, ReferenceSignal
-from hil.drivers.meters.waveform import gold_sequence
+from hil.drivers.meters.waveform import ReferenceSignalSettings, gold_sequence
 
-SIGNAL = ReferenceSignal()
+
+def reference(**settings):
+    return ReferenceSignal(ReferenceSignalSettings(**settings))
+
+
+SIGNAL = reference()
 ONE_PATH = {0: 1}
 ECHOES = {0: 0.5, 7.4: -0.4j, 31: 1, 55: 0.6}  # Delay in samples, and gain.
 
@@ -26,7 +30,7 @@ def receive(rng, sinr_db, paths, offset_hz, signal=SIGNAL):
     samples = arrived[(np.arange(count) + rng.integers(period)) % period]
     samples *= np.exp(2j * np.pi * (offset_hz * np.arange(count) / signal.sample_rate_hz + rng.random()))
     samples += np.sqrt(noise * size / 2) * (rng.normal(size=count) + 1j * rng.normal(size=count)) + 0.05
-    rate_bps = 0.8 * signal.subcarrier_spacing_hz * np.log2(1 + powers / noise).sum()
+    rate_bps = 0.8 * signal.sample_rate_hz / size * np.log2(1 + powers / noise).sum()
     return samples, 10 * np.log10(powers.mean()), rate_bps
 
 
@@ -70,7 +74,7 @@ def test_errors_at_any_delay_and_offset(paths, sinr_db, bias_db, rms_db):
 
 @pytest.mark.parametrize(("spacing_hz", "bandwidth_hz"), [(15e3, 5e6), (30e3, 20e6), (120e3, 56e6)])
 def test_other_numerologies(spacing_hz, bandwidth_hz):
-    signal = ReferenceSignal(spacing_hz, bandwidth_hz, scrambling_id=77)
+    signal = reference(subcarrier_spacing_hz=spacing_hz, bandwidth_hz=bandwidth_hz, scrambling_id=77)
     samples, rsrp_db, _ = receive(np.random.default_rng(3), 10, ECHOES, -270e3, signal)
     estimate = ReferenceMeter(signal).measure(samples)
     assert signal.sample_rate_hz <= 61.44e6
@@ -107,7 +111,7 @@ def test_a_null_reads_the_floor_and_keeps_the_offset():
 
 
 def test_another_transmitters_signal_is_not_detected():
-    samples, *_ = receive(np.random.default_rng(5), 20, ONE_PATH, 0, ReferenceSignal(scrambling_id=5))
+    samples, *_ = receive(np.random.default_rng(5), 20, ONE_PATH, 0, reference(scrambling_id=5))
     assert not ReferenceMeter(SIGNAL).measure(samples).detected
 
 
@@ -124,9 +128,8 @@ def test_silence_is_a_finite_low_reward():
     [("subcarrier_spacing_hz", 60), ("bandwidth_hz", 10), ("slots", 0), ("scrambling_id", -1)],
 )
 def test_impossible_settings_name_their_key(key, value):
-    with pytest.raises(SettingError) as refusal:
-        ReferenceSignal(**{key: value})
-    assert refusal.value.key == key
+    with pytest.raises(ValueError, match=key):
+        reference(**{key: value})
 
 
 def test_a_short_capture_is_refused():

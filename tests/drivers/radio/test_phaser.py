@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from hil.drivers import (
     Controllable,
+    Device,
     DeviceUnusable,
     Meter,
     SettingError,
@@ -19,8 +20,7 @@ from hil.drivers.instruments import Correction
 from hil.drivers.radio.connection import Connection
 from hil.drivers.radio.phaser import Phaser
 from hil.sims.twins.radio.beamformer import Adar1000
-from hil.sims.twins.radio.sysfs import SysfsDevice as IioDevice
-from hil.sims.twins.radio.sysfs import describe
+from hil.sims.twins.radio.sysfs import SysfsDevice, describe
 from support.radios import drive, driver_for, phaser_twin, play, steering_deg
 
 CONTRACT = {"uri": "ip:phaser.local", "sdr_uri": "ip:phaser.local:50901", "frequency_hz": 10.25e9}
@@ -59,7 +59,7 @@ def test_an_address_that_would_make_libiio_search_is_refused(uri):
         ({"transmit": {"gain_db": -20, "band_hz": (10.3e9, 10.5e9)}}, "transmit"),
         ({"transmit": {"gain_db": -20, "band_hz": (10.249e9, 10.5e9)}, "metric": "rsrp"}, "transmit"),
         ({"transmit": {"gain_db": -20, "signal": "tone"}, "metric": "rsrp"}, "metric"),
-        ({"metric": "sinr", "reference": {"slots": 0}}, "reference"),
+        ({"metric": "sinr", "reference": {"bandwidth_hz": 10}}, "reference"),
     ],
 )
 def test_an_impossible_bench_names_its_key(settings, key):
@@ -389,7 +389,7 @@ def test_optional_attributes_may_be_absent_and_a_radar_trigger_is_turned_off():
             del chip.values["common_mem_enable"]
             del chip.values["DEBUG direct_reg_access"]
         del twin.board.devices["iio:device0"]
-        trigger = twin.sdr.devices["iio:device3"] = IioDevice("iio-axi-tdd-0", {"enable": "1"})
+        trigger = twin.sdr.devices["iio:device3"] = SysfsDevice("iio-axi-tdd-0", {"enable": "1"})
         for server in twin.servers:
             server.description = describe(server.devices, {})
 
