@@ -13,11 +13,11 @@ from matplotlib.ticker import MaxNLocator
 from hil.errors import BadInput
 from hil.record.arms import axis_label, cell_grid, coordinates, has_patterns, is_arm_of, split_arm
 from hil.record.schema import RecordedArms
-from hil.report.chart import Chart, StudyView
+from hil.report.chart import Chart, ResultsView
 from hil.report.style import COLOURS, DOTS, INK, panel_grid
 
 
-def arm_charts(view: StudyView) -> Iterator[Chart]:
+def arm_charts(view: ResultsView) -> Iterator[Chart]:
     """A chart for each controlled device."""
     played = {label: sample.arms for label, sample in view.samples.items() if sample.arms}
     run = view.results.runs[0]
@@ -34,7 +34,7 @@ def arm_charts(view: StudyView) -> Iterator[Chart]:
         yield _pattern(suffix, arms, own) if has_patterns(arms) else _beams(suffix, view, arms, own)
 
 
-def _beams(suffix: str, view: StudyView, arms: RecordedArms, played: Mapping[str, list[int]]) -> Chart:
+def _beams(suffix: str, view: ResultsView, arms: RecordedArms, played: Mapping[str, list[int]]) -> Chart:
     places = coordinates(arms)
     (height_name, heights), *shading = places.items()
     figure, panels = panel_grid(list(played), 1 if len(played) <= 5 else 2, 0.75 if len(played) > 1 else 1.6)

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 from hil.analysis.statistics import Moments
 from hil.record.schema import TIMING_FIELDS
-from hil.report.chart import Chart, StudyView
+from hil.report.chart import Chart, ResultsView
 from hil.report.style import COLOURS, INK, MUTED, add_legend, row_axes, short
 
 _MOST_PAIRS = 24  # More rows would not fit on a page.
@@ -19,7 +19,7 @@ _VERDICT_COLOURS = {"different": COLOURS[0], "equivalent": COLOURS[2], "undecide
 _PHASE_COLOURS = ("#253494", "#2c7fb8", "#7fcdbb", "#c7e9b4")
 
 
-def differences(view: StudyView) -> Chart | None:
+def differences(view: ResultsView) -> Chart | None:
     """Each pair's difference in mean reward (dB), with its interval and verdict."""
     pairs = [
         pair
@@ -54,7 +54,7 @@ def differences(view: StudyView) -> Chart | None:
     return Chart("differences", "Paired differences", caption, figure, data)
 
 
-def outage(view: StudyView) -> Chart | None:
+def outage(view: ResultsView) -> Chart | None:
     """The share of each policy's measured steps that were in outage."""
     analysis = view.results.analysis
     if analysis.outage_below_db is None:
@@ -65,14 +65,14 @@ def outage(view: StudyView) -> Chart | None:
     return _mean_bars(view, "outage_share", "Outage", "Steps in outage (%)", meaning, 100)
 
 
-def throughput(view: StudyView) -> Chart | None:
+def throughput(view: ResultsView) -> Chart | None:
     """Each policy's measured rate, or Shannon's bound on it."""
     unit = view.summary["throughput_unit"]
     meaning = "The measured rate." if unit == "Mbit/s" else "Shannon's bound at each step's SNR."
     return _mean_bars(view, "throughput", "Throughput", f"Throughput ({unit})", meaning, 1)
 
 
-def achieved_tti(view: StudyView) -> Chart | None:
+def achieved_tti(view: ResultsView) -> Chart | None:
     """The median and 99th percentile of each policy's TTI (ms), on the wall clock."""
     data = _scores(view, ["median_tti_ms", "p99_tti_ms", "overrun_share"])
     if not data["median_tti_ms"].count():
@@ -89,7 +89,7 @@ def achieved_tti(view: StudyView) -> Chart | None:
     return Chart("tti", "Achieved TTI", "From the start of one step to the start of the next.", figure, data)
 
 
-def time_spent(view: StudyView) -> Chart | None:
+def time_spent(view: ResultsView) -> Chart | None:
     """Each policy's mean time in each phase of a TTI."""
     data = _scores(view, [f"mean_{phase}" for phase in TIMING_FIELDS])
     spent_us = data.drop("policy").fill_null(0).to_numpy()
@@ -129,13 +129,13 @@ def _leader_first(pair: dict[str, float]) -> dict[str, float]:
     return row
 
 
-def _scores(view: StudyView, keys: Sequence[str]) -> pl.DataFrame:
+def _scores(view: ResultsView, keys: Sequence[str]) -> pl.DataFrame:
     rows = [(label, *(each[key] for key in keys)) for label, each in view.scores.items()]
     return pl.DataFrame(rows, {"policy": pl.String, **dict.fromkeys(keys, pl.Float64)}, orient="row")
 
 
 def _mean_bars(
-    view: StudyView, score: str, title: str, axis_name: str, meaning: str, scale: float
+    view: ResultsView, score: str, title: str, axis_name: str, meaning: str, scale: float
 ) -> Chart | None:
     """Bars for a score that cannot be negative, and that is a share if `scale` is 100."""
     trials = np.array([sample[score] for sample in view.samples.values()])

@@ -31,7 +31,7 @@ class Chart:
     data: pl.DataFrame
 
 
-class StudyView:
+class ResultsView:
     """Results and their summary, narrowed for drawing to one condition and to the policies that get a colour.
 
     `group` holds that condition's trials. By label, `samples` holds each drawn policy's part of them, and

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from hil.analysis.alignment import AGREEING_STEPS, WINDOW_STEPS, recovery_curve
 from hil.analysis.verdict import condition_name
 from hil.drivers.arms import Floats
-from hil.report.chart import QUANTITIES, Chart, StudyView
+from hil.report.chart import QUANTITIES, Chart, ResultsView
 from hil.report.style import COLOURS, add_legend, line_style, new_axes, short
 
 _PLAYED = "TTIs played by each policy"
@@ -26,7 +26,7 @@ _MEANINGS = {
 }
 
 
-def draw_over_time(axes: Axes, view: StudyView, quantity: str) -> tuple[Lines, list[pl.DataFrame]]:
+def draw_over_time(axes: Axes, view: ResultsView, quantity: str) -> tuple[Lines, list[pl.DataFrame]]:
     """Draw each policy's mean and confidence band against TTIs. Returns the lines and their data."""
     ends = view.group.bin_ends
     ttis = ends if quantity == "regret_db" else (np.r_[0, ends[:-1]] + 1 + ends) / 2
@@ -57,7 +57,7 @@ def draw_over_time(axes: Axes, view: StudyView, quantity: str) -> tuple[Lines, l
     return lines, tables
 
 
-def draw_by_condition(axes: Axes, view: StudyView, quantity: str) -> tuple[Lines, list[pl.DataFrame]]:
+def draw_by_condition(axes: Axes, view: ResultsView, quantity: str) -> tuple[Lines, list[pl.DataFrame]]:
     """Draw each policy's mean and confidence interval by condition. Returns the lines and their data."""
     conditions = view.conditions
     names = [condition_name(view.results, index) for index in range(len(conditions))]
@@ -80,7 +80,7 @@ def draw_by_condition(axes: Axes, view: StudyView, quantity: str) -> tuple[Lines
     return lines, tables
 
 
-def over_time(view: StudyView, quantity: str) -> Chart | None:
+def over_time(view: ResultsView, quantity: str) -> Chart | None:
     """One of `QUANTITIES` against TTIs played, if the run knows it."""
     if not any(quantity in sample.curves for sample in view.samples.values()):
         return None
@@ -93,7 +93,7 @@ def over_time(view: StudyView, quantity: str) -> Chart | None:
     return Chart(quantity.removesuffix("_db"), QUANTITIES[quantity], caption, figure, pl.concat(tables))
 
 
-def by_condition(view: StudyView, quantity: str) -> Chart | None:
+def by_condition(view: ResultsView, quantity: str) -> Chart | None:
     """One of `QUANTITIES` against what the experiment varies, if it varies anything."""
     if not view.has_conditions or not any(group.trials for group in view.results.groups):
         return None
@@ -105,7 +105,7 @@ def by_condition(view: StudyView, quantity: str) -> Chart | None:
     return Chart(name, title, caption, figure, pl.concat(tables))
 
 
-def reward_cdf(view: StudyView) -> Chart | None:
+def reward_cdf(view: ResultsView) -> Chart | None:
     """The empirical distribution of each policy's rewards."""
     shares = {label: sample.histograms["reward_db"].cdf() for label, sample in view.samples.items()}
     caption = "The CDF over all steps that have a reward or a bound."
@@ -113,7 +113,7 @@ def reward_cdf(view: StudyView) -> Chart | None:
     return _step_chart("cdf", "Distribution of the reward", caption, shares, "reward_db", axis)
 
 
-def time_to_align(view: StudyView) -> Chart | None:
+def time_to_align(view: ResultsView) -> Chart | None:
     """The share of trials in which each policy has aligned, against TTIs played."""
     shares, end = dict.fromkeys(view.labels, (np.zeros(0), np.zeros(0))), view.group.bin_ends[-1:]
     for label, sample in view.samples.items():
@@ -129,7 +129,7 @@ def time_to_align(view: StudyView) -> Chart | None:
     return _step_chart("align", "Time to align", caption, shares, "ttis_played", axis)
 
 
-def time_to_recover(view: StudyView) -> Chart | None:
+def time_to_recover(view: ResultsView) -> Chart | None:
     """The share of losses of alignment that each policy has made good, against TTIs since the loss."""
     shares = {label: recovery_curve(sample.spells) for label, sample in view.samples.items()}
     losses = [f"{label} {sample.spells.total():,}" for label, sample in view.samples.items()]
@@ -161,7 +161,7 @@ def _step_chart(
     return Chart(name, title, caption, figure, pl.concat(tables))
 
 
-def _condition_axis(axes: Axes, view: StudyView) -> tuple[Floats, bool]:
+def _condition_axis(axes: Axes, view: ResultsView) -> tuple[Floats, bool]:
     """Where each condition lies, and whether that is on a scale of numbers."""
     points = [condition["values"] for condition in view.results.conditions]
     varied = [key for key in points[0] if any(point[key] != points[0][key] for point in points)]

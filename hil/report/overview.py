@@ -11,7 +11,7 @@ from hil.analysis.summary import summarise
 from hil.analysis.verdict import counted
 from hil.record.reader import RunReader
 from hil.record.writer import replace_file
-from hil.report.chart import QUANTITIES, StudyView
+from hil.report.chart import QUANTITIES, ResultsView
 from hil.report.curves import Lines, draw_by_condition, draw_over_time
 from hil.report.style import MUTED, add_legend, lay_out, short, styled
 
@@ -24,14 +24,14 @@ def write_overview(run: RunReader) -> Path:
     results = results_of(run)
     picture, file = io.BytesIO(), run.folder / "overview.png"
     with styled():
-        figure = _draw(StudyView(results, summarise(results)))
+        figure = _draw(ResultsView(results, summarise(results)))
         lay_out(figure)
         figure.savefig(picture, format="png", pil_kwargs={"compress_level": 3})
     replace_file(file, picture.getvalue())
     return file
 
 
-def _draw(view: StudyView) -> Figure:
+def _draw(view: ResultsView) -> Figure:
     results, several = view.results, view.has_conditions
     figure = Figure((_WIDTH_IN, _HEIGHT_IN), _DPI, layout="constrained")
     second = "regret_db" if view.shortfall == "loss_db" and not several else view.shortfall

@@ -16,7 +16,7 @@ from hil.record.reader import RunReader
 from hil.record.writer import make_folder, replace_file, to_json
 from hil.report import bars, curves, kernels, tables
 from hil.report.arms import arm_charts
-from hil.report.chart import Chart, StudyView
+from hil.report.chart import Chart, ResultsView
 from hil.report.pooling import pool, run_name
 from hil.report.route import route_map
 from hil.report.style import lay_out, styled
@@ -56,7 +56,7 @@ def write_report(runs: Sequence[RunReader], out: Path | None = None, figure_file
     sections = []
     with styled():
         for number, results in enumerate(all_results, 1):
-            view = StudyView(results, summarise(results))
+            view = ResultsView(results, summarise(results))
             of_run = f"run{number}-" if len(all_results) > 1 else ""
             figures = {
                 heading: [_image(chart, of_run + prefix + chart.name, files_in) for chart in charts if chart]
@@ -100,21 +100,21 @@ def _image(chart: Chart, name: str, folder: Path | None) -> dict[str, Any]:
     }
 
 
-def _figures(view: StudyView, most_conditions: int) -> Iterator[tuple[str, str, Iterable[Chart | None]]]:
+def _figures(view: ResultsView, most_conditions: int) -> Iterator[tuple[str, str, Iterable[Chart | None]]]:
     """Each group of charts, after its heading and the prefix of its files' names."""
     if view.has_conditions:
         quantities = filter(None, ("reward_db", view.shortfall))
         yield "By condition", "", (curves.by_condition(view, name) for name in quantities)
     with_data = [index for index, group in enumerate(view.results.groups) if group.trials]
     for index in with_data[:most_conditions]:
-        charts = _charts(StudyView(view.results, view.summary, index))
+        charts = _charts(ResultsView(view.results, view.summary, index))
         if view.has_conditions:
             yield f"Condition {index}: {view.conditions[index]['name']}", f"condition{index}-", charts
         else:
             yield "Figures", "", charts
 
 
-def _charts(view: StudyView) -> Iterator[Chart | None]:
+def _charts(view: ResultsView) -> Iterator[Chart | None]:
     yield from (curves.over_time(view, quantity) for quantity in ("reward_db", "regret_db", "gap_db"))
     for draw in (
         *(bars.differences, curves.reward_cdf, curves.time_to_align, curves.time_to_recover),

@@ -12,7 +12,7 @@ from hil.drivers.arms import Floats
 from hil.drivers.geodesy import east_north_m
 from hil.record.positions import fixes, shading
 from hil.record.reader import read_lines
-from hil.report.chart import Chart, StudyView
+from hil.report.chart import Chart, ResultsView
 from hil.report.style import DOTS, INK, MUTED, panel_grid, short
 
 _MOST_POINTS = 5000  # For each policy.
@@ -22,7 +22,7 @@ _SCHEMA = {"policy": pl.String, "ue": pl.String, "tti": pl.Int64} | dict.fromkey
 )
 
 
-def route_map(view: StudyView) -> Chart | None:
+def route_map(view: ResultsView) -> Chart | None:
     """Of the condition's first trial that has positions; of a simulated run's first trial only."""
     run, devices = view.results.runs[0], view.results.conditions[view.condition]["bench"]["devices"]
     if all(device["driver"].startswith("sim-") for device in devices.values()):
@@ -58,7 +58,7 @@ def _read(file: Path, labels: list[str]) -> tuple[pl.DataFrame, bool]:
     return table.sort("tti", maintain_order=True), max(seen.values()) > _MOST_POINTS
 
 
-def _chart(view: StudyView, table: pl.DataFrame, trial: int, thinned: bool) -> Chart:
+def _chart(view: ResultsView, table: pl.DataFrame, trial: int, thinned: bool) -> Chart:
     field, name = shading(table["rsrp_dbm"].count() > 0, view.results.metric.unit)
     degrees = table.select("lat", "lon").to_numpy()
     east_m, north_m = east_north_m(degrees, degrees[:1]).round(3).T

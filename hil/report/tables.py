@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from hil.analysis.results import ExperimentResults
 from hil.analysis.verdict import mean_suffix, percent, trial_name
 from hil.record.reader import RunReader
-from hil.report.chart import StudyView
+from hil.report.chart import ResultsView
 
 Row: TypeAlias = dict[str, Any]
 Scores: TypeAlias = Mapping[str, Any]  # One policy's entry in the summary.
@@ -18,7 +18,7 @@ def filled_columns(rows: Sequence[Row]) -> list[str]:
     return [name for first in rows[:1] for name in first if any(row[name] is not None for row in rows)]
 
 
-def policies(view: StudyView) -> list[Row]:
+def policies(view: ResultsView) -> list[Row]:
     """Each policy's scores in each condition."""
     is_time_shared = view.results.design["mode"] == "turns" or view.results.design["reference"]
     return [
@@ -42,7 +42,7 @@ def policies(view: StudyView) -> list[Row]:
     ]
 
 
-def comparisons(view: StudyView) -> list[Row]:
+def comparisons(view: ResultsView) -> list[Row]:
     """The paired test of each two policies in each condition."""
     rows = []
     for pair in view.summary["comparisons"]:
@@ -64,7 +64,7 @@ def comparisons(view: StudyView) -> list[Row]:
     return rows
 
 
-def side_by_side(views: Iterable[StudyView]) -> list[Row]:
+def side_by_side(views: Iterable[ResultsView]) -> list[Row]:
     """Each policy's means in runs that could not be pooled."""
     rows = [
         {

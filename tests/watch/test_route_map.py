@@ -3,7 +3,7 @@ import pytest
 
 from hil.analysis.results import results_of
 from hil.report import route
-from hil.report.chart import StudyView
+from hil.report.chart import ResultsView
 from hil.report.page import write_report
 from hil.report.style import styled
 from support.records import level_trials, step, write_run
@@ -11,7 +11,7 @@ from support.records import level_trials, step, write_run
 
 def chart_of(run):
     with styled():
-        return route.route_map(StudyView(results_of(run), run.summary))
+        return route.route_map(ResultsView(results_of(run), run.summary))
 
 
 def test_the_report_maps_a_drive_in_metres(tmp_path):
