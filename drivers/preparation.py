@@ -1,4 +1,4 @@
-"""How a meter measures its own bench before the first TTI, such as its headroom or its lag."""
+"""Lets a meter adapt before a run: a radio finds a gain that does not clip, and a UE its reports' delay."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol, runtime_checkable
@@ -7,7 +7,7 @@ from hil.drivers.capabilities import PendingReading, Reading
 
 
 class BenchAccess(Protocol):
-    """What a meter may do with its connected bench. An arm is one device's, or a pair."""
+    """What a meter may do with its connected bench. With two controlled devices, an arm is a pair."""
 
     def sample_arms(self, count: int) -> list[Any]:
         """Up to `count` arms in a fixed random order; all of them if the bench has no more."""

@@ -8,7 +8,7 @@ from hil.drivers.capabilities import PendingReading
 
 
 class ReportChannel(Protocol):
-    """A remote device's way to the broker and to the run's record."""
+    """A remote device's link to the MQTT broker and to the run's record."""
 
     def ping(self, ue: str, payload: bytes) -> None:
         """Send a ping now or not at all, since a delayed one would spoil the round trip."""
@@ -22,9 +22,13 @@ class ReportChannel(Protocol):
 
 @runtime_checkable
 class Remote(Protocol):
-    """A device whose measurements arrive as messages, late and in any order."""
+    """A device whose measurements arrive as messages, late and in any order.
 
-    measures: bool  # Set by the bench. If not, it gives only its position.
+    A run calls `connect`, enters `listening`, and then for each TTI calls `begin_tti`, applies the arm and calls
+    `measure`. `receive` may come at any time in between, and `end_trial` follows a trial's last TTI.
+    """
+
+    measures: bool  # Whether it is the bench's meter. If False, it gives only its position.
     report_channel: ReportChannel | None  # Set by the run, before `connect`.
 
     @property
@@ -38,13 +42,13 @@ class Remote(Protocol):
         """Take a message of the `kind` `report` or `pong`. Never raises."""
 
     def begin_tti(self, keys: Mapping[str, Any], slot_left_s: float | None) -> None:
-        """Name the TTI that the next measurement belongs to. With no `policy` in `keys`, it is a probe."""
+        """Name the TTI that the next measurement belongs to. `keys` has no `policy` in a guard or a sweep."""
 
     async def measure(self, verify: Callable[[], Awaitable[object]] | None = None) -> PendingReading:
         """`verify` is awaited once the arm has been held long enough, and raises unless it is still in force."""
 
     def end_trial(self) -> None:
-        """Stop crediting reports to the steps so far."""
+        """Stop attributing reports to the steps so far."""
 
     def position(self) -> Mapping[str, float]:
         """`lat` and `lon`, or nothing without a fresh fix."""

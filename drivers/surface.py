@@ -1,4 +1,4 @@
-"""What an arm means on a reflecting surface, real or simulated."""
+"""What an arm, the choice of a policy, means on a reflecting surface, real or simulated."""
 
 import cmath
 import math

@@ -59,7 +59,7 @@ class RewardOrigin:
         return round((reward_db - self.origin_db) * _STEPS_PER_DB) / _STEPS_PER_DB
 
 
-class Noting:
+class NotesMixin:
     """Gives a policy `notes()`: whatever it has put in `_notes` since the last call."""
 
     _notes: dict[str, Any]

@@ -8,7 +8,7 @@ from pydantic import Field
 from scipy.special import betainc
 
 from hil.policies.bandits import SlidingUcb, SlidingWindow
-from hil.policies.base import Context, Noting, PolicyError, RewardOrigin
+from hil.policies.base import Context, NotesMixin, PolicyError, RewardOrigin
 from hil.policies.settings import Exploration, SpreadDb
 from hil.policies.spaces import Arm, Floats, Integers, Space
 
@@ -57,7 +57,7 @@ def estimate_period(ttis: Integers, rewards_db: Floats, longest: int) -> int:
     return period
 
 
-class Periodic(Noting):
+class Periodic(NotesMixin):
     """Plays as `sliding-ucb` for one sweep, then dwells on the best arms in turn to estimate a period in TTIs.
 
     It stops when a further arm adds nothing to a period found, or after `budget` TTIs. Each place in the cycle

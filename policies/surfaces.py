@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from hil.policies.base import Context, Noting, PolicyError, RewardOrigin
+from hil.policies.base import Context, NotesMixin, PolicyError, RewardOrigin
 from hil.policies.settings import Count, SpreadDb
 from hil.policies.spaces import Arm, Complexes, DiscreteTorus, Floats, Integers, Space
 
@@ -114,7 +114,7 @@ class Annealing(_SurfacePolicy):
         self._temperature_db = max(self._temperature_db * self._cooling, min(self._temperature_db, 0.01))
 
 
-class _ProbeThenHold(_SurfacePolicy, Noting, ABC):
+class _ProbeThenHold(_SurfacePolicy, NotesMixin, ABC):
     """Solves when `probes` rewards have come. With a `period` of its own TTIs, it then starts again."""
 
     def __init__(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from hil.drivers.diagnostics import CannotCheck, Check, DeviceChecks
 from hil.drivers.errors import DeviceFault, DeviceUnusable
-from hil.drivers.radio.connection import Catalogue
+from hil.drivers.radio.connection import ContextDescription
 from hil.drivers.radio.link import IioLink
 from hil.drivers.radio.muting import PHY
 from hil.drivers.radio.sdr import OneReceiverOnly, OutOfTuningRange, require_receivers
@@ -45,10 +45,10 @@ async def check_pluto(checks: DeviceChecks, link: IioLink, receivers: int, addre
             check.fail(failure.problem, failure.remedy or "")
 
 
-async def _read_catalogue(link: IioLink) -> Catalogue | None:
+async def _read_catalogue(link: IioLink) -> ContextDescription | None:
     """What a Pluto offers, whatever kept its driver from setting it up. Nothing is written."""
     try:
-        await link.look_up()
+        await link.resolve_address()
         await link.open()
         return link.catalogue if PHY in link.catalogue.device_ids else None
     except (DeviceFault, DeviceUnusable):

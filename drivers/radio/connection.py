@@ -42,7 +42,7 @@ class Attribute(NamedTuple):
 
 
 @dataclass
-class Catalogue:
+class ContextDescription:
     """What a server offers."""
 
     identity: dict[str, str] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class Connection:
         self._handles: dict[Attribute, Any] = {}
         self._buffers: dict[str, Any] = {}
 
-    async def open(self, address: str, known: Catalogue | None) -> Catalogue:
+    async def open(self, address: str, known: ContextDescription | None) -> ContextDescription:
         """Connect, and list what the server offers unless that is `known`."""
 
         def create() -> None:
@@ -198,8 +198,8 @@ class Connection:
         self._context = None
 
 
-def _list_catalogue(context: Any) -> Catalogue:
-    found = Catalogue()
+def _list_catalogue(context: Any) -> ContextDescription:
+    found = ContextDescription()
     for key in ("hw_model", "hw_serial", "hw_carrier", "fw_version", "ad9361-phy,model", "local,kernel"):
         if key in context.attrs:
             found.identity[key] = context.attrs[key]

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from hil.drivers.errors import DeviceFault, DeviceUnusable
-from hil.drivers.radio.connection import Attribute, Catalogue, Connection
+from hil.drivers.radio.connection import Attribute, Connection, ContextDescription
 from hil.drivers.radio.settings import IIOD_PORT, host_and_port, is_usb
 from hil.drivers.worker import Worker
 
@@ -50,7 +50,7 @@ class IioLink:
     def __init__(self, uri: str, timeout_s: float) -> None:
         self.uri = uri
         self.address = uri  # Numeric, once looked up.
-        self.catalogue = Catalogue()
+        self.catalogue = ContextDescription()
         self._timeout_s = timeout_s
         self._lanes: list[Connection] = []
         self._written: dict[Attribute, Write] = {}
@@ -71,7 +71,7 @@ class IioLink:
         if missing := [name for name in devices if name not in self.catalogue.device_ids]:
             raise DeviceUnusable(f"{self.uri} has no {missing[0]}: {hint}")
 
-    async def look_up(self) -> None:
+    async def resolve_address(self) -> None:
         """Resolve the host's name into `address`, under a deadline."""
         if is_usb(self.uri):
             return

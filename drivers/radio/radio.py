@@ -305,7 +305,7 @@ class Radio(abc.ABC):
             raise SettingError(f"the signal would take {needed}, which is outside band_hz", "transmit")
 
     async def _claim(self, link: IioLink) -> None:
-        await link.look_up()
+        await link.resolve_address()
         lock = self._locks.get(link) or DeviceLock(link.address)
         lock.acquire()
         self._locks[link] = lock

@@ -9,7 +9,7 @@ import numpy as np
 
 from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.instruments import Capture
-from hil.drivers.radio.connection import Attribute, Catalogue
+from hil.drivers.radio.connection import Attribute, ContextDescription
 from hil.drivers.radio.libiio import load_pyadi
 from hil.drivers.radio.link import IioLink, Write
 from hil.drivers.radio.muting import DAC, PHY, TX_LO_OFF, dds, tx_gain
@@ -61,7 +61,7 @@ def gain_range_db(lo_hz: float) -> tuple[int, int]:
     return (-1, 73) if lo_hz <= 1.3e9 else (-3, 71) if lo_hz <= 4e9 else (-10, 62)
 
 
-def require_receivers(catalogue: Catalogue, receivers: int, name: str) -> None:
+def require_receivers(catalogue: ContextDescription, receivers: int, name: str) -> None:
     """Raise unless the Pluto, called `name` in the message, offers I and Q of so many receivers."""
     if (ADC, f"voltage{2 * receivers - 1}", False) not in catalogue.channels:
         raise OneReceiverOnly(f"{name} has one receiver, and the Phaser needs 2r2t mode", SECOND_RECEIVER)

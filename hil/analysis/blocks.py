@@ -53,8 +53,8 @@ class LineBlock:
     def parse(self, schema: Mapping[str, Any]) -> pl.DataFrame:
         """A row for each line."""
         with contextlib.suppress(pl.exceptions.PolarsError):
-            # Cutting out patterns that nobody asked for is quicker than letting polars walk past them.
-            # A power cut can leave zeros from one line's pattern to another's, and those must be seen.
+            # Cutting out surface patterns that nobody asked for is quicker than letting polars walk past them.
+            # A power cut can leave NUL bytes that span lines, and cutting would hide that damage.
             uncut = "arm" in schema or b"\0" in self.text
             text = self.text if uncut else _PATTERN.sub(b",", self.text)
             frame = pl.read_ndjson(text, schema=schema)
@@ -78,7 +78,7 @@ class LineBlock:
 def read_blocks(file: Path, size: int = sys.maxsize) -> Iterator[LineBlock]:
     """The whole lines within the first `size` bytes. What follows them is torn, or is still being written."""
     line = 1
-    # Once glibc has freed a buffer this large it keeps that much heap, so short trials stop paging theirs in.
+    # Once glibc has freed a buffer this large it keeps that much heap, which spares short trials page faults.
     with file.open("rb", buffering=_BLOCK_BYTES) as stream:
         while text := stream.read(min(_BLOCK_BYTES, size - stream.tell())):
             text += stream.readline(size - stream.tell())

@@ -45,7 +45,7 @@ def _blocks(sizes: dict[Path, int]) -> Iterator[LineBlock]:
 
 def _arm_types(run: RunReader) -> list[Any]:
     """One for each controlled device; none if conditions disagree, and arms then stay JSON text."""
-    conditions = [index for index in range(len(run.manifest["conditions"])) if run.space_file(index).exists()]
+    conditions = [index for index in range(len(run.manifest["conditions"])) if run.arms_file(index).exists()]
     kinds = {tuple(map(has_patterns, run.arms(index))) for index in conditions}
     return [pl.List(pl.Int32) if cells else pl.Int64() for cells in kinds.pop()] if len(kinds) == 1 else []
 

@@ -232,7 +232,7 @@ class RunSession:
             layout.events_file.touch()
         for index, condition in enumerate(self.plan.conditions):
             if (arms := condition.bench.arms.describe()) != before:
-                replace_file(layout.space_file(index), to_json(before := arms))
+                replace_file(layout.arms_file(index), to_json(before := arms))
 
     def _record_resume(self) -> None:
         self._create_layout()  # The run may have been killed before it had.

@@ -9,7 +9,7 @@ from typer import Argument, Option
 def watch(
     source: Annotated[str, Argument(metavar="URL|DIR", help="A broker, as mqtt://host, or a run's folder.")],
     bench: Annotated[str | None, Option(metavar="NAME", help="Which of the broker's benches.")] = None,
-    speed: Annotated[float, Option(min=0, max=1e6, help="Of a finished run's playback.")] = 1.0,
+    speed: Annotated[float, Option(min=0, max=1e6, help="Playback speed of a finished run.")] = 1.0,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Listen here. Beyond loopback, set HIL_WATCH_SECRET.")
     ] = "127.0.0.1",
@@ -18,8 +18,10 @@ def watch(
         Path | None, Option(metavar="FILE", help="Serve over TLS, with the certificate and key in this file.")
     ] = None,
     browser: Annotated[bool, Option(help="Open the page, given a display and a terminal.")] = True,
-    password_env: Annotated[str | None, Option(metavar="NAME", help="Holds the broker's password.")] = None,
-    ca_file: Annotated[str | None, Option(metavar="FILE", help="The broker's TLS authority.")] = None,
+    password_env: Annotated[
+        str | None, Option(metavar="NAME", help="The variable with the broker's password.")
+    ] = None,
+    ca_file: Annotated[str | None, Option(metavar="FILE", help="The broker's CA certificate.")] = None,
     cert_file: Annotated[str | None, Option(metavar="FILE", help="Our certificate for the broker.")] = None,
     key_file: Annotated[str | None, Option(metavar="FILE", help="Its key.")] = None,
 ) -> None:

@@ -26,6 +26,6 @@ class RunLayout:
         """What is kept of trial `index` with `keep: curves`."""
         return self.folder / "curves" / f"{index:06d}.json"
 
-    def space_file(self, condition: int) -> Path:
+    def arms_file(self, condition: int) -> Path:
         """What the arms mean, for a condition whose arms differ from those of the one before."""
         return self.folder / "arms" / f"{condition:03d}.json"

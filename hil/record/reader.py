@@ -124,8 +124,8 @@ class RunReader(RunLayout):
 
     def arms(self, condition: int = 0) -> list[schema.RecordedArms]:
         """What the arms of each controlled device mean."""
-        files = (self.space_file(index) for index in range(condition, -1, -1))
-        file = next((file for file in files if file.exists()), self.space_file(0))
+        files = (self.arms_file(index) for index in range(condition, -1, -1))
+        file = next((file for file in files if file.exists()), self.arms_file(0))
         arms: list[schema.RecordedArms] = read_json(file)
         schema.validated(schema.ArmSets, arms, file)
         return arms

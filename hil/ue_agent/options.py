@@ -69,11 +69,11 @@ class UeAgentOptions(Settings):
     gpsd: tuple[str, int] | None = _option(None, "HOST[:PORT]", "Take the position from gpsd.")
     nmea: UserPath | None = _option(None, "PORT", "Take the position from an NMEA port.")
 
-    window_s: float = _option(1.0, "S", "How far back a reading may reach.", ge=0, le=3600)
-    period_s: float = _option(0.2, "S", "Between readings.", ge=0.005, le=3600)
-    timeout_s: float = _option(1.0, "S", "For the device's answer.", ge=0.01, le=60)
-    baud: int = _option(115_200, "BAUD", "The modem's.", ge=300, le=12_000_000)
-    nmea_baud: int = _option(9600, "BAUD", "The NMEA port's.", ge=300, le=12_000_000)
+    window_s: float = _option(1.0, "S", "The longest time that a reading averages over.", ge=0, le=3600)
+    period_s: float = _option(0.2, "S", "The time between readings.", ge=0.005, le=3600)
+    timeout_s: float = _option(1.0, "S", "How long to wait for the device's answer.", ge=0.01, le=60)
+    baud: int = _option(115_200, "BAUD", "The modem's baud rate.", ge=300, le=12_000_000)
+    nmea_baud: int = _option(9600, "BAUD", "The NMEA port's baud rate.", ge=300, le=12_000_000)
     rat: Rat | None = _option(None, "lte|nr", "Default: NR if it has a value.")
     lte_sinr: SinrScale | None = _option(None, "db|x/5-20|2x-20", "The LTE SINR's scale. Default: no SINR.")
     carrier: int = _option(0, "N", "Which of srsUE's carriers.", ge=0)
@@ -82,9 +82,13 @@ class UeAgentOptions(Settings):
     rx_gain_db: int | None = _option(
         None, "DB", "Fixes the Pluto's gain. Default: 20, less while it would clip.", ge=-3, le=71
     )
-    metric: Literal["tone_power", "rsrp"] = _option("tone_power", "tone_power|rsrp", "The Pluto's.")
+    metric: Literal["tone_power", "rsrp"] = _option(
+        "tone_power", "tone_power|rsrp", "What the Pluto measures."
+    )
     spool: UserPath | None = _option(None, "DIR", "Where reports wait. Default: ~/.local/state/hil.")
-    spool_mb: float = _option(256.0, "MB", "Past this, the oldest go.", ge=0.1, le=1e6)
+    spool_mb: float = _option(
+        256.0, "MB", "The spool's limit. The oldest reports are dropped.", ge=0.1, le=1e6
+    )
 
     @field_validator("gpsd", mode="before")
     @classmethod

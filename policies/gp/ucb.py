@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 from pydantic import BeforeValidator, Field
 
-from hil.policies.base import MAX_REWARD_DB, Context, Noting, PolicyError
+from hil.policies.base import MAX_REWARD_DB, Context, NotesMixin, PolicyError
 from hil.policies.gp.covariance import Covariance, KernelName
 from hil.policies.gp.hyperparameters import FixedSettings
 from hil.policies.gp.model import MAX_SITES, GaussianProcess, check_window
@@ -55,7 +55,7 @@ def _by_part(space: Space, lengthscale: float | list[float | None] | None) -> li
     return list(lengthscale)
 
 
-class GpUcb(Noting):
+class GpUcb(NotesMixin):
     """Plays the arm with the highest `mean + exploration * sd`. Settings that are left out are learned.
 
     `window` is the number of readings remembered; None remembers all. `lengthscale` is in radians, or on a

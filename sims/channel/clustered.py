@@ -29,7 +29,7 @@ class ClusteredChannel(Channel):
     ) -> None:
         refuse_too_large(settings.clusters * settings.rays * len(cells), "clusters x rays x cells")
         self._settings, self._elements, self._cell_count = settings, elements, len(cells)
-        self.is_still = not (settings.speed_kmh or settings.blockage_every_s or settings.blocker_period_s)
+        self.is_static = not (settings.speed_kmh or settings.blockage_every_s or settings.blocker_period_s)
         self._ue = ue = UeModel(settings, streams)
         link = RadioLink(settings, ue, streams.stream("link"), in_sight=True)
         self._direct_link, self._direct_amplitude = link, 10 ** (settings.snr_db / 20)

@@ -1,4 +1,4 @@
-"""What the world needs of a channel, be it clustered, measured or ray-traced."""
+"""What the simulator and the twins need of a channel, be it clustered, measured or ray-traced."""
 
 import zlib
 from collections.abc import Callable
@@ -25,12 +25,12 @@ class RandomStreams(NamedTuple):
 class Channel(Protocol):
     """One trial's propagation from the UE to N ideal elements, directly and by way of M ideal cells.
 
-    Amplitudes are in units of one element's noise, at T times in seconds, F offsets from the carrier in hertz and
-    O poses of the receiver as (O, 4) quaternions. They depend on the arguments alone. With reflections r the
+    Amplitudes are relative to one element's rms noise, at T times in seconds, F offsets from the carrier in hertz
+    and O poses of the receiver as (O, 4) quaternions. They depend on the arguments alone. With reflections r the
     elements get `direct + (to_cells @ (from_cells * r)) * from_surface`; with no surface, `direct` alone.
     """
 
-    is_still: bool  # Whether nothing changes with time.
+    is_static: bool  # Whether nothing changes with time.
     delays_s: Floats  # Every delay at which power arrives.
     from_cells: Complexes  # (M,) from each cell into the one plane wave that leaves for the receiver.
 

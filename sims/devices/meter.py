@@ -43,7 +43,7 @@ class SimReceiver:
     def join(self, world: World) -> None:
         if self._meter.metric == "rate" and not world.settings.bandwidth_hz:
             raise SettingError("a rate needs a band: set the world's bandwidth_hz", "metric")
-        self._world, self._still = world, world.channel.is_still
+        self._world, self._still = world, world.channel.is_static
 
     def validate(self) -> None:
         block_ttis(self._world)

@@ -2,7 +2,7 @@
 
 A cell's levels span a polygon in the complex plane. The cells' sums span the polygons' Minkowski sum, whose
 edges are theirs in order of angle, and the strongest sum is one of its corners. Walking those corners is the
-same as sweeping the common phase through its M * B breakpoints.
+same as sweeping the common phase through one breakpoint for each cell and level.
 """
 
 import numpy as np

@@ -76,7 +76,7 @@ def block_ttis(world: World) -> int:
     for product, entries in sizes.items():
         refuse_too_large(entries, product)
     fitting = int(np.clip(_BLOCK_ENTRIES // max(sizes.values()), 1, _LONGEST_BLOCK_TTIS))
-    return 1 if world.channel.is_still else fitting
+    return 1 if world.channel.is_static else fitting
 
 
 class GroundTruth:

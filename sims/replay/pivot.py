@@ -1,4 +1,4 @@
-"""Arranges lines that each hold one measurement into a grid of moments by arms."""
+"""Arranges lines that each hold one measurement into a table of sweeps by arms."""
 
 import numpy as np
 

@@ -92,7 +92,7 @@ AMPLITUDES = np.array([9, 7, 3, 1])
 
 
 class HandMade(Channel):
-    is_still, delays_s, from_cells = True, np.zeros(1), np.array([1, 0.5])
+    is_static, delays_s, from_cells = True, np.zeros(1), np.array([1, 0.5])
 
     def __init__(self, settings, streams, elements, cells):
         self.elements = len(elements)

@@ -26,7 +26,7 @@ class Port(Protocol):
         """Hold the address while the block lasts. Unplug before it ends."""
 
     def set_plugged(self, plugged: bool) -> None:
-        """Put the cable in or pull it out. It starts out."""
+        """Plug or unplug the cable. It is unplugged at first."""
 
     def wait(self, wait_s: float) -> tuple[bool, bytes]:
         """Whether the host opened the port, and what it sent, as soon as there is either."""

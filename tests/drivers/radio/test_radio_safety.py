@@ -180,5 +180,5 @@ def test_spellings_of_one_address_are_one_lock():
     ],
 )
 def test_an_address_is_spelt_for_libiio_without_contacting_it(uri, address):
-    asyncio.run((link := IioLink(uri, 1)).look_up())
+    asyncio.run((link := IioLink(uri, 1)).resolve_address())
     assert link.address == address
