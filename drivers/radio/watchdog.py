@@ -1,7 +1,7 @@
 """A small process that mutes the transmitter when its controller cannot.
 
-That is when the controller has died, or has had a stop signal while its event loop, which sends a heartbeat,
-stands still. The watchdog holds a lock until it has muted, so that no new controller starts meanwhile.
+That is when the controller has died, is suspended, or has had a stop signal while its event loop, which sends a
+heartbeat, stands still. The watchdog holds a lock until it has muted, so that no new controller starts meanwhile.
 """
 
 import asyncio
@@ -15,6 +15,8 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
+
+import psutil
 
 from hil.drivers.errors import DeviceFault, DeviceUnusable
 from hil.drivers.locks import DeviceLock
@@ -111,15 +113,22 @@ class Watchdog:
 
 
 def _hangs(controller: int, logs: dict[int, int], sizes: dict[int, int]) -> Iterator[signal.Signals]:
-    """Yields each stop signal that the controller hangs through. Ends when it dies or lets go."""
+    """Yields each stop signal that the controller hangs through, and SIGSTOP when it is suspended.
+
+    Ends when the controller dies or lets go.
+    """
     pending: dict[signal.Signals, float] = {}
-    beat_s = time.monotonic()
+    beat_s, process, suspended = time.monotonic(), psutil.Process(controller), False
     while os.getppid() == controller:
         now_s = time.monotonic()
         if select.select([sys.stdin], [], [], POLL_S)[0]:
             if not os.read(sys.stdin.fileno(), 1 << 16).endswith(b"."):
                 return
             beat_s = time.monotonic()
+        with contextlib.suppress(psutil.Error):
+            was_suspended, suspended = suspended, process.status() == psutil.STATUS_STOPPED
+            if suspended and not was_suspended:
+                yield signal.SIGSTOP
         for number in STOP_SIGNALS:
             if (size := os.fstat(logs[number]).st_size) > sizes[number]:
                 sizes[number] = size
@@ -170,6 +179,10 @@ def _watch(
     with contextlib.suppress(OSError):  # The controller has gone after all.
         for number in _hangs(controller, logs, sizes):
             print("muting", flush=True)
+            if number == signal.SIGSTOP:
+                state = "muted" if _mute(addresses, timeout_s) else "STILL ON"
+                _print_error(f"hil: the run is suspended, and the transmitter is {state}.\n")
+                continue
             stack = _stack(controller, thread, logs[STACKS_SIGNAL])
             _print_error(f"hil: {number.name} has not stopped the run. It is waiting for:\n{stack}")
             # Ctrl-C must not cost a notebook its kernel, unless the radio can be reached no other way.

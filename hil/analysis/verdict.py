@@ -13,7 +13,6 @@ from hil.record.schema import BOUND_FIELDS, bound_suffix, identities, origin_of
 Scores = Mapping[str, Mapping[str, Any]]
 _MOST_NAMED = 4
 _MOST_CONDITIONS = 6
-_LEAST_DETECTED_SHARE = 0.5  # Below this, most of a policy's rewards are noise.
 
 
 def counted(count: int, noun: str) -> str:
@@ -243,12 +242,10 @@ def caveats(results: ExperimentResults, scores: Scores, comparisons: list[Compar
         yield f"Steps that overran their TTI: {listed}."
     if late := results.event_counts["late_report"]:
         yield f"Of the steps with no reward, {late:,} got one late, which the policy learned and no mean counts."
-    if undetected := [
-        label for label, each in scores.items() if each["detected_share"] < _LEAST_DETECTED_SHARE
-    ]:
+    if listed := _shares(scores, lambda each: 1 - each["detected_share"]):
         yield (
-            f"The receiver detected no source in most steps of {_listed(undetected)}, so those rewards are noise. "
-            "If that is unexpected, run 'hil doctor'."
+            f"Steps in which the receiver detected no source, so that the reward is noise: {listed}. "
+            "An arm with a null on the source explains that; otherwise run 'hil doctor'."
         )
     if resumes := 0 if results.manifest["simulated"] else results.event_counts["resume"]:
         yield f"The run was resumed {counted(resumes, 'time')}; the channel may have changed in between."

@@ -1,13 +1,16 @@
 """`hil safe`: mutes what it can, and says of each device what is known."""
 
+import asyncio
+from collections.abc import Awaitable
 from typing import NamedTuple
 
 from hil.bench.building import build_device
 from hil.bench.failures import errors_of, explain
 from hil.config.bench_file import BenchFile, BenchSource, read_bench_file
-from hil.drivers import Transmitter
+from hil.drivers import DeviceUnusable, Transmitter
 from hil.drivers.remote import Remote
 
+MUTING_S = 30.0  # For one device: many times what a radio's three attempts take.
 _UNDECLARED = (
     "its driver has no 'make_safe' method, and its own class does not declare 'can_transmit = False'"
 )
@@ -35,8 +38,15 @@ async def make_safe(source: BenchSource) -> dict[str, Safety]:
 
 
 async def _mute(device: object) -> None:
-    if isinstance(device, Transmitter):
-        await device.make_safe()
+    if not isinstance(device, Transmitter):
+        return
+    muting: Awaitable[object] = device.make_safe()
+    try:
+        outcome = await asyncio.wait_for(muting, MUTING_S)
+    except TimeoutError:
+        raise DeviceUnusable("its 'make_safe' timed out") from None
+    if outcome is False:  # It should have raised, but its meaning is plain.
+        raise DeviceUnusable("its 'make_safe' returned False")
 
 
 def _safety(device: object, error: BaseException | None) -> Safety:

@@ -86,6 +86,24 @@ def test_the_verdict_says_when_rewards_are_only_noise(hil_twins, hil_run, source
     assert any("detected no source" in sentence for sentence in summary["verdict"]) != source_on
 
 
+def test_the_verdict_names_a_silence_too_short_to_leave_out(hil_twins, hil_run):
+    twins = hil_twins("phaser")
+
+    class Interrupted:
+        def __init__(self, space, seed=0):
+            pass
+
+        def select(self, t, context=None):
+            twins.devices["array"].quirks.source_on = t not in (10, 11)
+            return 30
+
+        def update(self, t, arm, reward_db, context=None):
+            pass
+
+    verdict = hil_run(bench=twins.bench, policies=[Interrupted], ttis=20).summary["verdict"]
+    assert any("detected no source" in line and "10% for Interrupted" in line for line in verdict)
+
+
 def test_an_array_and_a_surface_are_one_product_space(hil_twins, hil_run):
     twins = hil_twins("phaser-ris")
     step = list(hil_run(bench=twins.bench, policies=["gp-ucb"], ttis=12).iter_steps())[-1]

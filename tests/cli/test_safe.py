@@ -1,7 +1,10 @@
+import asyncio
+
 import pytest
 import yaml
 
 import hil
+from hil.bench.safe import make_safe
 from hil.twins import Twins
 from support import require_libiio
 from support.fakes import cli
@@ -26,6 +29,12 @@ class Muting(Generator):
 
 class Failing(Generator):
     async def make_safe(self): raise OSError("no answer")
+
+class Denying(Generator):
+    async def make_safe(self): return False
+
+class Hanging(Generator):
+    async def make_safe(self): await __import__("asyncio").Event().wait()
 
 class Amplified(OpenSourceRis):
     pass
@@ -52,7 +61,7 @@ def test_each_device_is_named_with_what_is_known_of_it(tmp_path):
 
 def test_a_driver_that_cannot_be_muted_fails_the_command_and_stops_no_other(tmp_path):
     require_libiio()
-    doubtful = {name: {"driver": f"own.py:{name}"} for name in ("Generator", "Failing", "Missing")}
+    doubtful = {name: {"driver": f"own.py:{name}"} for name in ("Generator", "Failing", "Denying", "Missing")}
     doubtful["surface"] = SURFACE | {"driver": "own.py:Amplified"}
     with pluto_twin() as twin:
         assert not twin.muted
@@ -62,6 +71,14 @@ def test_a_driver_that_cannot_be_muted_fails_the_command_and_stops_no_other(tmp_
     assert all(said[name].startswith("not known to be safe: ") for name in doubtful)
     assert "can_transmit = False" in said["Generator"]
     assert "no answer" in said["Failing"]
+
+
+def test_a_driver_that_hangs_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("hil.bench.safe.MUTING_S", 0.05)
+    (tmp_path / "own.py").write_text(DRIVERS)
+    devices = {"box": {"driver": f"{tmp_path}/own.py:Hanging"}}
+    found = asyncio.run(make_safe({"devices": devices, "control": {"box": "codebook"}, "measure": "box"}))
+    assert found == {"box": (False, "not known to be safe: its 'make_safe' timed out")}
 
 
 def test_one_radio_under_two_addresses_is_refused(tmp_path):

@@ -169,6 +169,18 @@ def test_a_run_that_outlives_its_mute_takes_no_reward_from_the_silence(twins, tm
     assert rewards_db == pytest.approx([rewards_db[0]] * (TTIS - 1), abs=1)
 
 
+def test_a_suspended_run_is_muted_and_carries_on_with_no_reward_from_the_silence(twins, tmp_path):
+    with running(tmp_path, "script", "wait_for_the_mute") as run:
+        silence(run, twins.devices["radio"], tmp_path, signal.SIGSTOP)
+        wait_until(lambda: "is muted" in (tmp_path / "stderr").read_text())
+        (tmp_path / "muted").touch()
+        run.send_signal(signal.SIGCONT)
+        assert run.wait(60) == 0
+    rewards_db = hil.load_run(tmp_path / "o").steps["reward_db"].to_list()
+    assert rewards_db.pop(3) is None
+    assert rewards_db == pytest.approx([rewards_db[0]] * (TTIS - 1), abs=1)
+
+
 def test_a_slow_policy_may_terminate_its_own_workers(twins, tmp_path):
     with running(tmp_path, "script", "end_the_pool") as run:
         assert run.wait(60) == 0
