@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from hil.drivers.arms import Floats, Integers
 from hil.sims.replay.labels import is_monotonic
+from hil.sims.replay.names import ARM, has_word
 from hil.sims.replay.settings import ReplaySettings
 from hil.sims.replay.table import Table, TextColumn, TraceError, refuse_too_large
 
@@ -28,6 +29,7 @@ _UNIT = re.compile(
     r"[(\[]?(dB.{0,4}|[munµμ]?[Ws]|sec(onds)?|min|m|[kMG]?Hz|deg(rees)?|rad|°|lin(ear)?|UTC|units?|#|-*)[)\]]?",
     re.IGNORECASE,
 )
+_POWER_UNIT = re.compile(r"[(\[]?((?i:dB\D{0,6}|lin(ear)?)|[pnuµμm]?W)[)\]]?")
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}({}\d{{3}})+"  # With the mark between thousands.
 _HEAD_LINES = 200  # Titles and the header are looked for in so many lines.
 _MAX_TEXT_COLUMNS = 64  # No table has so many columns of labels.
@@ -147,7 +149,8 @@ class _TextGrid:
     def table(self) -> Table:
         later = slice(len(self._lines) // 2, None)
         mostly_text = self._is_text[later].sum(axis=0) > (~np.isnan(self._numbers[later])).sum(axis=0)
-        first, names = self._header(self._first_data_row(~mostly_text), ~mostly_text)
+        first, names, is_power = self._header(self._first_data_row(~mostly_text), ~mostly_text)
+        note = self._ends_in_newline and not mostly_text[0] and not re.search(r"\d", "".join(self._row(-1)))
         cut_short = self._blank_cut_cell(first, ~mostly_text)
         self._refuse_ragged(first, len(self._lines) - cut_short)
         self._refuse_mixed_marks(first)
@@ -165,6 +168,7 @@ class _TextGrid:
         width = 1 + int(np.flatnonzero(used).max(initial=0))
         table = Table(self._path, numbers[:, :width], self._lines[first:], names and names[:width], texts)
         table = replace(table, cut_short=cut_short, ends_empty=width < self._width)
+        table = replace(table, ends_in_note=note, is_power=is_power)
         if len(texts) == _MAX_TEXT_COLUMNS:
             table.values([column for column in texts if not mostly_text[column]] or list(texts))
         return table
@@ -188,8 +192,8 @@ class _TextGrid:
             first -= 1
         return first
 
-    def _header(self, first: int, numeric: Flags) -> tuple[int, list[str] | None]:
-        """The first row of data, and its columns' names with any units from a row under them.
+    def _header(self, first: int, numeric: Flags) -> tuple[int, list[str] | None, dict[int, bool]]:
+        """The first row of data, its columns' names with any units from a row under them, and which are powers.
 
         What stands above those is a title, unless it looks like damaged data.
         """
@@ -199,9 +203,16 @@ class _TextGrid:
         for row in range(max(first - 1, 1), min(first + 2, len(self._lines) - 1)):
             units, names = (self._row(row) + [""] * self._width)[: self._width], self._names(row - 1)
             alike = row < first and self._width > 2 and len(set(units[1:])) == 1
-            if names and (alike or all(map(_UNIT.fullmatch, units))) and (row <= first or self._filled[row]):
-                return row + 1, [f"{a} {b.strip('-')}".strip() for a, b in zip(names, units, strict=True)]
-        return first, self._names(first - 1) if first else None
+            kinds = {at: bool(_POWER_UNIT.fullmatch(u)) for at, u in enumerate(units) if u.strip("-")}
+            powers = any(numeric[at] and kinds[at] for at in kinds) and (row < first or not self._counts[row])
+            # A header such as "time;beam;dBm" may stand under a title, which is no row of names.
+            powers = powers and self._widths[row - 1] >= self._width - bool(names and names[0])
+            powers = powers and not has_word(" ".join(units), ARM)
+            are_units = powers or alike or all(map(_UNIT.fullmatch, units))
+            if names and are_units and (row <= first or self._filled[row]):
+                names = [f"{a} {b.strip('-')}".strip() for a, b in zip(names, units, strict=True)]
+                return row + 1, names, kinds if powers else {}
+        return first, self._names(first - 1) if first else None, {}
 
     def _refuse_damaged(self, row: int, numeric: Flags) -> None:
         typos = np.flatnonzero(self._is_text[row] & numeric)

@@ -66,7 +66,7 @@ class Replay:
             "arms": self._arms,
             "arm_names": trace.arm_names,
             "empty_cells": int(np.isnan(self._levels_db).sum()),
-            "cut_short": [table.place(-1) for table in tables if table.cut_short],
+            "cut_short": [each.place(-1) for each in tables if each.cut_short and not each.ends_in_note],
             "synthetic": {"noise_db": settings.noise_db} if settings.noise_db else None,
         }
 

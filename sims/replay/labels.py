@@ -129,8 +129,8 @@ def at_frequency(table: Table, settings: ReplaySettings) -> Table:
     return table.only_rows(hertz == nearest_hz)
 
 
-def label_columns(table: Table, settings: ReplaySettings) -> list[int]:
-    """The columns that say when or where a row was measured, or which arm it is."""
+def label_columns(table: Table, settings: ReplaySettings, by_unit: bool = False) -> list[int]:
+    """The columns that say when or where a row was measured, or which arm it is; `by_unit`, all but powers."""
     if settings.label_columns is not None:
         return [table.find(column, "label_columns") for column in settings.label_columns]
     templates = Counter(names.without_numbers(name) for name in table.names or [] if names.is_numbered(name))
@@ -138,6 +138,9 @@ def label_columns(table: Table, settings: ReplaySettings) -> list[int]:
     labels: list[int] = []
     frequency = _frequency_column(table)
     for column in table.columns:
+        if by_unit and table.is_power.get(column) is False:
+            labels.append(column)
+            continue
         name = table.name(column)
         like_an_arm = usual is not None and names.without_numbers(name) == usual
         if like_an_arm and (column or usual != "#"):  # A corner may be filled with a number, as in MATLAB.
@@ -151,9 +154,10 @@ def label_columns(table: Table, settings: ReplaySettings) -> list[int]:
             continue
         kind = _classify_column(table, column) if column == len(labels) else "measured"
         named_apart = usual is not None and not like_an_arm
+        lacks_unit = by_unit and table.is_power and column not in table.is_power
         if kind == "labels" or (kind == "unclear" and named_apart):
             labels.append(column)
-        elif kind == "unclear" or named_apart:
+        elif kind == "unclear" or named_apart or lacks_unit:
             before = [at + 1 for at in labels]
             remedy = f"set label_columns: {[*before, column + 1]} if so, or {before} if it is measured"
             cause = f"{table.describe(column)} may be an index, a time or another label; {remedy}"
@@ -170,11 +174,12 @@ def _classify_column(table: Table, column: int) -> _Kind:
     kind = _classify(numbers[:, column], numbers[:, after[-8:]].T, from_text)
     if kind != "measured" or not from_text or table.name(column):
         return kind
-    # It may still be a spreadsheet's empty margin, or counts beside values that are none.
+    # It may still be a spreadsheet's empty margin, or counts or times beside values that are none.
     cells, last = numbers[:SAMPLE, column], numbers[:SAMPLE, -1]
     counts = len(cells) >= _LONG_RUN and np.all((cells >= 0) & (cells == cells.round()))
     is_odd = np.isnan(numbers[:, column]).all() or (counts and np.any((last < 0) | (last > np.floor(last))))
-    return "unclear" if is_odd else "measured"
+    rises = cells[-1] > cells[0] >= 0 and np.all(np.diff(cells) >= 0)
+    return "unclear" if is_odd or (rises and (cells[0] == 0 or not np.any(last >= 0))) else "measured"
 
 
 def _is_like_the_rest(table: Table) -> bool:

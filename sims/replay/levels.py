@@ -10,6 +10,7 @@ from hil.sims.replay.table import Trace, TraceError
 
 _MAX_DB = 400.0  # Beyond any receiver's range, in any unit of decibels.
 _OUTLIER_DB = 100.0  # No receiver's readings leave a gap so wide under their highest.
+_HIGH_DB = 50.0  # Below it, a wide gap may be an ideal beam's peak over its nulls.
 _LEAST_VALUES = 100  # So many decibels do not all lie between 0 and 1 by chance.
 _MAX_MARKS = 20  # Listed in one message.
 
@@ -55,7 +56,7 @@ def levels_db(trace: Trace, settings: ReplaySettings) -> Floats:
         levels = 10 * np.log10(levels)
     highest = levels == np.nanmax(levels)
     next_db = np.nanmax(levels, where=~highest, initial=-np.inf)
-    if settings.check_unit and next_db > -np.inf and np.nanmax(levels) > max(next_db, 0) + _OUTLIER_DB:
+    if settings.check_unit and next_db > -np.inf and np.nanmax(levels) > max(next_db + _OUTLIER_DB, _HIGH_DB):
         refuse_outliers(highest, f"is over {_OUTLIER_DB:g} dB above every other value", "")
     if settings.zeros == "weakest":
         levels[zero] = np.nanmin(levels)

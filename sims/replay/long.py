@@ -102,7 +102,9 @@ def _arm_column(table: Table, candidates: list[int], settings: ReplaySettings) -
 def long_trace(table: Table, settings: ReplaySettings) -> Trace:
     """The trace of a long table, with its arms in order of angle or of name."""
     table = table.whole_lines()
-    powers = table.columns_named(names.POWER)
+    powers = [
+        at for at in table.columns if table.is_power.get(at, names.has_word(table.name(at), names.POWER))
+    ]
     value = value_column(table, powers or [table.columns[-1]], settings)
     others = sorted(set(table.columns) - {value, *powers, *table.position_columns()})
     arm = _arm_column(table, others, settings)

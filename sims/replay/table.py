@@ -50,6 +50,8 @@ class Table:
     texts: dict[int, TextColumn] = field(default_factory=dict)
     cut_short: bool = False  # The last line is incomplete; what it lacks is NaN.
     ends_empty: bool = False  # An empty last column was dropped, as a trailing separator makes one.
+    ends_in_note: bool = False  # The line that is `cut_short` is words such as END, so nothing was lost.
+    is_power: dict[int, bool] = field(default_factory=dict)  # By a row of units, where it gives one.
 
     @property
     def columns(self) -> range:

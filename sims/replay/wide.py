@@ -20,7 +20,7 @@ _USUAL_ARMS = 64  # Few codebooks are larger, so longer rows may well run over t
 
 def wide_trace(table: Table, settings: ReplaySettings) -> Trace:
     """The trace in every column that is not a label."""
-    labels = label_columns(table, settings)
+    labels = label_columns(table, settings, by_unit=True)
     for column in table.texts.keys() & labels:
         if names.has_word(last := table.cell_text(column, table.numbers[-1, column]), names.SUMMARY):
             raise TraceError(table.place(-1), f"'{last}' sums up the other rows; remove it")

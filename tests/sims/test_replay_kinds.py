@@ -233,3 +233,55 @@ def test_an_analysers_folders_are_played_at_one_frequency(saved, tmp_path, name,
 def test_the_shapes_of_public_files(name, settings, shape, cell, level_db):
     levels = everything(load(shared_file("cases") / name, **settings))
     assert (levels.shape, levels[cell]) == (shape, pytest.approx(level_db, abs=0.005))
+
+
+@pytest.mark.parametrize("power", ["dBm", "[dB]"])
+@pytest.mark.parametrize("arms", [["b0", "b1", "b2"], ["left", "middle", "right"]])
+@pytest.mark.parametrize(("at", "unit"), [(0, "km/h"), (3, "°C"), (1, "C"), (3, "1"), (3, "m")])
+def test_a_column_whose_unit_is_no_power_is_no_arm(saved, power, arms, at, unit):
+    def line(time, other, cells):
+        return joined([time, *cells[:at], other, *cells[at:]])
+
+    head = [line("time", "other", arms), line("s", unit, [power] * 3)]
+    replay = load(saved([*head, *(line(time, 24.5 + time, row) for time, row in enumerate(POWER))]))
+    np.testing.assert_array_equal(everything(replay), POWER)
+    assert identity(replay)["arm_names"] == [f"{arm} {power}" for arm in arms]
+
+
+def test_a_column_with_no_unit_beside_powers_is_asked_about(saved):
+    lines = ["time,left,right,count", "s,dBm,dBm,-", "0,-70,-60,7", "1,-71,-61,3"]
+    refused("label_columns", "column 4", saved(lines))
+
+
+@pytest.mark.parametrize("title", ["Carrier,28", "Carrier,28,GHz"])
+def test_a_header_that_ends_in_a_unit_is_no_row_of_units(saved, title):
+    lines = [joined([*at, POWER[at]]) for at in np.ndindex(POWER.shape)]
+    replay = load(saved([title, "time,beam,dBm", *lines]), arm_column="beam")
+    np.testing.assert_array_equal(everything(replay), POWER)
+
+
+def test_the_unit_tells_the_power_of_a_long_table(saved):
+    lines = [joined([at, arm, 10 ** (1 + arm), 24 + at]) for at in range(3) for arm in range(2)]
+    replay = load(saved(["time,beam,p,temp", "s,-,mW,°C", *lines]), "linear")
+    np.testing.assert_allclose(everything(replay), [[10, 20]] * 3)
+
+
+@pytest.mark.parametrize(
+    ("times", "offset_db"), [((0, 0.1, 0.25, 0.31), 0), ((0, 0.1, 0.25, 0.31), 120), ((12.1, 12.35), 0)]
+)
+def test_a_few_uneven_times_under_no_header_are_not_played(saved, times, offset_db):
+    levels = POWER[: len(times)] + offset_db
+    path = saved(joined([time, *row]) for time, row in zip(times, levels, strict=True))
+    refused("label_columns", r"set label_columns: \[1]", path)
+    np.testing.assert_allclose(everything(load(path, label_columns=[1])), levels)
+
+
+def test_99_among_weak_levels_is_an_outlier_but_a_peak_over_nulls_is_not(saved):
+    refused("no_data", r"set no_data: \[99]", saved(["b0,b1,b2", "-70,-60,-65", "-71,99,-66"]))
+    assert everything(load(saved(["b0,b1,b2", "18,-300,-310", "-305,18,-300"]))).max() == 18
+
+
+@pytest.mark.parametrize(("last", "cut"), [("END", 0), ("2", 1), ("2,-6", 1)])
+def test_a_closing_word_is_no_line_cut_short(saved, last, cut):
+    described = identity(load(saved(["time,b0,b1", "0,-70,-60", "1,-71,-61", last])))
+    assert (described["rows"], len(described["cut_short"])) == (2, cut)
