@@ -25,7 +25,7 @@ FREQUENCY_HZ = 10.25e9
 
 def serve(pipe):
     air = Air(World(WorldSettings(frequency_hz=FREQUENCY_HZ)))
-    with PhaserTwin(air, "array", FREQUENCY_HZ) as twin:
+    with PhaserTwin(air, "array", FREQUENCY_HZ, used=False) as twin:
         air.world.begin_trial(1, 0)
         twin.faults.latency_s = LATENCY_S
         pipe.send({key: value for key, value in twin.bench_entry().items() if key != "driver"})

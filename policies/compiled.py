@@ -1,8 +1,10 @@
 """Compiles this package's inner loops with numba, at import and with a cache on disk."""
 
+import contextlib
+import fcntl
 import inspect
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -34,6 +36,15 @@ def _imports_digest(function: Callable[..., Any]) -> str:
     return f"_{zlib.crc32(callees + repr(numbers).encode()):08x}"
 
 
+@contextlib.contextmanager
+def _compiling_alone(function: Callable[..., Any]) -> Iterator[None]:
+    """Two processes that fill the cache at once can get code that rounds unlike what the cache keeps."""
+    with Path(inspect.getfile(function)).open("rb") as source:
+        with contextlib.suppress(OSError):  # A network file system may have no such locks.
+            fcntl.flock(source, fcntl.LOCK_EX)
+        yield
+
+
 def compiled(arguments: str) -> Callable[[Function], Function]:
     """Compile at import, for these argument types alone, so that no call can stall on the compiler."""
     signature = tuple(_TYPES[word] for word in arguments.split())
@@ -41,7 +52,8 @@ def compiled(arguments: str) -> Callable[[Function], Function]:
     def compile_now(function: Function) -> Function:
         function.__qualname__ += _imports_digest(function)
         try:
-            return cast(Function, numba.njit(signature, cache=True, **_OPTIONS)(function))
+            with _compiling_alone(function):
+                return cast(Function, numba.njit(signature, cache=True, **_OPTIONS)(function))
         except (RuntimeError, OSError):  # neither the package nor the user's cache folder can be written
             return cast(Function, numba.njit(signature, **_OPTIONS)(function))
 
