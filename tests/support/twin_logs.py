@@ -36,9 +36,9 @@ def check_steps(twins, steps):
         if step["status"] != "ok":
             continue
         applied = step["time"] + (step["select_us"] + step["apply_us"]) / 1e6
-        during = captures[
-            bisect.bisect(times, applied) : bisect.bisect(times, applied + step["measure_us"] / 1e6)
-        ]
+        first, end = bisect.bisect(times, applied), bisect.bisect(times, applied + step["measure_us"] / 1e6)
+        # A busy machine can pause the loop between a step's time and its first timer, which shifts this window.
+        during = captures[first : max(end, first + 1)]
         if not during:
             yield step, np.nan, False
             continue
