@@ -4,6 +4,7 @@ import decimal
 import itertools
 import logging
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ from hil.bench.arms import as_bench_arm, sample_arms
 from hil.bench.bench import Bench
 from hil.bench.failures import BenchFault
 from hil.drivers.preparation import Preparing
-from hil.record.reader import read_events
 from hil.record.writer import write_event
 
 _log = logging.getLogger("hil")
@@ -23,14 +23,15 @@ _BUDGET_S = 1.0  # So that a slow stage does not hold up the start of a run.
 _MARGIN = 1.1  # On the advised TTI, for jitter that so few exchanges do not show.
 
 
-async def prepare(bench: Bench, events_file: Path, condition: int) -> None:
-    """Call the meter's `prepare`, again after each passing fault, and record what it found."""
+async def prepare(
+    bench: Bench, events_file: Path, condition: int, earlier: Mapping[str, Any] | None = None
+) -> None:
+    """Call the meter's `prepare`, again after each passing fault, and record what it found.
+
+    `earlier` is this condition's last `prepared` event, on a resume.
+    """
     if not isinstance(meter := bench.meter, Preparing):
         return
-    earlier = None
-    for event in read_events(events_file):
-        if event["kind"] == "prepared" and event["condition"] == condition:
-            earlier = event
     found = await bench.retry(lambda: meter.prepare(bench, earlier))
     write_event(events_file, "prepared", condition=condition, **found)
 

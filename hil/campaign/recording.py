@@ -71,7 +71,7 @@ async def _sweep(
     trace.write_raw(f"{','.join(f'arm {arm}' for arm in range(arms))}\n".encode())
     for sweep in range(sweeps):
         began_s = time.perf_counter()
-        readings = await loop.probe_readings(sweep * arms, range(arms))
+        readings = await loop.probe(sweep * arms, range(arms))
         if clipped := [arm for arm, reading in enumerate(readings) if reading.status == "clipped"]:
             raise DeviceFailed(
                 f"arm {clipped[0]} overdrives the receiver in sweep {sweep + 1}, which is not saved: a trace "

@@ -18,6 +18,7 @@ from hil.campaign.session import RunSession
 from hil.campaign.trial import one_blas_thread, run_trial
 from hil.errors import BadInput, HilError, describe
 from hil.plugins.imports import pinned
+from hil.record.reader import read_events
 from hil.record.schema import State
 
 _REPORT_EVERY_S = 0.5  # Lively enough for a progress bar, and too seldom to slow the loop.
@@ -80,6 +81,7 @@ def run_campaign(
 def _run_in_process(session: RunSession, trials: list[Trial], reporter: ProgressReporter) -> None:
     stop, events_file = session.stop, session.layout.events_file
     asked, warned = None, False
+    prepared = {each["condition"]: each for each in read_events(events_file) if each["kind"] == "prepared"}
 
     async def play(condition: int, trials: list[Trial]) -> None:
         nonlocal warned
@@ -88,7 +90,7 @@ def _run_in_process(session: RunSession, trials: list[Trial], reporter: Progress
             session.connected(condition)
             reported = bench.remote and bench.remote.measures  # Its pace is learned as the run goes.
             async with session.receiving_reports(bench):
-                await prepare(bench, events_file, condition)
+                await prepare(bench, events_file, condition, prepared.get(condition))
                 if not (bench.simulated or reported) and (tti_ms := session.plan.tti_ms(bench)):
                     warned |= await check_pace(bench, tti_ms, events_file, condition, quiet=warned)
                 with _start_up_objects_frozen():

@@ -151,13 +151,13 @@ async def _reference_sweep(
     assert plan.design.reference and bench.arms.count
     random = np.random.default_rng([plan.design.seed, trial.number, _SWEEP_STREAM, sweep.first_tti])
     order, slots = random.permutation(bench.arms.count).tolist(), plan.design.reference.repeats
-    readings = dict(zip(order, await loop.probe_readings(sweep.first_tti, order), strict=True))
+    readings = dict(zip(order, await loop.probe(sweep.first_tti, order), strict=True))
     again = [arm for arm in order if readings[arm].status not in ("ok", "below-range")][: slots // 2]
-    readings.update(zip(again, await loop.probe_readings(sweep.first_tti + len(order), again), strict=True))
+    readings.update(zip(again, await loop.probe(sweep.first_tti + len(order), again), strict=True))
     measured = {arm: each.reward_db for arm, each in readings.items() if each.reward_db is not None}
     best_arm = max(measured, key=measured.__getitem__, default=None)
     scoring = [best_arm] * (slots - len(again))
-    repeats = await loop.probe_readings(sweep.first_tti + len(order) + len(again), scoring)
+    repeats = await loop.probe(sweep.first_tti + len(order) + len(again), scoring)
     scores_db = [each.reward_db for each in repeats if each.reward_db is not None]
     # A UE that has no value for an arm, even when asked again, cannot receive its cell there.
     low = [arm for arm in order if readings[arm].status == "below-range"]

@@ -99,7 +99,7 @@ class Loop:
             self._control.progress.overruns += 1
         return timings
 
-    async def probe_readings(self, first_tti: int, arms: Iterable[Any]) -> list[Reading]:
+    async def probe(self, first_tti: int, arms: Iterable[Any]) -> list[Reading]:
         """Read one arm a TTI, which no policy learns from. An arm of None leaves its TTI idle."""
         readings = await self._read(first_tti, arms)
         if pending := [reading for reading in readings if isinstance(reading, PendingReading)]:
